@@ -1,0 +1,1 @@
+"""Generate, check, tune and call kernels for Gemm, MatMul, MatMulInteger and Trilu."""

@@ -1,0 +1,35 @@
+"""The back ends by name. Each is imported when first used."""
+
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
+
+from tilewright.kernel.backend import Backend
+from tilewright.kernel.device import Device
+from tilewright.problem.errors import InputError, UnsupportedError
+
+BACKEND_NAMES = ("cuda", "cpu")  # In the order that `auto` prefers them.
+
+
+@cache
+def backend_named(name: str) -> Backend:
+    if name not in BACKEND_NAMES:
+        raise InputError(f"unknown back end {name!r}; the back ends are {', '.join(BACKEND_NAMES)}")
+    backend: Backend = import_module(f"{__name__}.{name}.backend").BACKEND
+    return backend
+
+
+def find_device(backend: str = "auto", index: int = 0, threads: int | None = None) -> Device:
+    devices = _best_devices(threads) if backend == "auto" else backend_named(backend).devices(threads)
+    if not 0 <= index < len(devices):
+        raise InputError(f"{devices[0].backend} has no device {index}; see `tilewright devices`")
+    return devices[index]
+
+
+def _best_devices(threads: int | None) -> list[Device]:
+    for name in BACKEND_NAMES[:-1]:
+        with suppress(UnsupportedError):
+            devices = backend_named(name).devices(threads)
+            if not devices[0].emulated:
+                return devices
+    return backend_named(BACKEND_NAMES[-1]).devices(threads)

@@ -1,0 +1,1 @@
+"""The cpu back end: LLVM IR for the host's features."""

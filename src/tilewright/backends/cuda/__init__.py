@@ -1,0 +1,1 @@
+"""The cuda back end: Triton kernels on torch tensors."""

@@ -1,0 +1,1 @@
+"""Choosing and calling a kernel for an operator call."""

@@ -1,0 +1,1 @@
+"""What back ends, search and the library share."""

@@ -1,0 +1,81 @@
+"""What a back end provides, and what follows from its families."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from tilewright.kernel.calling import Array, Kernel
+from tilewright.kernel.candidate import Candidate
+from tilewright.kernel.device import Device
+from tilewright.kernel.family import Family
+from tilewright.problem.problem import Problem
+
+
+class Backend(ABC):
+    """Problems passed here are never empty, though K may be 0."""
+
+    name: str
+    families: Sequence[Family[Any, Any]]
+    # Whether compiling takes the processors that kernels run on, so that timing has to wait for it.
+    runs_on_host: bool
+
+    @abstractmethod
+    def devices(self, threads: int | None = None) -> list[Device]:
+        """Raises UnsupportedError, saying what to install or attach, where there is none."""
+
+    @abstractmethod
+    def free_bytes(self, device: Device) -> int: ...
+
+    @abstractmethod
+    def compile(self, problem: Problem, candidate: Candidate, device: Device) -> None:
+        """Fill the disk cache that `load` reads. This needs no device, so any process may do it."""
+
+    @abstractmethod
+    def load(self, problem: Problem, candidate: Candidate, device: Device) -> Kernel:
+        """The callable kernel, compiled now unless it is cached."""
+
+    @abstractmethod
+    def pack(self, b: Array, device: Device) -> Any:
+        """`Packed.contents` for a view of shape [..., K, N] with any strides."""
+
+    def compile_key(self, problem: Problem, candidate: Candidate, device: Device) -> str:
+        """Equal for kernels that one `compile` serves."""
+        return self.source_hash(problem, candidate, device)
+
+    def ranked(self, problem: Problem, device: Device) -> list[Candidate]:
+        """Every legal candidate, the most promising first. The first is the default."""
+        estimates = [
+            (family.estimate_us(problem, config, device), Candidate.of(family.name, vars(config)))
+            for family in self.families
+            if isinstance(problem, family.problem_type) and family.applies(problem, device)
+            for config in family.configs(problem, device)
+            if family.why_illegal(problem, config, device) is None
+        ]
+        estimates.sort(key=lambda entry: entry[0])
+        return list(dict.fromkeys(candidate for _, candidate in estimates))
+
+    def why_illegal(self, problem: Problem, candidate: Candidate, device: Device) -> str | None:
+        """Takes any candidate, such as one that another release stored."""
+        try:
+            family, config = self.resolve(candidate)
+        except (KeyError, TypeError):
+            return f"{self.name} has no kernel {candidate}"
+        if not (isinstance(problem, family.problem_type) and family.applies(problem, device)):
+            return f"{family.name} does not apply to this problem on {device.name}"
+        return family.why_illegal(problem, config, device)
+
+    def source(self, problem: Problem, candidate: Candidate, device: Device) -> str:
+        family, config = self.resolve(candidate)
+        return family.source(problem, config, device)
+
+    def source_hash(self, problem: Problem, candidate: Candidate, device: Device) -> str:
+        return hashlib.sha256(self.source(problem, candidate, device).encode()).hexdigest()
+
+    def workspace_bytes(self, problem: Problem, candidate: Candidate, device: Device) -> int:
+        family, config = self.resolve(candidate)
+        return family.workspace_bytes(problem, config, device)
+
+    def resolve(self, candidate: Candidate) -> tuple[Family[Any, Any], Any]:
+        family = {family.name: family for family in self.families}[candidate.family]
+        return family, family.config_type(**candidate.config)

@@ -1,0 +1,19 @@
+"""The description of a device: plain data, so that source can be generated where the device is absent."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Device:
+    backend: str
+    index: int
+    name: str
+    architecture: str  # Such as sm_90, gfx942 or znver4.
+    driver: str
+    compiler: str
+    units: int  # Multiprocessors of a GPU, or the threads that a CPU kernel may use.
+    memory_bytes: int
+    cache_bytes: tuple[int, ...] = ()  # Innermost first.
+    shared_bytes: int = 0  # The most that one thread block may use.
+    features: tuple[str, ...] = ()
+    emulated: bool = False  # Results are right, and times mean nothing.

@@ -1,0 +1,1 @@
+"""Problems, cases, types and errors."""

@@ -1,0 +1,71 @@
+"""Element types, named as NumPy and torch name them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tilewright.problem.errors import InputError
+
+Kind = Literal["float", "signed", "unsigned", "bool", "complex"]
+
+
+@dataclass(frozen=True, slots=True)
+class DType:
+    name: str
+    size: int
+    kind: Kind
+
+    def __str__(self) -> str:
+        return self.name
+
+
+FLOAT16 = DType("float16", 2, "float")
+BFLOAT16 = DType("bfloat16", 2, "float")
+FLOAT32 = DType("float32", 4, "float")
+FLOAT64 = DType("float64", 8, "float")
+INT8 = DType("int8", 1, "signed")
+UINT8 = DType("uint8", 1, "unsigned")
+INT32 = DType("int32", 4, "signed")
+INT64 = DType("int64", 8, "signed")
+
+PRODUCT_FLOATS = (FLOAT32, FLOAT16, BFLOAT16, FLOAT64)
+PRODUCT_INTEGERS = (UINT8, INT8)
+
+_EIGHT_BIT_FLOATS = ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")
+
+DTYPES = {
+    dtype.name: dtype
+    for dtype in (
+        *PRODUCT_FLOATS,
+        *PRODUCT_INTEGERS,
+        DType("int16", 2, "signed"),
+        INT32,
+        INT64,
+        DType("uint16", 2, "unsigned"),
+        DType("uint32", 4, "unsigned"),
+        DType("uint64", 8, "unsigned"),
+        DType("bool", 1, "bool"),
+        DType("complex64", 8, "complex"),
+        DType("complex128", 16, "complex"),
+        *(DType(f"float8_{form}", 1, "float") for form in _EIGHT_BIT_FLOATS),
+    )
+}
+
+_SPELLINGS = {
+    "half": "float16",
+    "float": "float32",
+    "single": "float32",
+    "double": "float64",
+    "bf16": "bfloat16",
+    **{f"{short}{bits}": f"float{bits}" for short in ("f", "fp") for bits in (16, 32, 64)},
+    **{f"{short}{bits}": f"int{bits}" for short in ("i", "s") for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+
+
+def dtype_named(spelling: str) -> DType:
+    """The type for a name such as `float32`, `f32` or `FP16`."""
+    name = spelling.strip().lower()
+    dtype = DTYPES.get(_SPELLINGS.get(name, name))
+    if dtype is None:
+        raise InputError(f"unknown type {spelling!r}; the types are {', '.join(DTYPES)}")
+    return dtype

@@ -1,0 +1,17 @@
+"""The errors that Tilewright raises on purpose. Their messages are written for the user."""
+
+
+class TilewrightError(Exception):
+    """Base of every error that is reported without a traceback."""
+
+
+class InputError(TilewrightError, ValueError):
+    """A file, an option or an argument is malformed, or its parts disagree."""
+
+
+class UnsupportedError(TilewrightError):
+    """The input is valid, but this back end or machine cannot run it."""
+
+
+class LibraryError(TilewrightError):
+    """The kernel library cannot be read or written."""

@@ -1,0 +1,200 @@
+"""From ONNX's shapes and broadcasting rules to a problem, refusing what does not fit together."""
+
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from math import prod
+
+from tilewright.problem.dtypes import FLOAT32, INT32, PRODUCT_FLOATS, PRODUCT_INTEGERS, DType
+from tilewright.problem.errors import InputError
+from tilewright.problem.problem import Operand, Problem, Product, Triangle
+from tilewright.problem.signature import Layout, Signature
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Lowered:
+    """A problem, with the output and the sizes as the caller names them (the problem may merge axes)."""
+
+    problem: Problem
+    out: Layout
+    batch: int
+    m: int
+    n: int
+    k: int | None
+
+
+def lower(signature: Signature) -> Lowered:
+    if signature.precision not in ("full", "tf32"):
+        raise InputError(f"precision is 'full' or 'tf32', not {signature.precision!r}")
+    return _lower_trilu(signature) if signature.op == "Trilu" else _lower_product(signature)
+
+
+def _lower_trilu(signature: Signature) -> Lowered:
+    x = signature.a
+    if len(x.shape) < 2:
+        raise InputError(f"input has shape {list(x.shape)}; Trilu needs at least two axes")
+    out = _output(signature, x.dtype, x.shape)
+    rows, columns = x.shape[-2:]
+    batch, operands = _merge_batch_axes(
+        x.shape[:-2], {"x": _operand(x, x.shape, "input"), "out": _operand(out, x.shape, "out")}
+    )
+    problem = Triangle(batch, rows, columns, signature.upper, operands["x"], operands["out"])
+    return Lowered(problem, out, prod(batch), rows, columns, None)
+
+
+def _lower_product(signature: Signature) -> Lowered:
+    a, b = _matrices(signature)
+    assert signature.b is not None
+    (m, k), n = a.shape[-2:], b.shape[-1]
+    shapes = f"a {list(signature.a.shape)} and b {list(signature.b.shape)}"
+    if k != b.shape[-2]:
+        raise InputError(f"{shapes} do not multiply: a has K={k}, and b has K={b.shape[-2]}")
+    pairs = list(zip_longest(a.shape[-3::-1], b.shape[-3::-1], fillvalue=1))[::-1]
+    if any(left != right and 1 not in (left, right) for left, right in pairs):
+        raise InputError(f"the batch axes of {shapes} do not broadcast")
+    batch = tuple(right if left == 1 else left for left, right in pairs)
+
+    # A vector operand has no row or column axis in the result.
+    has_rows, has_columns = len(signature.a.shape) > 1, len(signature.b.shape) > 1
+    out_shape = batch + (m,) * has_rows + (n,) * has_columns
+    out = _output(signature, INT32 if signature.op == "MatMulInteger" else a.dtype, out_shape)
+
+    def like_output(layout: Layout, name: str) -> Operand:
+        layout = _broadcast(layout, out_shape, name)
+        if not has_columns:
+            layout = _with_axis(layout, len(layout.shape))
+        if not has_rows:
+            layout = _with_axis(layout, len(layout.shape) - 1)
+        return _operand(layout, (*batch, m, n), name)
+
+    operands = {
+        "a": _operand(a, (*batch, m, k), "a"),
+        "b": _operand(b, (*batch, k, n), "b"),
+        "out": like_output(out, "out"),
+    }
+    if signature.bias is not None:
+        operands["bias"] = like_output(signature.bias, "the bias")
+    if (zero := signature.a_zero) is not None:
+        per_row = _with_axis(zero, 1) if len(zero.shape) == 1 else zero
+        operands["a_zero"] = _operand(per_row, (*batch, m, 1), "a_zero_point")
+    if signature.b_zero is not None:
+        operands["b_zero"] = _operand(signature.b_zero, (*batch, 1, n), "b_zero_point")
+
+    merged, operands = _merge_batch_axes(batch, operands)
+    merged, rows, operands = _fold_batch_into_rows(merged, m, operands)
+    precision = signature.precision if a.dtype == FLOAT32 else "full"
+    problem = Product(merged, rows, n, k, precision=precision, packed=signature.packed, **operands)
+    return Lowered(problem, out, prod(batch), m, n, k)
+
+
+def _matrices(signature: Signature) -> tuple[Layout, Layout]:
+    """A and B with their transposes applied, and with at least two axes."""
+    a, b = signature.a, signature.b
+    if b is None:
+        raise InputError(f"{signature.op} needs an input b")
+    _check_types(signature, b)
+    for name, layout in (("a", a), ("b", b)):
+        if not layout.shape:
+            raise InputError(f"{name} is a scalar; {signature.op} needs at least one axis")
+    if signature.op == "Gemm" and len(b.shape) != 2:
+        raise InputError(f"b has shape {list(b.shape)}; Gemm needs two axes (MatMul takes batches)")
+    a = _with_axis(a, 0) if len(a.shape) == 1 else _transposed(a) if signature.trans_a else a
+    b = _with_axis(b, 1) if len(b.shape) == 1 else _transposed(b) if signature.trans_b else b
+    return a, Layout.dense(b.dtype, b.shape) if signature.packed else b
+
+
+def _check_types(signature: Signature, b: Layout) -> None:
+    integer = signature.op == "MatMulInteger"
+    allowed = PRODUCT_INTEGERS if integer else PRODUCT_FLOATS
+    for name, layout in (("a", signature.a), ("b", b)):
+        if layout.dtype not in allowed:
+            raise InputError(f"{name} is {layout.dtype}; {signature.op} takes {', '.join(map(str, allowed))}")
+    twins = (
+        ("b", None if integer else b, "a", signature.a),
+        ("the bias", signature.bias, "a", signature.a),
+        ("a_zero_point", signature.a_zero, "a", signature.a),
+        ("b_zero_point", signature.b_zero, "b", b),
+    )
+    for name, twin, model_name, model in twins:
+        if twin is not None and twin.dtype != model.dtype:
+            raise InputError(f"{name} is {twin.dtype}, but {model_name} is {model.dtype}")
+
+
+def _output(signature: Signature, dtype: DType, shape: Shape) -> Layout:
+    out = signature.out
+    if out is None:
+        return Layout.dense(dtype, shape)
+    if (out.dtype, out.shape) != (dtype, shape):
+        raise InputError(f"out is {out.dtype} {list(out.shape)}, but the result is {dtype} {list(shape)}")
+    if 0 not in shape and any(e > 1 and s == 0 for e, s in zip(shape, out.strides, strict=True)):
+        raise InputError("out is a broadcast view: several of its elements share one address")
+    return out
+
+
+def _transposed(layout: Layout) -> Layout:
+    def swap(values: Shape) -> Shape:
+        return (*values[:-2], values[-1], values[-2])
+
+    return replace(layout, shape=swap(layout.shape), strides=swap(layout.strides))
+
+
+def _with_axis(layout: Layout, axis: int) -> Layout:
+    shape, strides = layout.shape, layout.strides
+    return replace(
+        layout, shape=(*shape[:axis], 1, *shape[axis:]), strides=(*strides[:axis], 0, *strides[axis:])
+    )
+
+
+def _broadcast(layout: Layout, shape: Shape, name: str) -> Layout:
+    missing = len(shape) - len(layout.shape)
+    if missing < 0 or any(own not in (1, to) for own, to in zip(layout.shape, shape[missing:], strict=True)):
+        raise InputError(f"{name} has shape {list(layout.shape)}, which does not broadcast to {list(shape)}")
+    strides = (stride if own > 1 else 0 for own, stride in zip(layout.shape, layout.strides, strict=True))
+    return replace(layout, shape=shape, strides=(*(0,) * missing, *strides))
+
+
+def _operand(layout: Layout, shape: Shape, name: str) -> Operand:
+    strides = _broadcast(layout, shape, name).strides
+    return Operand(layout.dtype, strides[:-2], strides[-2], strides[-1], layout.aligned)
+
+
+def _merge_batch_axes(batch: Shape, operands: dict[str, Operand]) -> tuple[Shape, dict[str, Operand]]:
+    """Drop batch axes of one element, and join neighbours that every operand steps through evenly."""
+    extents: list[int] = []
+    kept: list[int] = []
+    for axis, extent in enumerate(batch):
+        if extent == 1:
+            continue
+        if kept and all(
+            o.batch_strides[kept[-1]] == extent * o.batch_strides[axis] for o in operands.values()
+        ):
+            extents[-1] *= extent
+            kept[-1] = axis
+        else:
+            extents.append(extent)
+            kept.append(axis)
+    return tuple(extents), {
+        name: replace(operand, batch_strides=tuple(operand.batch_strides[axis] for axis in kept))
+        for name, operand in operands.items()
+    }
+
+
+def _fold_batch_into_rows(
+    batch: Shape, m: int, operands: dict[str, Operand]
+) -> tuple[Shape, int, dict[str, Operand]]:
+    """Batches that share one B are one taller product, which reads B once."""
+    if not batch or any(operands[name].batch_strides[-1] for name in ("b", "b_zero") if name in operands):
+        return batch, m, operands
+    by_row = {name: operand for name, operand in operands.items() if name not in ("b", "b_zero")}
+    if m > 1 and any(o.batch_strides[-1] != m * o.row_stride for o in by_row.values()):
+        return batch, m, operands
+    folded = {
+        name: replace(
+            operand,
+            batch_strides=operand.batch_strides[:-1],
+            row_stride=operand.batch_strides[-1] if name in by_row and m == 1 else operand.row_stride,
+        )
+        for name, operand in operands.items()
+    }
+    return batch[:-1], m * batch[-1], folded

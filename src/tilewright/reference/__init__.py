@@ -1,0 +1,1 @@
+"""The independent reference and the check against it."""

@@ -1,0 +1,1 @@
+"""Which candidates to try, and in which order."""

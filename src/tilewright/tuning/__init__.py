@@ -1,0 +1,1 @@
+"""A run over cases: budgets, resuming and results."""

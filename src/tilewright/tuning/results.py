@@ -1,0 +1,57 @@
+"""The typed results of `check`, `tune` and `bench`. Field names match the JSON."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tilewright.kernel.candidate import Setting
+from tilewright.kernel.device import Device
+
+Status = Literal["ok", "wrong", "failed", "unsupported", "skipped"]
+
+
+@dataclass(frozen=True, slots=True)
+class MetricResult:
+    """A metric of the input file: GFLOP/s for `gflops`, GB/s for `bandwidth`."""
+
+    type: str
+    value: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CaseResult:
+    name: str
+    op: str
+    dtype: str
+    batch: int
+    m: int
+    n: int
+    k: int
+    flops: int
+    bytes: int
+    precision: str = "full"
+    packed: bool = False
+    status: Status = "ok"
+    reason: str | None = None
+    kernel: str | None = None
+    config: dict[str, Setting] = field(default_factory=dict)
+    trials: int = 0
+    time_us: float | None = None
+    spread_us: float | None = None
+    default_us: float | None = None
+    error: float | None = None
+    peer: str | None = None
+    peer_us: float | None = None
+    peer_spread_us: float | None = None
+    peer_error: float | None = None
+    peer_caveat: str | None = None
+    fits_cache: bool = False
+    metrics: tuple[MetricResult, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunResult:
+    device: Device
+    cases: tuple[CaseResult, ...]
+    notices: tuple[str, ...] = ()
+    seconds: float = 0.0
+    interrupted: bool = False  # Cases that Ctrl-C cut off are `skipped`.
