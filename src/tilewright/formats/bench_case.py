@@ -1,0 +1,169 @@
+"""One entry of bench.json's `cases`."""
+
+import math
+import random
+from collections.abc import Mapping
+
+from tilewright.formats.bench_tensors import Tensor, as_dtype, as_shape, read_tensor
+from tilewright.formats.expression import Scope, evaluate
+from tilewright.formats.fields import Fields, as_finite, as_flag, as_is, as_number, as_text, one_of, shown
+from tilewright.formats.spelling import hint
+from tilewright.problem.case import Case, Cycle, Linspace, Metric, Normal, Uniform
+from tilewright.problem.errors import InputError
+from tilewright.problem.lowering import lower
+from tilewright.problem.signature import Layout, Op, Role, Signature
+
+Tunables = Mapping[str, tuple[object, ...]]
+
+# The names that each operator's inputs go by, in lower case. Trilu's k has no role: it is a run-time value.
+_INPUTS: dict[Op, dict[str, Role | None]] = {
+    "Gemm": {"a": "a", "b": "b", "bias": "bias", "c": "bias"},
+    "MatMul": {"a": "a", "b": "b"},
+    "MatMulInteger": {"a": "a", "b": "b", "a_zero_point": "a_zero", "b_zero_point": "b_zero"},
+    "Trilu": {"input": "a", "x": "a", "k": None},
+}
+_as_metric_type = one_of("gflops", "bandwidth")
+
+
+def read_case(fields: Fields, name: str, source: str, file_op: Op | None, file_tunables: Tunables) -> Case:
+    inputs, attrs = fields.child("inputs", required=True), fields.child("attrs")
+    tensors = {key: read_tensor(inputs.child(key)) for key in inputs}
+    op = fields.get("op", as_op, file_op) or _told_op(tensors, attrs)
+    keys = _keys_by_role(op, inputs)
+    diagonal_key = keys.pop(None, None)
+    by_role = {role: tensors[key] for role, key in keys.items() if role}
+    layouts = {role: tensor.layout for role, tensor in by_role.items()}
+
+    is_gemm = op == "Gemm"
+    signature = Signature(
+        op,
+        layouts["a"],
+        layouts.get("b"),
+        layouts.get("bias"),
+        layouts.get("a_zero"),
+        layouts.get("b_zero"),
+        trans_a=is_gemm and attrs.get("transA", as_flag, False),
+        trans_b=is_gemm and attrs.get("transB", as_flag, False),
+        upper=op != "Trilu" or attrs.get("upper", as_flag, True),
+    )
+    alpha, beta = (float(attrs.get(key, as_number, 1)) if is_gemm else 1.0 for key in ("alpha", "beta"))
+    attrs.refuse_rest(f"{op} has no such attribute")
+
+    bench = fields.child("bench")
+    try:
+        result = lower(signature).out
+    except InputError as error:
+        raise fields.error("inputs", str(error)) from None
+    shapes = {key: tensor.layout.shape for key, tensor in tensors.items()}
+    shapes |= dict.fromkeys(_output_names(op, fields.child("outputs"), result), result.shape)
+    groups = (fields.child("vars"), fields.child("args"))
+    arguments = {key: group.need(key, as_is) for group in groups for key in group}
+    case = Case(
+        name,
+        signature,
+        fills={role: tensor.fill for role, tensor in by_role.items()},
+        alpha=alpha,
+        beta=beta,
+        diagonal=_diagonal(inputs, diagonal_key, tensors[diagonal_key]) if diagonal_key else 0,
+        metrics=tuple(_metric(m, {"args": arguments, "shapes": shapes}) for m in bench.children("metrics")),
+        preset=fields.get("preset", as_text, None),
+        primary=bench.get("primary", as_flag, False),
+        tunables={**file_tunables, **read_tunables(fields)},
+        source=source,
+    )
+    bench.ignore_rest()
+    return case
+
+
+def read_tunables(fields: Fields) -> Tunables:
+    """The values to sweep under each name. A pin replaces a sweep."""
+    space, pins = fields.child("tunableSpace"), fields.child("tunables")
+    return {
+        **{key: space.need(key, _as_sweep) for key in space},
+        **{key: (pins.need(key, _as_setting),) for key in pins},
+    }
+
+
+def as_op(value: object) -> Op:
+    # A domain may come first, as in ai.onnx.Gemm.
+    name = as_text(value).replace("::", ".").rpartition(".")[2]
+    for op in _INPUTS:
+        if op.lower() == name.lower():
+            return op
+    raise InputError(f"unknown operator {shown(value)}; the operators are {', '.join(_INPUTS)}")
+
+
+def _told_op(tensors: Mapping[str, Tensor], attrs: Fields) -> Op:
+    layouts = {key.lower(): tensor.layout for key, tensor in tensors.items()}
+    factors = [layouts[key] for key in ("a", "b") if key in layouts]
+    if not factors and (layouts.keys() & _INPUTS["Trilu"] or "upper" in attrs):
+        return "Trilu"
+    if layouts.keys() & {"a_zero_point", "b_zero_point"} or any(f.dtype.kind != "float" for f in factors):
+        return "MatMulInteger"
+    plain = len(layouts) == len(factors) and not any(attrs)
+    return "MatMul" if plain and any(len(factor.shape) != 2 for factor in factors) else "Gemm"
+
+
+def _keys_by_role(op: Op, inputs: Fields) -> dict[Role | None, str]:
+    known = _INPUTS[op]
+    keys: dict[Role | None, str] = {}
+    for key in inputs:
+        if key.lower() not in known:
+            raise inputs.error(key, f"{op} has no such input{hint(key, known)}")
+        if (first := keys.setdefault(known[key.lower()], key)) != key:
+            raise inputs.error(key, f"names the same input as {first!r}; keep one")
+    for key, role in known.items():
+        if role in ("a", "b") and role not in keys:
+            raise inputs.error(key, "missing")
+    return keys
+
+
+def _output_names(op: Op, outputs: Fields, result: Layout) -> list[str]:
+    """What expressions may call the result, once the file's own description of it is checked."""
+    names = list(outputs)
+    if len(names) > 1:
+        raise outputs.error(names[1], f"{op} has one output, and {names[0]!r} is that one")
+    for name in names:
+        output = outputs.child(name)
+        if (shape := output.get("shape", as_shape, result.shape)) != result.shape:
+            raise output.error("shape", f"is {list(shape)}, but the inputs give {list(result.shape)}")
+        if (dtype := output.get("dtype", as_dtype, result.dtype)) != result.dtype:
+            raise output.error("dtype", f"is {dtype}, but the inputs give {result.dtype}")
+        output.has("dist")  # Every output starts poisoned, whatever the file says.
+        output.ignore_rest()
+    return names or ["output" if op == "Trilu" else "y"]
+
+
+def _diagonal(inputs: Fields, key: str, k: Tensor) -> int:
+    if k.layout.dtype.kind not in ("signed", "unsigned") or math.prod(k.layout.shape) != 1:
+        raise inputs.error(key, f"expected one integer, found {k.layout.dtype} {list(k.layout.shape)}")
+    match k.fill:
+        case Cycle(values):
+            return int(values[0])
+        case Linspace(start):
+            return int(start)
+        case Uniform(low, high, seed):
+            return random.Random(seed).randint(int(low), int(high))
+        case Normal(scale, mean, seed):
+            return round(max(-(2.0**62), min(random.Random(seed).gauss(mean, scale), 2.0**62)))
+    # Any value will do, and one drawn from the type's whole range would keep all or nothing.
+    return 0
+
+
+def _metric(fields: Fields, scope: Scope) -> Metric:
+    kind = fields.need("type", _as_metric_type)
+    amount = fields.need("value", lambda v: evaluate(v, scope) if isinstance(v, str) else as_finite(v))
+    if amount < 0:
+        raise fields.error("value", f"the work of a run cannot be negative, but it is {amount:g}")
+    fields.ignore_rest()
+    return Metric("gflops" if kind == "gflops" else "bandwidth", float(amount))
+
+
+def _as_sweep(value: object) -> tuple[object, ...]:
+    if value == []:
+        raise InputError("lists no value")
+    return tuple(map(_as_setting, value if isinstance(value, list) else [value]))
+
+
+def _as_setting(value: object) -> object:
+    return value if isinstance(value, (bool, str)) else as_finite(value)
