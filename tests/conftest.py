@@ -1,0 +1,50 @@
+"""Keeps every test away from the user's library and caches, and picks Triton's mode before it is imported."""
+
+import os
+import shutil
+import tempfile
+import uuid
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+def torch_sees_a_gpu():
+    try:
+        if metadata.version("torch").endswith("+cpu"):  # Spares the seconds that importing torch takes.
+            return False
+    except metadata.PackageNotFoundError:
+        return False
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):
+        return  # An xdist worker inherits the environment, so all share one cache of compiled kernels.
+    folder = Path(tempfile.mkdtemp(prefix="tilewright-tests-"))
+    config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    os.environ["TILEWRIGHT_LIBRARY"] = str(folder / "library.sqlite")
+    os.environ["TILEWRIGHT_CACHE"] = str(folder / "cache")
+    os.environ["TRITON_CACHE_DIR"] = str(folder / "triton")
+    if not torch_sees_a_gpu():
+        os.environ["TRITON_INTERPRET"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def _own_library(monkeypatch):
+    """No test sees the winners that another stored."""
+    path = Path(os.environ["TILEWRIGHT_LIBRARY"]).with_name(f"{uuid.uuid4().hex}.sqlite")
+    monkeypatch.setenv("TILEWRIGHT_LIBRARY", str(path))
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of reference inputs beside the checkout."""
+    if not (SHARED / "inputs").is_dir():
+        pytest.skip("the reference inputs are not beside this checkout")
+    return SHARED
