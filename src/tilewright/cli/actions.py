@@ -1,0 +1,61 @@
+"""What each command does. Importing this is slow, so `--help` does not."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Literal
+
+from tilewright.backends import BACKEND_NAMES, backend_named
+from tilewright.cli.output import Output, tell
+from tilewright.formats.loading import load_cases
+from tilewright.formats.selection import Selection
+from tilewright.kernel.device import Device
+from tilewright.problem.errors import UnsupportedError
+from tilewright.report.documents import devices_document, run_document, show_document
+from tilewright.report.listings import device_lines, show_lines
+from tilewright.report.run_table import run_lines
+from tilewright.tuning.options import RunOptions
+from tilewright.tuning.results import RunResult
+
+
+def list_devices(backend: str, threads: int | None, json_path: str | None) -> None:
+    output = Output(json_path)
+    devices: list[Device] = []
+    unavailable = {}
+    for name in BACKEND_NAMES if backend == "auto" else (backend,):
+        try:
+            devices += backend_named(name).devices(threads)
+        except UnsupportedError as error:
+            if backend != "auto":
+                raise
+            unavailable[name] = str(error)
+    output.deliver(
+        partial(device_lines, devices, unavailable), partial(devices_document, devices, unavailable)
+    )
+
+
+def show(inputs: list[str], selection: Selection, json_path: str | None) -> None:
+    output = Output(json_path, keep=inputs)
+    loaded = load_cases(inputs, selection)
+    output.deliver(partial(show_lines, loaded.cases, loaded.notices), partial(show_document, loaded))
+
+
+def run(
+    mode: Literal["check", "tune", "bench"],
+    inputs: list[str],
+    selection: Selection,
+    options: RunOptions,
+    json_path: str | None,
+) -> RunResult:
+    output = Output(json_path, keep=[*inputs, options.library])
+    loaded = load_cases(inputs, selection)
+    tell("note", *loaded.notices)
+
+    from tilewright.report.progress import shown_progress
+    from tilewright.tuning.run import run_cases
+
+    with shown_progress() as progress:
+        result = run_cases(mode, loaded.cases, options, progress)
+    tell("note", *result.notices)
+    result = replace(result, notices=(*loaded.notices, *result.notices))
+    output.deliver(partial(run_lines, mode, result), partial(run_document, mode, result))
+    return result

@@ -1,0 +1,55 @@
+"""The arguments and options that the commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Inputs = Annotated[
+    list[str] | None,
+    Argument(
+        metavar="[INPUT]...",
+        help="bench.json files, or built-in suites: demo (the default), gemm, matmul-integer, trilu.",
+        show_default=False,
+    ),
+]
+Gemm = Annotated[str | None, Option("--gemm", metavar="MxNxK", help="One product, with no file.")]
+DType = Annotated[
+    str | None,
+    Option(
+        "--dtype",
+        metavar="TYPE",
+        help="The type for --gemm: f32 (the default), f16, bf16, f64; or s8, u8, u8s8 for MatMulInteger.",
+    ),
+]
+Cases = Annotated[
+    list[str] | None, Option("--case", metavar="GLOB", help="Only cases with such a name. Repeatable.")
+]
+Presets = Annotated[
+    list[str] | None, Option("--preset", metavar="NAME", help="Only cases of this preset. Repeatable.")
+]
+Primary = Annotated[bool, Option("--primary", help="Only cases that are marked as primary.")]
+Precision = Annotated[
+    str, Option("--precision", metavar="full|tf32", help="tf32 lets float32 products lose precision.")
+]
+Packed = Annotated[bool, Option("--packed", help="Pack B beforehand, as for constant weights.")]
+Backend = Annotated[
+    str, Option("--backend", metavar="auto|cpu|cuda", help="auto is cuda where there is a GPU, or else cpu.")
+]
+DeviceIndex = Annotated[int, Option("--device", metavar="N", help="The number that `devices` lists.")]
+Threads = Annotated[int | None, Option("--threads", metavar="N", help="Threads of the cpu back end.")]
+Trials = Annotated[int | None, Option("--trials", metavar="N", help="Candidates to try for each problem.")]
+TimeLimit = Annotated[
+    str | None, Option("--time-limit", metavar="TIME", help="For the whole run, such as 90s, 10m or 1h.")
+]
+Library = Annotated[
+    Path | None,
+    Option(
+        "--library",
+        metavar="PATH",
+        help="The kernel library. The default is TILEWRIGHT_LIBRARY, or a file in your data folder.",
+    ),
+]
+Json = Annotated[
+    str | None, Option("--json", metavar="PATH", help="Write the results as JSON; - is standard output.")
+]

@@ -1,0 +1,82 @@
+"""What `show` and `devices` print."""
+
+from collections.abc import Mapping, Sequence
+
+from tilewright.kernel.device import Device
+from tilewright.problem.case import Case
+from tilewright.report.layout import Row, paragraph, table
+from tilewright.report.units import counted, operations, size
+
+
+def show_lines(cases: Sequence[Case], notices: Sequence[str], width: int | None) -> list[str]:
+    headings = ["case", "op", "type", "batch×M×N×K", ">work", "preset"]
+    lines = table(headings, [_problem_row(case) for case in cases], width)
+    if spaces := _search_spaces(cases):
+        lines += ["", "Search space in the input:"]
+        lines += [line for space in spaces for line in paragraph(space, width, "  ")]
+    if notices:
+        lines += ["", "Notes:", *(line for notice in notices for line in paragraph(notice, width, "  "))]
+    problems = len({case.problem for case in cases})
+    primary = " * marks a primary case." if any(case.primary for case in cases) else ""
+    return [*lines, "", f"{counted(len(cases), 'case')}, {counted(problems, 'distinct problem')}.{primary}"]
+
+
+def device_lines(devices: Sequence[Device], unavailable: Mapping[str, str], width: int | None) -> list[str]:
+    lines = []
+    for device in devices:
+        units = counted(device.units, "thread" if device.backend == "cpu" else "multiprocessor")
+        facts = [
+            f"{device.architecture}, {units}, {size(device.memory_bytes)} of memory",
+            device.cache_bytes and f"caches: {', '.join(map(size, device.cache_bytes))}",
+            device.features and f"features: {' '.join(device.features)}",
+            f"compiler: {device.compiler}" + (f"; driver: {device.driver}" if device.driver else ""),
+            device.emulated and "emulated: it can check kernels, but not time them",
+        ]
+        lines += paragraph(f"{device.backend} {device.index}: {device.name}", width)
+        lines += [line for fact in facts if fact for line in paragraph(str(fact), width, "  ")]
+    for backend, reason in unavailable.items():
+        lines += paragraph(f"{backend}: not available: {reason}", width)
+    return lines
+
+
+def _problem_row(case: Case) -> Row:
+    lowered, signature = case.lowered, case.signature
+    sizes = (lowered.batch,) * (lowered.batch != 1) + (lowered.m, lowered.n, lowered.k)
+    types = dict.fromkeys(layout.dtype.name for layout in (signature.a, signature.b) if layout)
+    cells = [
+        case.name,
+        signature.op,
+        "×".join(types),
+        "×".join(str(extent) for extent in sizes if extent is not None),
+        size(case.bytes_moved) if signature.op == "Trilu" else operations(case.problem.flops),
+        (case.preset or "") + "*" * case.primary,
+    ]
+    return Row(cells, ", ".join(_particulars(case)) or None)
+
+
+def _particulars(case: Case) -> list[str]:
+    signature = case.signature
+    if signature.op == "Trilu":
+        return ["upper" if signature.upper else "lower", f"k={case.diagonal}"]
+    extras = {"bias": signature.bias, "a_zero_point": signature.a_zero, "b_zero_point": signature.b_zero}
+    marks = {
+        "transA": signature.trans_a,
+        "transB": signature.trans_b,
+        f"alpha={case.alpha:g}": case.alpha != 1,
+        f"beta={case.beta:g}": case.beta != 1,
+        **{f"{name} {list(layout.shape)}": True for name, layout in extras.items() if layout},
+        "packed B": signature.packed,
+        signature.precision: signature.precision != "full",
+    }
+    return [mark for mark, applies in marks.items() if applies]
+
+
+def _search_spaces(cases: Sequence[Case]) -> list[str]:
+    users: dict[tuple[str, tuple[object, ...]], list[str]] = {}
+    for case in cases:
+        for axis in case.tunables.items():
+            users.setdefault(axis, []).append(case.name)
+    return [
+        f"{name}: {', '.join(map(str, values))} ({names[0] if len(names) == 1 else f'{len(names)} cases'})"
+        for (name, values), names in sorted(users.items(), key=lambda entry: entry[0][0])
+    ]

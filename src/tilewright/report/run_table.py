@@ -1,0 +1,124 @@
+"""What `check`, `tune` and `bench` print when they end."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from tilewright.report.layout import Row, paragraph, table
+from tilewright.report.summary import speedup, summarize
+from tilewright.report.units import counted, duration, figure
+from tilewright.tuning.results import CaseResult, RunResult
+
+# Below this many FLOPs for each byte moved, memory sets a product's speed on any current device.
+_MEMORY_BOUND_INTENSITY = 8
+_METRIC_UNITS = {"gflops": "GFLOP/s", "bandwidth": "GB/s"}
+
+
+def run_lines(command: str, result: RunResult, width: int | None) -> list[str]:
+    device = result.device
+    threads = f", {counted(device.units, 'thread')}" if device.backend == "cpu" else ""
+    sections = [paragraph(f"{device.name} ({device.backend}{threads})", width)]
+    if command == "check":
+        sections.append(_checks(result.cases, width))
+    else:
+        sections += [_timings(result.cases, width), _summaries(result.cases, width)]
+    sections.append(paragraph(_totals(result), width))
+    return [line for section in sections if section for line in ("", *section)][1:]
+
+
+def _checks(cases: Sequence[CaseResult], width: int | None) -> list[str]:
+    rows = [
+        Row([c.name, c.status, c.kernel or "", "" if c.error is None else f"{c.error:.1e}"], c.reason)
+        for c in cases
+    ]
+    return table(["case", "status", "kernel", ">relative error"], rows, width)
+
+
+def _timings(cases: Sequence[CaseResult], width: int | None) -> list[str]:
+    marks = {note: chr(ord("a") + index) for index, note in enumerate(_all_notes(cases))}
+    peers = list(dict.fromkeys(case.peer for case in cases if case.peer))
+    rows = [
+        Row(
+            [
+                case.name,
+                (case.kernel or "") if case.status == "ok" else case.status.upper(),
+                duration(case.time_us) if case.time_us else "",
+                _rate(case),
+                _file_metric(case),
+                _ratio(speedup(case.time_us, case.default_us)),
+                _ratio(speedup(case.time_us, case.peer_us)),
+                "".join(sorted(marks[note] for note in _notes(case, name_peer=len(peers) > 1))),
+            ],
+            case.reason,
+        )
+        for case in cases
+    ]
+    headings = ["case", "kernel", ">time", ">rate", ">file's metric", ">default", ">peer", ""]
+    lines = table(headings, rows, width)
+    if any(case.default_us or case.peer_us for case in cases):
+        peer = peers[0] if len(peers) == 1 else "the peer"
+        legend = f"Ratios are speeds against the untuned default and {peer}: above 1× is faster."
+        lines += ["", *paragraph(legend, width)]
+    return lines + [line for note, mark in marks.items() for line in paragraph(f"{mark}: {note}", width)]
+
+
+def _all_notes(cases: Sequence[CaseResult]) -> list[str]:
+    name_peer = len({case.peer for case in cases if case.peer}) > 1
+    return list(dict.fromkeys(note for case in cases for note in _notes(case, name_peer=name_peer)))
+
+
+def _notes(case: CaseResult, *, name_peer: bool) -> list[str]:
+    notes = (
+        (name_peer and case.peer, f"the peer is {case.peer}"),
+        (case.peer_caveat, f"{case.peer}: {case.peer_caveat}"),
+        (case.fits_cache, "the data fits in the cache, so these are warm times"),
+        (case.packed, "B was packed beforehand, and the packing is not in the time"),
+        (case.precision != "full", f"lower precision ({case.precision}) was allowed"),
+    )
+    return [note for applies, note in notes if applies and case.time_us]
+
+
+def _rate(case: CaseResult) -> str:
+    if not case.time_us:
+        return ""
+    if case.flops < _MEMORY_BOUND_INTENSITY * case.bytes:
+        return f"{figure(case.bytes / case.time_us / 1e3)} GB/s"
+    return f"{figure(case.flops / case.time_us / 1e6)} TFLOP/s"
+
+
+def _file_metric(case: CaseResult) -> str:
+    """The first one; the JSON has them all."""
+    return next((f"{figure(m.value)} {_METRIC_UNITS[m.type]}" for m in case.metrics), "")
+
+
+def _ratio(speed: float | None) -> str:
+    return "" if speed is None else f"{speed:.2f}×"
+
+
+def _summaries(cases: Sequence[CaseResult], width: int | None) -> list[str]:
+    rows = [
+        Row(
+            [
+                f"{entry.op} {entry.dtype or '(all types)'}{', packed B' * entry.packed}",
+                str(entry.cases) if entry.compared == entry.cases else f"{entry.compared} of {entry.cases}",
+                _ratio(entry.geometric_mean),
+                _ratio(entry.worst),
+                entry.worst_case,
+            ]
+        )
+        for entry in summarize(cases)
+    ]
+    if not rows:
+        return []
+    headings = ["against the peer", ">cases", ">geomean", ">worst", "worst case"]
+    lines = table(headings, rows, None)
+    if width is None or max(map(len, lines)) <= width:
+        return lines
+    return table(headings[:-1], [Row(row.cells, f"worst: {row.cells[-1]}") for row in rows], width)
+
+
+def _totals(result: RunResult) -> str:
+    statuses = ", ".join(f"{n} {status}" for status, n in Counter(c.status for c in result.cases).items())
+    trials = sum(case.trials for case in result.cases)
+    timed = f"; {counted(trials, 'candidate')} timed" if trials else ""
+    ending = "Interrupted after" if result.interrupted else "Took"
+    return f"{counted(len(result.cases), 'case')}: {statuses}{timed}. {ending} {result.seconds:.1f} s."
