@@ -1,1 +1,49 @@
 """Generate, check, tune and call kernels for Gemm, MatMul, MatMulInteger and Trilu."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from tilewright.problem.errors import InputError, LibraryError, TilewrightError, UnsupportedError
+
+if TYPE_CHECKING:
+    from tilewright.api import (
+        CaseResult,
+        Packed,
+        RunResult,
+        bench,
+        gemm,
+        matmul,
+        matmul_integer,
+        pack,
+        trilu,
+        tune,
+    )
+
+__all__ = [
+    "CaseResult",
+    "InputError",
+    "LibraryError",
+    "Packed",
+    "RunResult",
+    "TilewrightError",
+    "UnsupportedError",
+    "bench",
+    "gemm",
+    "matmul",
+    "matmul_integer",
+    "pack",
+    "trilu",
+    "tune",
+]
+
+
+def __getattr__(name: str) -> object:
+    # The functions bring NumPy with them, which `tilewright --help` should not wait for.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = value = getattr(import_module("tilewright.api"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

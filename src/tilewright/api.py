@@ -1,0 +1,136 @@
+"""The public functions."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Literal, TypedDict, Unpack
+
+from tilewright.dispatch.dispatcher import DISPATCHER, forget_choices
+from tilewright.kernel.calling import Packed
+from tilewright.problem.errors import InputError
+from tilewright.problem.signature import Precision
+from tilewright.tuning.options import RunOptions, parse_duration
+from tilewright.tuning.results import CaseResult, RunResult
+
+__all__ = [
+    "CaseResult",
+    "Packed",
+    "RunResult",
+    "bench",
+    "gemm",
+    "matmul",
+    "matmul_integer",
+    "pack",
+    "trilu",
+    "tune",
+]
+
+# Bound methods, with no wrapper: a call is the very one that `tune` checks and times.
+gemm = DISPATCHER.gemm
+matmul = DISPATCHER.matmul
+matmul_integer = DISPATCHER.matmul_integer
+trilu = DISPATCHER.trilu
+pack = DISPATCHER.pack
+
+
+class Options(TypedDict, total=False):
+    """The commands' options. None leaves one at its default."""
+
+    gemm: str | None
+    dtype: str | None
+    case: str | Iterable[str] | None
+    preset: str | Iterable[str] | None
+    primary: bool
+    precision: Precision
+    packed: bool
+    backend: str | None
+    device: int
+    threads: int | None
+    trials: int | None
+    time_limit: str | float | None  # Such as "10m", or seconds.
+    library: str | PathLike[str] | None
+    json: str | PathLike[str] | None
+
+
+def tune(*inputs: str | PathLike[str], **options: Unpack[Options]) -> RunResult:
+    """As `tilewright tune`: search, and store the winners, which later calls then use."""
+    return _run("tune", inputs, options)
+
+
+def bench(*inputs: str | PathLike[str], **options: Unpack[Options]) -> RunResult:
+    """As `tilewright bench`: time the kernels that calls get today, beside the peer."""
+    return _run("bench", inputs, options)
+
+
+def _run(
+    mode: Literal["tune", "bench"], inputs: tuple[str | PathLike[str], ...], options: Options
+) -> RunResult:
+    from tilewright.formats.loading import load_cases
+    from tilewright.formats.selection import Selection
+    from tilewright.report.documents import run_document
+    from tilewright.tuning.run import run_cases
+
+    known = Options.__annotations__
+    if unknown := [name for name in options if name not in known]:
+        raise InputError(f"{mode} has no option {unknown[0]!r}; the options are {', '.join(known)}")
+    selection = Selection(
+        gemm=_text(options.get("gemm"), "gemm"),
+        dtype=_text(options.get("dtype"), "dtype"),
+        case=_texts(options.get("case"), "case"),
+        preset=_texts(options.get("preset"), "preset"),
+        primary=bool(options.get("primary")),
+        precision=options.get("precision") or "full",
+        packed=bool(options.get("packed")),
+    )
+    run_options = RunOptions(
+        backend=_text(options.get("backend"), "backend") or "auto",
+        device=options.get("device") or 0,
+        threads=options.get("threads"),
+        trials=options.get("trials"),
+        time_limit_s=None if (limit := options.get("time_limit")) is None else parse_duration(str(limit)),
+        library=None if (library := options.get("library")) is None else _path(library, "library"),
+    )
+    sources = [source if isinstance(source, str) else _path(source, "an input") for source in inputs]
+    json_path = _json_path(options.get("json"), keep=[*sources, run_options.library])
+    loaded = load_cases(sources, selection)
+    try:
+        result = run_cases(mode, loaded.cases, run_options)
+    finally:
+        forget_choices()
+    result = replace(result, notices=(*loaded.notices, *result.notices))
+    if json_path == Path("-"):
+        print(run_document(mode, result))
+    elif json_path is not None:
+        json_path.write_text(run_document(mode, result) + "\n", encoding="utf-8")
+    if result.interrupted:
+        raise KeyboardInterrupt  # The finished trials are stored; the caller's loop has to stop too.
+    return result
+
+
+def _text(value: object, name: str) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    raise InputError(f"{name} must be a string, not {value!r}")
+
+
+def _texts(value: object, name: str) -> tuple[str, ...]:
+    values = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+    return tuple(text for item in values if (text := _text(item, name)) is not None)
+
+
+def _path(value: object, name: str) -> Path:
+    if isinstance(value, str | PathLike):
+        return Path(value)
+    raise InputError(f"{name} must be a string or a path, not {value!r}")
+
+
+def _json_path(value: object, keep: list[str | Path | None]) -> Path | None:
+    if value is None:
+        return None
+    path = _path(value, "json")
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"json: {path} is not a file in an existing folder")
+    if any(path.resolve() == Path(other).resolve() for other in keep if other):
+        raise InputError(f"json: {path} is an input or the library; choose another path")
+    return path

@@ -1,0 +1,46 @@
+"""A plan: all that is worked out once for calls of one form."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tilewright.dispatch.choice import choose
+from tilewright.dispatch.place import Launch, Place
+from tilewright.kernel.calling import Array
+from tilewright.kernel.candidate import Candidate
+from tilewright.library.store import Library
+from tilewright.problem.errors import UnsupportedError
+from tilewright.problem.lowering import lower
+from tilewright.problem.problem import Problem
+from tilewright.problem.signature import Layout, Signature
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    place: Place
+    kernel: Launch
+    allocate: Callable[[], Array]
+    packed: bool
+    # The bytes spanned by out, a, b, the bias and the zero points: what a call needs to detect overlap.
+    spans: tuple[int, ...]
+
+
+def make_plan(signature: Signature, place: Place, fixed: Candidate | None) -> Plan:
+    lowered = lower(signature)
+    b = None if signature.packed else signature.b
+    layouts = (lowered.out, signature.a, b, signature.bias, signature.a_zero, signature.b_zero)
+    kernel = _kernel(lowered.problem, place, fixed)
+    return Plan(place, kernel, place.allocator(lowered.out), signature.packed, tuple(map(_span, layouts)))
+
+
+def _kernel(problem: Problem, place: Place, fixed: Candidate | None) -> Launch:
+    if problem.is_empty:
+        return lambda *arguments: None
+    if fixed is None:
+        return place.load_with_fallback(problem, choose(place.backend, problem, place.device, Library(None)))
+    if (reason := place.backend.why_illegal(problem, fixed, place.device)) is not None:
+        raise UnsupportedError(reason)
+    return place.load(problem, fixed)
+
+
+def _span(layout: Layout | None) -> int:
+    return 0 if layout is None else layout.span * layout.dtype.size

@@ -1,0 +1,232 @@
+"""One case on one device: its data, and the checking and timing of candidates and peers on that data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from tilewright.backends import backend_named
+from tilewright.dispatch.dispatcher import Dispatcher
+from tilewright.kernel.calling import Array
+from tilewright.kernel.candidate import Candidate
+from tilewright.kernel.device import Device
+from tilewright.kernel.trial import Timing, Trial
+from tilewright.measure.calls import bind, with_packed_b
+from tilewright.measure.comparison import Comparison, PeerResult
+from tilewright.measure.footprint import bytes_needed, set_bytes
+from tilewright.measure.rig import Call, OperandSet, Peer, Rig
+from tilewright.problem.case import Case
+from tilewright.problem.errors import UnsupportedError
+from tilewright.problem.signature import Role
+from tilewright.reference.sample import Sample, scalars_of
+from tilewright.reference.toolkit import HostToolkit, Toolkit
+
+__all__ = ["DeviceLost", "Workbench", "bytes_needed", "toolkit_for"]
+
+_MAX_REASON = 400
+
+
+class DeviceLost(Exception):
+    """An error has left this process unable to use the device."""
+
+
+@dataclass(frozen=True)
+class _Contender:
+    who: Candidate | Peer
+    calls: list[Call]
+    error: float | None
+
+
+class _Data:
+    """A sample, with the operand sets that timed calls rotate through. The first is the sample's own."""
+
+    def __init__(self, toolkit: Toolkit, case: Case, device: Device, random: bool) -> None:
+        self.sample = Sample(toolkit, case, random=random)
+        self.sets: list[OperandSet] = []
+        self.arguments: list[Mapping[Role, Array]] = []  # Each set's inputs, with B packed if the case asks.
+        self._signature, self._packer = case.signature, Dispatcher(device=device)
+        self._add(self.sample.inputs, self.sample.out)
+
+    def resize(self, count: int) -> None:
+        del self.sets[count:], self.arguments[count:]
+        for inputs, out in self.sample.copies(count - len(self.sets)):
+            self._add(inputs, out)
+
+    def _add(self, inputs: Mapping[Role, Array], out: Array) -> None:
+        self.arguments.append(with_packed_b(self._packer, self._signature, inputs))
+        self.sets.append(OperandSet(inputs, out))
+
+
+class Workbench:
+    """A fault in setting up, such as a lack of memory, is raised: it is not the fault of a candidate."""
+
+    def __init__(self, case: Case, device: Device) -> None:
+        self._case, self._device = case, device
+        self._toolkit = toolkit_for(device)
+        self._samples: dict[bool, _Data] = {}  # By whether the data is random.
+        self._dispatchers: dict[Candidate, Dispatcher] = {}
+        self._data(random=True)
+
+    def check(self, candidate: Candidate) -> Trial:
+        """On random data, then on the case's own, whose error is the one reported."""
+        trial = self._check(candidate, random=True)
+        return self._check(candidate, random=False) if trial.outcome == "ok" else trial
+
+    def trial(self, candidate: Candidate, leader_us: float | None) -> Trial:
+        rig = self._rig
+        trial = self._check(candidate, random=True)
+        if trial.outcome != "ok":
+            return trial
+        calls = self._calls(candidate, self._rotating(random=True))
+        try:
+            return replace(trial, timing=rig.time_trial(calls, leader_us))
+        except Exception as error:
+            return Trial(candidate, "failed", self._survived(error))
+
+    def compare(self, candidates: Sequence[Candidate]) -> Comparison:
+        rig = self._rig
+        trials = {candidate: self.check(candidate) for candidate in dict.fromkeys(candidates)}
+        data, notes = self._rotating(random=False), list[str]()
+        contenders = [
+            _Contender(candidate, self._calls(candidate, data), trial.error)
+            for candidate, trial in trials.items()
+            if trial.outcome == "ok"
+        ]
+        for peer in rig.peers(self._case):
+            entered = self._enter(peer, data)
+            if isinstance(entered, str):
+                notes.append(f"{peer.name} is left out: {entered}")
+            else:
+                contenders.append(entered)
+
+        peers = []
+        for contender, outcome in zip(contenders, self._time(contenders), strict=True):
+            match contender.who, outcome:
+                case Candidate() as candidate, Timing() as timing:
+                    trials[candidate] = replace(trials[candidate], timing=timing)
+                case Candidate() as candidate, str(reason):
+                    trials[candidate] = Trial(candidate, "failed", reason)
+                case Peer() as peer, Timing() as timing:
+                    peers.append(PeerResult(peer.name, timing, contender.error, peer.caveat))
+                case Peer() as peer, str(reason):
+                    notes.append(f"{peer.name} is left out: {reason}")
+        fastest = min(peers, key=lambda peer: peer.timing.median_us, default=None)
+        fits_cache = rig.fits_cache(set_bytes(self._case))
+        return Comparison(tuple(trials[c] for c in candidates), fastest, fits_cache, tuple(notes))
+
+    def close(self) -> None:
+        self._samples.clear()
+        self._dispatchers.clear()
+        vars(self).pop("_rig", None)
+
+    @cached_property
+    def _rig(self) -> Rig:
+        if self._device.emulated:
+            raise UnsupportedError(f"{self._device.name} is emulated, so its times would mean nothing")
+        return _rig_for(self._device)
+
+    def _data(self, random: bool) -> _Data:
+        if random not in self._samples:
+            self._samples[random] = _Data(self._toolkit, self._case, self._device, random)
+        return self._samples[random]
+
+    def _rotating(self, random: bool) -> _Data:
+        """Only one sample at a time has further sets."""
+        if other := self._samples.get(not random):
+            other.resize(1)
+        data = self._data(random)
+        data.resize(self._rig.sets_needed(set_bytes(self._case)))
+        return data
+
+    def _dispatcher(self, candidate: Candidate) -> Dispatcher:
+        if candidate not in self._dispatchers:
+            self._dispatchers[candidate] = Dispatcher(candidate, self._device)
+        return self._dispatchers[candidate]
+
+    def _check(self, candidate: Candidate, random: bool) -> Trial:
+        data, dispatcher, signature = self._data(random), self._dispatcher(candidate), self._case.signature
+        inputs, out = data.arguments[0], data.sample.out
+        try:
+            verdict = data.sample.check(lambda scalars: bind(dispatcher, signature, inputs, out, scalars)())
+        except Exception as error:
+            return Trial(candidate, "failed", self._survived(error))
+        if verdict.fault is None:
+            return Trial(candidate, "ok", error=verdict.error)
+        # A wrong kernel may have written to the inputs or the reference, and must not fail the next one.
+        del self._samples[random]
+        where = "random data" if random else "the case's own data"
+        return Trial(candidate, "wrong", f"on {where}: {verdict.fault}", error=verdict.error)
+
+    def _calls(self, candidate: Candidate, data: _Data) -> list[Call]:
+        dispatcher, signature, scalars = (
+            self._dispatcher(candidate),
+            self._case.signature,
+            scalars_of(self._case),
+        )
+        return [
+            bind(dispatcher, signature, inputs, operands.out, scalars)
+            for inputs, operands in zip(data.arguments, data.sets, strict=True)
+        ]
+
+    def _enter(self, peer: Peer, data: _Data) -> _Contender | str:
+        """The peer ready to be timed, or the reason that it is not."""
+        try:
+            calls = [peer.bind(operands) for operands in data.sets]
+            if peer.caveat is not None:
+                calls[0]()
+                self._toolkit.synchronize()
+                return _Contender(peer, calls, None)
+            verdict = data.sample.check_peer(calls[0])
+        except Exception as error:
+            return self._survived(error)
+        return (
+            f"its result is wrong: {verdict.fault}"
+            if verdict.fault
+            else _Contender(peer, calls, verdict.error)
+        )
+
+    def _time(self, contenders: list[_Contender]) -> list[Timing | str]:
+        """Each one's timing, or the reason that it has none."""
+        failures: dict[int, str] = {}
+        try:
+            return list(self._rig.time_interleaved([c.calls for c in contenders])) if contenders else []
+        except Exception as error:
+            self._survived(error)
+        for index, contender in enumerate(contenders):
+            try:
+                self._rig.time_trial(contender.calls, None)
+            except Exception as error:
+                failures[index] = self._survived(error)
+        sound = [contender.calls for index, contender in enumerate(contenders) if index not in failures]
+        timings = iter(self._rig.time_interleaved(sound) if sound else ())
+        return [failures[index] if index in failures else next(timings) for index in range(len(contenders))]
+
+    def _survived(self, error: Exception) -> str:
+        """An error as one line, if the device still works after it."""
+        reason = " ".join(f"{type(error).__name__}: {error}".split())
+        if len(reason) > _MAX_REASON:  # A compiler's message ends with its point.
+            reason = f"{reason[: _MAX_REASON // 2]} … {reason[-_MAX_REASON // 2 :]}"
+        try:
+            self._toolkit.synchronize()
+        except Exception:
+            raise DeviceLost(reason) from error
+        return reason
+
+
+def toolkit_for(device: Device) -> Toolkit:
+    if device.backend != "cuda":
+        return HostToolkit()
+    from tilewright.reference.torch_toolkit import TorchToolkit
+
+    backend: Any = backend_named(device.backend)
+    return TorchToolkit(backend.torch_device(device))
+
+
+def _rig_for(device: Device) -> Rig:
+    if device.backend == "cuda":
+        from tilewright.measure.cuda_rig import CudaRig
+
+        return CudaRig(device)
+    from tilewright.measure.host_rig import HostRig
+
+    return HostRig(device)

@@ -1,0 +1,181 @@
+"""What a result must be: equal to the reference bit for bit, or within the bounds of float arithmetic."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+
+from tilewright.kernel.calling import Array
+from tilewright.problem.dtypes import FLOAT32, FLOAT64, DType
+from tilewright.problem.signature import Signature
+from tilewright.reference.operators import Inputs, depth, float_product, magnitude_product, output_layout
+from tilewright.reference.toolkit import Toolkit, word_size
+
+# Cutting both factors to TF32's 10 bits of fraction changes a product by at most this share.
+_TF32_ERROR = 2.0**-9
+# Relative Frobenius errors past which a peer is wrong. Libraries may add partial sums in the output's type.
+_PEER_LIMITS = {"float16": 1e-2, "bfloat16": 5e-2, "float32": 1e-4, "float64": 1e-12}
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    fault: str | None = None
+    error: float | None = None  # Relative Frobenius error, for floats.
+
+
+class Expected(ABC):
+    def __init__(self, toolkit: Toolkit, signature: Signature) -> None:
+        self._toolkit = toolkit
+        self._layout = output_layout(signature)
+
+    @abstractmethod
+    def measure(self, result: Array) -> list[Array]:
+        """Scalars that describe a result. They stay on the device, so that the caller waits only once."""
+
+    @abstractmethod
+    def judge(self, result: Array, measures: list[float], lenient: bool) -> Verdict:
+        """Given the fetched measures. Peers are judged leniently."""
+
+    def _locate(self, faults: list[Array], per_element: int = 1) -> tuple[int, str]:
+        """The flat index of the first fault, and the start of a message. There is one mask for each chunk."""
+        counts = [int(mask.sum()) for mask in faults]
+        chunk = next(index for index, count in enumerate(counts) if count)
+        first = chunk * self._toolkit.chunk + int(self._toolkit.cast(faults[chunk], "int8").argmax())
+        index = [int(axis) for axis in np.unravel_index(first // per_element, self._layout.shape)]
+        wrong, total = -(-sum(counts) // per_element), math.prod(self._layout.shape)
+        return first, f"{wrong} of {total} elements are wrong; the first, at {index},"
+
+
+class ExpectedBits(Expected):
+    def __init__(self, toolkit: Toolkit, signature: Signature, words: Array) -> None:
+        super().__init__(toolkit, signature)
+        self._words = words
+        self._chunks = toolkit.chunks(len(words))
+
+    def measure(self, result: Array) -> list[Array]:
+        words = self._toolkit.words(result, self._layout.dtype)
+        return [(words[chunk] != self._words[chunk]).any() for chunk in self._chunks]
+
+    def judge(self, result: Array, measures: list[float], lenient: bool) -> Verdict:
+        if not any(measures):
+            return Verdict()
+        dtype = self._layout.dtype
+        words = self._toolkit.words(result, dtype)
+        faults = [words[chunk] != self._words[chunk] for chunk in self._chunks]
+        first, opening = self._locate(faults, dtype.size // word_size(dtype))
+        return Verdict(f"{opening} is {_shown(words[first], dtype)}, not {_shown(self._words[first], dtype)}")
+
+
+class ExpectedFloats(Expected):
+    """On random data, rounding errors partly cancel, so the bounds are tighter than for a file's data."""
+
+    def __init__(
+        self, toolkit: Toolkit, signature: Signature, inputs: Inputs, alpha: float, beta: float, random: bool
+    ) -> None:
+        super().__init__(toolkit, signature)
+        dtype, k = self._layout.dtype, max(depth(signature), 1)
+        output = ml_dtypes.finfo(dtype.name)  # type: ignore[no-untyped-call]
+        accumulator = np.finfo(np.float64 if dtype == FLOAT64 else np.float32)
+        tf32 = dtype == FLOAT32 and signature.precision == "tf32"
+        self._largest = float(output.max)
+        self._peer_limit = _PEER_LIMITS["float16" if tf32 else dtype.name]
+        self._limit = math.inf
+        if random and dtype == FLOAT32:
+            self._limit = tf32 * _TF32_ERROR + 5e-6 * max(1, math.sqrt(k / 16384))
+
+        # The worst case is K, but the epilogue's roundings keep it from falling below the other bound.
+        share = (4 * math.sqrt(k) if random else max(k, 4 * math.sqrt(k))) * float(accumulator.eps) / 2
+        share += tf32 * _TF32_ERROR * (min(1, 8 / math.sqrt(k)) if random else 1)
+        self._rounding = rounding = float(output.eps) / 2
+        underflow = float(output.smallest_subnormal) + k * abs(alpha) * float(accumulator.smallest_subnormal)
+
+        values, magnitude = _values_and_magnitude(toolkit, signature, inputs, alpha, beta)
+        self._values, self._tolerance = values, magnitude  # The magnitude becomes the tolerance in place.
+        self._chunks = toolkit.chunks(len(values))
+        measures = []
+        for chunk in self._chunks:
+            size, tolerance = abs(values[chunk]), magnitude[chunk]
+            measures += [toolkit.norm(size), toolkit.norm(tolerance), tolerance.max()]
+            tolerance *= share * (1 + rounding)
+            tolerance += size * rounding + underflow
+        fetched = toolkit.fetch(measures)
+
+        # Past this tolerance, the sum may overflow in the accumulator, before or after alpha is applied.
+        self._overflowing = share * float(accumulator.max) * min(1, abs(alpha) or 1)
+        reach = min(self._largest / 2, self._overflowing / share / 2)
+        self._ordinary = all(peak < reach for peak in fetched[2::3])
+        self._norm, magnitude_norm = math.hypot(*fetched[0::3]), math.hypot(*fetched[1::3])
+        if not self._ordinary:
+            self._norm, magnitude_norm = self._norm_in_range(), 0.0
+        # A few outputs can all be near zero by chance, so limits apply to the norm that is typical.
+        self._typical_norm = max(self._norm, magnitude_norm / math.sqrt(k))
+
+    def measure(self, result: Array) -> list[Array]:
+        flat, measures = result.ravel(), []
+        for chunk in self._chunks:
+            errors = self._errors(flat, chunk)
+            measures += [self._within(errors, chunk).all(), self._toolkit.norm(errors)]
+        return measures
+
+    def judge(self, result: Array, measures: list[float], lenient: bool) -> Verdict:
+        distance = math.hypot(*measures[1::2])
+        error = distance / self._norm if 0 < self._norm < math.inf and math.isfinite(distance) else None
+        error = 0.0 if distance == 0 else error
+        if lenient and distance <= self._peer_limit * self._typical_norm < math.inf:
+            return Verdict(None, error)
+        if not all(measures[0::2]):
+            flat = result.ravel()
+            first, opening = self._locate([~self._within(self._errors(flat, c), c) for c in self._chunks])
+            got, wanted, tolerance = (float(array[first]) for array in (flat, self._values, self._tolerance))
+            return Verdict(f"{opening} is {got:.9g}, not {wanted:.9g} ± {tolerance:.2g}", error)
+        if distance > self._limit * self._typical_norm:
+            relative = distance / self._typical_norm
+            return Verdict(f"the relative Frobenius error is {relative:.2g}, over {self._limit:.2g}", error)
+        return Verdict(None, error)
+
+    def _errors(self, flat: Array, chunk: slice) -> Array:
+        """Absolute errors. A rightly infinite or NaN result has none."""
+        xp, wanted = self._toolkit.xp, self._values[chunk]
+        got = self._toolkit.cast(flat[chunk], "float64")
+        if self._ordinary:
+            got -= wanted
+            return xp.abs(got, out=got)
+        tolerance, finite = self._tolerance[chunk], xp.isfinite(wanted)
+        same = (got == wanted) | (xp.isnan(got) & xp.isnan(wanted))
+        rounds_to_inf = xp.isinf(got) & (xp.sign(got) * wanted + tolerance >= self._largest)
+        sum_overflows = ~xp.isfinite(got) & (tolerance - abs(wanted) * self._rounding >= self._overflowing)
+        return xp.where(same | (finite & (rounds_to_inf | sum_overflows)), 0.0, abs(got - wanted))
+
+    def _within(self, errors: Array, chunk: slice) -> Array:
+        within = errors <= self._tolerance[chunk]
+        # Where the reference is infinite or NaN, so is the tolerance.
+        return within if self._ordinary else (within & (errors < math.inf)) | (errors == 0)
+
+    def _norm_in_range(self) -> float:
+        toolkit = self._toolkit
+        parts = (self._values[chunk] for chunk in self._chunks)
+        norms = [toolkit.norm(toolkit.xp.where(abs(part) <= self._largest, part, 0.0)) for part in parts]
+        return math.hypot(*toolkit.fetch(norms))
+
+
+def _values_and_magnitude(
+    toolkit: Toolkit, signature: Signature, inputs: Inputs, alpha: float, beta: float
+) -> tuple[Array, Array]:
+    """alpha·A·B + beta·C and |alpha|·|A|·|B| + |beta|·|C|, both flat."""
+    values = float_product(toolkit, signature, inputs)
+    magnitude = magnitude_product(toolkit, signature, inputs, abs(alpha))
+    values *= alpha
+    magnitude *= abs(alpha)
+    if "bias" in inputs and beta != 0:
+        bias = toolkit.cast(inputs["bias"], "float64") * beta
+        values += bias
+        magnitude += abs(bias)
+    return values.ravel(), magnitude.ravel()
+
+
+def _shown(word: Array, dtype: DType) -> str:
+    if dtype.kind == "signed":
+        return str(int(word))
+    return f"{int(word) % (1 << 8 * word_size(dtype)):#x}"

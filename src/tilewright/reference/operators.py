@@ -1,0 +1,77 @@
+"""The operators as ONNX defines them. Nothing here is shared with lowering or with the kernels."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from tilewright.kernel.calling import Array
+from tilewright.problem.dtypes import FLOAT64, INT32
+from tilewright.problem.signature import Layout, Role, Signature
+from tilewright.reference.toolkit import Toolkit, word_size
+
+Inputs = Mapping[Role, Array]
+
+
+def output_layout(signature: Signature) -> Layout:
+    a, b = signature.a, signature.b
+    if signature.out is not None:
+        return signature.out
+    if b is None:
+        return Layout.dense(a.dtype, a.shape)
+    rows = (a.shape[-1 if signature.trans_a else -2],) if len(a.shape) > 1 else ()
+    columns = (b.shape[-2 if signature.trans_b else -1],) if len(b.shape) > 1 else ()
+    shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *rows, *columns)
+    return Layout.dense(INT32 if signature.op == "MatMulInteger" else a.dtype, shape)
+
+
+def depth(signature: Signature) -> int:
+    shape = signature.a.shape
+    return shape[-2 if signature.trans_a and len(shape) > 1 else -1]
+
+
+def float_product(toolkit: Toolkit, signature: Signature, inputs: Inputs) -> Array:
+    """A·B in float64."""
+    a, b = _matrices(toolkit, signature, inputs, "float64")
+    return (a @ b).reshape(output_layout(signature).shape)
+
+
+def magnitude_product(toolkit: Toolkit, signature: Signature, inputs: Inputs, scale: float) -> Array:
+    """|A|·|B|. It only scales a tolerance, so float32 serves where it is faster and has the range."""
+
+    def product(dtype: str) -> Array:
+        a, b = _matrices(toolkit, signature, inputs, dtype)
+        return (toolkit.xp.abs(a, out=a) @ toolkit.xp.abs(b, out=b)).reshape(output_layout(signature).shape)
+
+    if toolkit.slow_float64 and signature.a.dtype != FLOAT64 and 1e-6 < scale < 1e6:
+        rough = product("float32")
+        if 0 not in rough.shape and rough.min() > 1e-15 and rough.max() < 1e25:
+            return rough
+        del rough
+    return product("float64")
+
+
+def integer_product(toolkit: Toolkit, signature: Signature, inputs: Inputs) -> Array:
+    """Exact, as float64 holds every sum of up to 2³⁷ products. The result wraps round as int32 does."""
+    a, b = _matrices(toolkit, signature, inputs, "float64")
+    if (zero := inputs.get("a_zero")) is not None:
+        a = a - toolkit.cast(zero[:, None] if zero.ndim == 1 else zero, "float64")
+    if (zero := inputs.get("b_zero")) is not None:
+        b = b - toolkit.cast(zero, "float64")
+    return toolkit.cast(toolkit.cast(a @ b, "int64"), "int32").ravel()
+
+
+def triangle(toolkit: Toolkit, signature: Signature, inputs: Inputs, diagonal: int) -> Array:
+    """Trilu's result as flat words."""
+    dtype, shape = signature.a.dtype, signature.a.shape
+    rows, columns = shape[-2:]
+    words = toolkit.words(inputs["a"], dtype).reshape(*shape, dtype.size // word_size(dtype))
+    edge = toolkit.arange(rows)[:, None] + min(max(diagonal, -rows), columns)
+    kept = toolkit.arange(columns) >= edge if signature.upper else toolkit.arange(columns) <= edge
+    return (words * kept[:, :, None]).ravel()
+
+
+def _matrices(toolkit: Toolkit, signature: Signature, inputs: Inputs, dtype: str) -> tuple[Array, Array]:
+    a, b = toolkit.cast(inputs["a"], dtype), toolkit.cast(inputs["b"], dtype)
+    a = a[None, :] if a.ndim == 1 else a.swapaxes(-1, -2) if signature.trans_a else a
+    b = b[:, None] if b.ndim == 1 else b.swapaxes(-1, -2) if signature.trans_b else b
+    return a, b

@@ -1,0 +1,121 @@
+"""One set of data for a case, with its reference, and the check of a call against it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from math import prod
+
+import numpy as np
+
+from tilewright.kernel.calling import Array
+from tilewright.problem.case import AnyData, Case
+from tilewright.problem.signature import Role, Signature
+from tilewright.reference.expected import Expected, ExpectedBits, ExpectedFloats, Verdict
+from tilewright.reference.fills import any_bits, filled
+from tilewright.reference.operators import integer_product, output_layout, triangle
+from tilewright.reference.storage import INPUT_POISON, OUTPUT_POISON, Storage, distinct_shape
+from tilewright.reference.toolkit import Toolkit
+
+# A winner serves every alpha and beta, and a case's own 1 or 0 would hide a fault in applying them.
+_REVEALING_ALPHA, _REVEALING_BETA = -0.75, 1.25
+
+
+@dataclass(frozen=True, slots=True)
+class Scalars:
+    """The run-time values of a call."""
+
+    alpha: float = 1.0
+    beta: float = 1.0
+    diagonal: int = 0
+
+
+def scalars_of(case: Case) -> Scalars:
+    if case.signature.op == "Gemm":
+        return Scalars(float(case.alpha), float(case.beta))
+    return Scalars(diagonal=int(case.diagonal))
+
+
+class Sample:
+    """Random data of both signs, or else the case's own."""
+
+    def __init__(self, toolkit: Toolkit, case: Case, *, random: bool) -> None:
+        self._toolkit, self._signature = toolkit, case.signature
+        with np.errstate(all="ignore"):
+            self._inputs = {role: _input(toolkit, case, role, random) for role in case.signature.inputs}
+            self.inputs: Mapping[Role, Array] = {role: stored.array for role, stored in self._inputs.items()}
+            every = _revealing_scalars(case) if random else [scalars_of(case)]
+            self._expected = {scalars: self._reference(scalars, random) for scalars in every}
+        self._out = Storage(toolkit, output_layout(case.signature), OUTPUT_POISON)
+        self.out = self._out.array
+
+    def check(self, run: Callable[[Scalars], object]) -> Verdict:
+        """`run` computes `out` from `inputs`."""
+        verdict = Verdict()
+        for scalars, expected in self._expected.items():
+            self._out.poison()
+            run(scalars)
+            verdict = self._judge(expected, self.out, lenient=False)
+            if verdict.fault and self._signature.op == "Trilu":
+                return replace(verdict, fault=f"with k={scalars.diagonal}, {verdict.fault}")
+        return verdict
+
+    def check_peer(self, run: Callable[[], Array]) -> Verdict:
+        """For the case's own data. `run` returns its result, which need not be `out`."""
+        (expected,) = self._expected.values()
+        self._out.poison()
+        result = run()
+        if not hasattr(result, "shape"):
+            return Verdict(f"the result is a {type(result).__name__}, not an array")
+        if (result.dtype, result.shape) != (self.out.dtype, self.out.shape):
+            return Verdict(f"the result is {result.dtype} {list(result.shape)}, which the operator's is not")
+        return self._judge(expected, result, lenient=True)
+
+    def copies(self, count: int) -> list[tuple[dict[Role, Array], Array]]:
+        """Further inputs and outputs, in the same layouts and with the same data."""
+        inputs = {role: stored.copies(count) for role, stored in self._inputs.items()}
+        outs = self._out.copies(count)
+        return [({role: arrays[i] for role, arrays in inputs.items()}, out) for i, out in enumerate(outs)]
+
+    def _judge(self, expected: Expected, result: Array, lenient: bool) -> Verdict:
+        with np.errstate(all="ignore"):
+            trespassed, *measures = self._toolkit.fetch([self._out.trespassed(), *expected.measure(result)])
+            if trespassed:
+                return Verdict("memory outside the output was written")
+            return expected.judge(result, measures, lenient)
+
+    def _reference(self, scalars: Scalars, random: bool) -> Expected:
+        toolkit, signature, inputs = self._toolkit, self._signature, self.inputs
+        if signature.op == "Trilu":
+            return ExpectedBits(toolkit, signature, triangle(toolkit, signature, inputs, scalars.diagonal))
+        if signature.op == "MatMulInteger":
+            return ExpectedBits(toolkit, signature, integer_product(toolkit, signature, inputs))
+        return ExpectedFloats(toolkit, signature, inputs, scalars.alpha, scalars.beta, random)
+
+
+def _input(toolkit: Toolkit, case: Case, role: Role, random: bool) -> Storage:
+    layout = case.signature.inputs[role]
+    dtype, count = layout.dtype, prod(distinct_shape(layout))
+    storage = Storage(toolkit, layout, INPUT_POISON)
+    if not random:
+        storage.write(filled(toolkit, case.fills.get(role, AnyData()), dtype, count, role))
+    elif case.signature.op == "Trilu":
+        storage.write(any_bits(toolkit, dtype, count, "random"))
+    else:
+        storage.write(filled(toolkit, AnyData(), dtype, count, f"random {role}"))
+    return storage
+
+
+def _revealing_scalars(case: Case) -> list[Scalars]:
+    signature, own = case.signature, scalars_of(case)
+    if signature.op == "Gemm":
+        return [Scalars(_REVEALING_ALPHA, _REVEALING_BETA)]
+    if signature.op == "Trilu" and not _cuts(signature, own.diagonal):
+        rows, columns = signature.a.shape[-2:]
+        middle = (columns - rows) // 2 + 1 if signature.upper else (columns - rows - 1) // 2
+        return [own, Scalars(diagonal=middle)]
+    return [own]
+
+
+def _cuts(signature: Signature, diagonal: int) -> bool:
+    """Whether Trilu keeps some elements and masks others."""
+    rows, columns = signature.a.shape[-2:]
+    return 1 - rows < diagonal + (not signature.upper) < columns
