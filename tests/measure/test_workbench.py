@@ -1,0 +1,161 @@
+"""The workbench's verdicts, with scripted kernels, peers and times."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scripted_backend import scripted, standing_in
+
+from tilewright.kernel.trial import Timing
+from tilewright.measure import workbench
+from tilewright.measure.rig import Peer, Rig
+from tilewright.measure.workbench import DeviceLost, Workbench, bytes_needed
+from tilewright.problem.case import Case, Cycle
+from tilewright.problem.dtypes import FLOAT32
+from tilewright.problem.errors import UnsupportedError
+from tilewright.problem.signature import Layout, Signature
+from tilewright.reference.toolkit import HostToolkit
+
+SIGNATURE = Signature("Gemm", Layout.dense(FLOAT32, (5, 16)), Layout.dense(FLOAT32, (16, 7)))
+CASE = Case("constant a", SIGNATURE, {"a": Cycle((2.0,))})
+SETS = 3
+
+
+class OrdinalRig(Rig):
+    """Each contender takes a microsecond longer than the one before."""
+
+    def __init__(self):
+        self.offered = []
+
+    def sets_needed(self, set_bytes):
+        return SETS
+
+    def fits_cache(self, set_bytes):
+        return set_bytes == 4 * (5 * 16 + 16 * 7 + 5 * 7)
+
+    def peers(self, case):
+        return self.offered
+
+    def time_trial(self, calls, leader_us):
+        return self.time_interleaved([calls])[0]
+
+    def time_interleaved(self, contenders):
+        for calls in contenders:
+            for call in calls:
+                call()
+        return [Timing(float(place), 0.0, 1) for place in range(1, len(contenders) + 1)]
+
+
+@pytest.fixture
+def cpu(monkeypatch):
+    yield from standing_in("cpu", monkeypatch)
+
+
+@pytest.fixture
+def rig(monkeypatch):
+    rig = OrdinalRig()
+    monkeypatch.setattr(workbench, "_rig_for", lambda device: rig)
+    return rig
+
+
+def peer(name, scale=1.0, caveat=None, calls_survived=100):
+    budget = iter(range(calls_survived))
+
+    def bind(operands):
+        def call():
+            if next(budget, None) is None:
+                raise RuntimeError("broke")
+            return operands.inputs["a"] @ operands.inputs["b"] * np.float32(scale)
+
+        return call
+
+    return Peer(name, bind, caveat)
+
+
+def test_a_trial_is_timed_over_distinct_sets_with_the_cases_scalars(cpu, rig):
+    trial = Workbench(replace(CASE, alpha=0.5), cpu.device).trial(scripted("frugal"), None)
+    assert (trial.outcome, trial.timing.median_us) == ("ok", 1.0)
+    assert 0 < trial.error < 1e-6
+    timed = cpu.calls[-SETS:]
+    assert len({x.ctypes.data for call in timed for x in (call.a, call.b, call.out)}) == 3 * SETS
+    assert {call.alpha for call in timed} == {0.5}
+    assert cpu.loaded == ["frugal"]
+
+
+def test_b_is_packed_once_for_each_set(cpu, rig):
+    bench = Workbench(replace(CASE, signature=replace(SIGNATURE, packed=True)), cpu.device)
+    assert [bench.trial(scripted(name), None).outcome for name in ("frugal", "slow")] == ["ok", "ok"]
+    assert len(cpu.packed) == SETS
+
+
+def test_a_wrong_kernel_gets_no_time_and_does_not_harm_the_next(cpu, rig):
+    bench = Workbench(CASE, cpu.device)
+    wrong = bench.trial(scripted("vandal"), None)
+    assert (wrong.outcome, wrong.timing) == ("wrong", None)
+    assert wrong.reason.startswith("on random data: 35 of 35 elements")
+    assert bench.trial(scripted("frugal"), None).outcome == "ok"
+
+
+def test_check_uses_the_cases_own_data_too(cpu):
+    trial = Workbench(CASE, cpu.device).check(scripted("wrong on constants"))
+    assert trial.reason.startswith("on the case's own data: 1 of 35 elements")
+
+
+def test_an_error_fails_the_candidate_unless_the_device_is_lost(cpu, monkeypatch):
+    bench = Workbench(CASE, cpu.device)
+    cpu.errors["slow"] = RuntimeError("illegal\naddress")
+    trial = bench.check(scripted("slow"))
+    assert (trial.outcome, trial.reason) == ("failed", "RuntimeError: illegal address")
+    monkeypatch.setattr(HostToolkit, "synchronize", lambda self: 1 / 0)
+    with pytest.raises(DeviceLost, match="illegal address"):
+        bench.check(scripted("slow"))
+
+
+def test_compare_reports_the_fastest_sound_peer(cpu, rig):
+    rig.offered = [
+        peer("wrong", scale=1.1),
+        peer("broken", calls_survived=0),
+        peer("breaks when timed", calls_survived=1),
+        peer("imprecise", scale=1 + 2e-5),
+        peer("slower"),
+    ]
+    candidates = [scripted(name) for name in ("wrong on constants", "frugal", "slow", "frugal")]
+    comparison = Workbench(CASE, cpu.device).compare(candidates)
+    assert [trial.timing and trial.timing.median_us for trial in comparison.trials] == [None, 1, 2, 1]
+    assert (comparison.peer.name, comparison.peer.timing.median_us) == ("imprecise", 3)
+    assert comparison.peer.error == pytest.approx(2e-5, rel=0.05)
+    assert [note.split(" is left out")[0] for note in comparison.notes] == [
+        "wrong",
+        "broken",
+        "breaks when timed",
+    ]
+    assert comparison.fits_cache
+
+
+def test_a_peer_with_a_caveat_is_not_checked(cpu, rig):
+    rig.offered = [peer("bare", scale=0, caveat="does less")]
+    comparison = Workbench(CASE, cpu.device).compare([scripted("frugal")])
+    assert (comparison.peer.caveat, comparison.peer.error, comparison.notes) == ("does less", None, ())
+
+
+def test_an_emulated_device_is_not_timed(cpu):
+    with pytest.raises(UnsupportedError, match="emulated"):
+        Workbench(CASE, replace(cpu.device, emulated=True)).trial(scripted("frugal"), None)
+
+
+def test_bytes_needed_bounds_the_peak(cpu, rig, monkeypatch):
+    import tracemalloc
+
+    monkeypatch.setattr(rig, "sets_needed", lambda set_bytes: 1)
+    rig.offered = [peer("numpy")]
+    case = Case(
+        "large", Signature("Gemm", Layout.dense(FLOAT32, (900, 700)), Layout.dense(FLOAT32, (700, 1100)))
+    )
+    tracemalloc.start()
+    try:
+        Workbench(case, cpu.device).compare([scripted("frugal")])
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    largest_workspace = 1 << 30
+    assert peak <= bytes_needed(case, cpu.device) - largest_workspace <= 2 * peak
