@@ -18,6 +18,7 @@ from tilewright.tuning.results import RunResult
 
 
 def list_devices(backend: str, threads: int | None, json_path: str | None) -> None:
+    RunOptions(threads=threads)  # Refuses a count that a run would refuse.
     output = Output(json_path)
     devices: list[Device] = []
     unavailable = {}
@@ -46,9 +47,13 @@ def run(
     options: RunOptions,
     json_path: str | None,
 ) -> RunResult:
-    output = Output(json_path, keep=[*inputs, options.library])
+    from tilewright.library.store import Library
+
+    output = Output(json_path, keep=[*inputs, Library(options.library).path])
     loaded = load_cases(inputs, selection)
     tell("note", *loaded.notices)
+    if options.trials is not None and mode != "tune":
+        tell("note", f"--trials has no effect: {mode} does not search")
 
     from tilewright.report.progress import shown_progress
     from tilewright.tuning.run import run_cases

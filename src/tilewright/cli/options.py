@@ -38,7 +38,9 @@ Backend = Annotated[
 ]
 DeviceIndex = Annotated[int, Option("--device", metavar="N", help="The number that `devices` lists.")]
 Threads = Annotated[int | None, Option("--threads", metavar="N", help="Threads of the cpu back end.")]
-Trials = Annotated[int | None, Option("--trials", metavar="N", help="Candidates to try for each problem.")]
+Trials = Annotated[
+    int | None, Option("--trials", metavar="N", help="Candidates that tune tries per problem.")
+]
 TimeLimit = Annotated[
     str | None, Option("--time-limit", metavar="TIME", help="For the whole run, such as 90s, 10m or 1h.")
 ]

@@ -14,12 +14,12 @@ from tilewright.report.layout import printable
 class Output:
     """Made before the work starts, so that a path that cannot be written does not cost a run."""
 
-    def __init__(self, json_path: str | None, keep: Iterable[str | Path | None] = ()) -> None:
+    def __init__(self, json_path: str | None, keep: Iterable[str | Path] = ()) -> None:
         self._json_to_stdout = json_path == "-"
         self._path = None if json_path is None or self._json_to_stdout else Path(json_path)
         if self._path is not None:
             try:
-                _check_writable(self._path, [Path(path) for path in keep if path])
+                _check_writable(self._path, [Path(path) for path in keep])
             except OSError as error:
                 raise self._unwritable(error) from None
 

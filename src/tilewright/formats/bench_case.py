@@ -51,11 +51,11 @@ def read_case(fields: Fields, name: str, source: str, file_op: Op | None, file_t
 
     bench = fields.child("bench")
     try:
-        result = lower(signature).out
+        lowered = lower(signature)
     except InputError as error:
         raise fields.error("inputs", str(error)) from None
     shapes = {key: tensor.layout.shape for key, tensor in tensors.items()}
-    shapes |= dict.fromkeys(_output_names(op, fields.child("outputs"), result), result.shape)
+    shapes |= dict.fromkeys(_output_names(op, fields.child("outputs"), lowered.out), lowered.out.shape)
     groups = (fields.child("vars"), fields.child("args"))
     arguments = {key: group.need(key, as_is) for group in groups for key in group}
     case = Case(
@@ -71,6 +71,7 @@ def read_case(fields: Fields, name: str, source: str, file_op: Op | None, file_t
         tunables={**file_tunables, **read_tunables(fields)},
         source=source,
     )
+    vars(case)["lowered"] = lowered  # Fills the case's cache: lowering is a third of a large suite's load.
     bench.ignore_rest()
     return case
 

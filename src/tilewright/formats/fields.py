@@ -11,6 +11,7 @@ from tilewright.formats.spelling import hint, nearest
 from tilewright.problem.errors import InputError
 
 T = TypeVar("T")
+Default = TypeVar("Default")
 # Takes the path of a key that has no effect, and the keys that would have had one in its place.
 Ignore = Callable[[str, Collection[str]], None]
 
@@ -39,7 +40,7 @@ class Fields:
         self._asked[key] = None
         return self._members.get(key) is not None
 
-    def get(self, key: str, convert: Callable[[Any], T], default: T) -> T:
+    def get(self, key: str, convert: Callable[[Any], T], default: Default) -> T | Default:
         return self.need(key, convert) if self.has(key) else default
 
     def need(self, key: str, convert: Callable[[Any], T]) -> T:
@@ -52,11 +53,11 @@ class Fields:
             raise self.error(key, str(error)) from None
 
     def child(self, key: str, *, required: bool = False) -> "Fields":
-        members = self.need(key, as_is) if required else self.get(key, as_is, {})
+        members: object = self.need(key, as_is) if required or self.has(key) else {}
         return Fields(members, self._path_of(key), self._ignore)
 
     def children(self, key: str) -> list["Fields"]:
-        path, entries = self._path_of(key), self.get(key, as_list, [])
+        path, entries = self._path_of(key), self.get(key, as_list, ())
         return [Fields(entry, f"{path}[{index}]", self._ignore) for index, entry in enumerate(entries)]
 
     def ignore_rest(self) -> None:

@@ -1,8 +1,10 @@
 """From the inputs that a user names to cases."""
 
+import gc
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -51,6 +53,19 @@ def _load(name: str | Path) -> Loaded:
         raise InputError(f"{name}: {error}") from None
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A large suite is a million objects that all stay alive, and the collector would keep walking them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def _load_file(path: Path, source: str) -> Loaded:
     try:
         text = read_text(path)

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from tilewright.problem.errors import InputError
 
 _FENCE = re.compile(r"^[ \t]*+(?:```|~~~).*$", re.MULTILINE)
-_NUMBER_ROW = re.compile(r"(?<!\S)1[ \t]++2[ \t]++3(?:[ \t]++\d++(?!\S))*+")
-_GUTTER = re.compile(r"[ \t|]*+(\d{1,9})(?!\d)[.:]?")
+_NUMBER_ROW = re.compile(r"1(?<!\S1)[ \t]++2[ \t]++3(?:[ \t]++\d++(?!\S))*+")
+_GUTTER = re.compile(r"^[ \t|]*+(\d{1,9})(?!\d)[.:]?", re.MULTILINE)
 _TABLE_RULE = re.compile(r"[ \t]*+\|[-:| \t]*+")
 _TYPOGRAPHY = str.maketrans(
     {**dict.fromkeys("\u00a0\u2007\u2009\u202f\u3000", " "), **dict.fromkeys("\u200b\u2060\ufeff", "")}
@@ -41,7 +41,7 @@ def blanked(text: str) -> str:
 
 
 def _inside_fence(text: str) -> str:
-    parts = _FENCE.split(text)
+    parts = _FENCE.split(text) if "```" in text or "~~~" in text else [text]
     blocks = [index for index in range(1, len(parts), 2) if _CONTENT.search(parts[index])]
     if len(blocks) > 1:
         raise InputError(f"has {len(blocks)} fenced blocks of JSON; keep one in each file")
@@ -63,14 +63,19 @@ def _without_number_row(text: str) -> str:
 
 
 def _without_gutter(text: str) -> str:
-    lines = text.split("\n")
-    numbered = [(index, match) for index, line in enumerate(lines) if (match := _GUTTER.match(line))]
-    counts_up = all(int(match[1]) == expected for expected, (_, match) in enumerate(numbered, 1))
-    if not counts_up or 2 * len(numbered) <= sum(1 for line in lines if line.strip(" \t|")):
+    first = _GUTTER.search(text)
+    if first is None or int(first[1]) != 1:
         return text
-    for index, match in numbered:
-        lines[index] = lines[index][match.end() :]
-    return "\n".join(lines)
+    lines = text.split("\n")
+    filled = sum(1 for line in lines if line.strip(" \t|"))
+    numbered = 0
+    for index, line in enumerate(lines):
+        if match := _GUTTER.match(line):
+            numbered += 1
+            if int(match[1]) != numbered:
+                return text
+            lines[index] = line[match.end() :]
+    return "\n".join(lines) if 2 * numbered > filled else text
 
 
 def _without_table_bars(text: str) -> str:

@@ -57,7 +57,22 @@ def _understood(case: Case) -> dict[str, object]:
 
 
 def _document(command: str, members: dict[str, object]) -> str:
-    return json.dumps(_finite({"format": FORMAT, "command": command, **members}), indent=2, allow_nan=False)
+    """One case to a line, so that results grep and diff well."""
+
+    def spelled(value: object) -> str:
+        if isinstance(value, (list, tuple)) and value:
+            return "[\n" + ",\n".join(f"    {_strict(item)}" for item in value) + "\n  ]"
+        return _strict(value)
+
+    members = {"format": FORMAT, "command": command, **members}
+    return "{\n" + ",\n".join(f'  "{key}": {spelled(value)}' for key, value in members.items()) + "\n}"
+
+
+def _strict(value: object) -> str:
+    try:
+        return json.dumps(value, allow_nan=False)
+    except ValueError:
+        return json.dumps(_finite(value))
 
 
 def _finite(value: object) -> object:

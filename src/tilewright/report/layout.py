@@ -17,6 +17,8 @@ class Row:
 
 def printable(text: str) -> str:
     """Control characters as escapes, so that they cannot drive the terminal."""
+    if text.isprintable():
+        return text
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
@@ -32,6 +34,15 @@ def paragraph(text: str, width: int | None, indent: str = "") -> list[str]:
         break_long_words=False,
         break_on_hyphens=False,
     )
+
+
+def table_with_long_last_column(headings: Sequence[str], rows: Sequence[Row], width: int | None) -> list[str]:
+    """Where the last column does not fit, each of its cells goes under its row."""
+    lines = table(headings, rows, None)
+    if width is None or max(map(cell_len, lines)) <= width:
+        return lines
+    remarks = [Row(row.cells, row.cells[-1] and f"{headings[-1]}: {row.cells[-1]}") for row in rows]
+    return table(headings[:-1], remarks, width)
 
 
 def table(headings: Sequence[str], rows: Sequence[Row], width: int | None) -> list[str]:

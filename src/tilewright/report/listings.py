@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 
 from tilewright.kernel.device import Device
 from tilewright.problem.case import Case
-from tilewright.report.layout import Row, paragraph, table
+from tilewright.report.layout import Row, paragraph, table_with_long_last_column
 from tilewright.report.units import counted, operations, size
 
 
 def show_lines(cases: Sequence[Case], notices: Sequence[str], width: int | None) -> list[str]:
-    headings = ["case", "op", "type", "batch×M×N×K", ">work", "preset"]
-    lines = table(headings, [_problem_row(case) for case in cases], width)
+    headings = ["case", "op", "type", "batch×M×N×K", ">work", "preset", "with"]
+    lines = table_with_long_last_column(headings, [_problem_row(case) for case in cases], width)
     if spaces := _search_spaces(cases):
         lines += ["", "Search space in the input:"]
         lines += [line for space in spaces for line in paragraph(space, width, "  ")]
@@ -50,8 +50,9 @@ def _problem_row(case: Case) -> Row:
         "×".join(str(extent) for extent in sizes if extent is not None),
         size(case.bytes_moved) if signature.op == "Trilu" else operations(case.problem.flops),
         (case.preset or "") + "*" * case.primary,
+        ", ".join(_particulars(case)),
     ]
-    return Row(cells, ", ".join(_particulars(case)) or None)
+    return Row(cells)
 
 
 def _particulars(case: Case) -> list[str]:

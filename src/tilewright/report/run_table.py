@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from tilewright.report.layout import Row, paragraph, table
+from tilewright.report.layout import Row, paragraph, table, table_with_long_last_column
 from tilewright.report.summary import speedup, summarize
 from tilewright.report.units import counted, duration, figure
 from tilewright.tuning.results import CaseResult, RunResult
@@ -107,13 +107,8 @@ def _summaries(cases: Sequence[CaseResult], width: int | None) -> list[str]:
         )
         for entry in summarize(cases)
     ]
-    if not rows:
-        return []
     headings = ["against the peer", ">cases", ">geomean", ">worst", "worst case"]
-    lines = table(headings, rows, None)
-    if width is None or max(map(len, lines)) <= width:
-        return lines
-    return table(headings[:-1], [Row(row.cells, f"worst: {row.cells[-1]}") for row in rows], width)
+    return table_with_long_last_column(headings, rows, width) if rows else []
 
 
 def _totals(result: RunResult) -> str:
