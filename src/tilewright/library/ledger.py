@@ -7,7 +7,14 @@ from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.kernel.trial import Timing, Trial
 from tilewright.library.database import explaining_errors, open_for_writing, transaction
-from tilewright.library.rows import DEVICE_ID, PROBLEM_ID, candidate_columns, key_columns, stored_candidate
+from tilewright.library.rows import (
+    DEVICE_ID,
+    PROBLEM_ID,
+    SAME_PROBLEM,
+    candidate_columns,
+    key_columns,
+    stored_candidate,
+)
 from tilewright.library.store import Library
 from tilewright.problem.problem import Problem
 
@@ -16,7 +23,6 @@ DISQUALIFYING = ("wrong", "crashed", "hung")
 
 _KEY_NAMES = "problem, device, driver, compiler, family, config, source_hash"
 _KEY_VALUES = f"{PROBLEM_ID}, {DEVICE_ID}, :driver, :compiler, :family, :config, :source_hash"
-_SAME_PROBLEM = f"problem = {PROBLEM_ID} AND device = {DEVICE_ID}"
 
 
 class Ledger:
@@ -38,7 +44,8 @@ class Ledger:
         with explaining_errors(self._path):
             rows = self._connection.execute(
                 "SELECT family, config, source_hash, outcome, reason, median_us, spread_us, samples, error"
-                f" FROM trials WHERE {_SAME_PROBLEM} AND driver = :driver AND compiler = :compiler ORDER BY id",
+                f" FROM trials WHERE {SAME_PROBLEM} AND driver = :driver AND compiler = :compiler"
+                " ORDER BY id",
                 key_columns(problem, self._device),
             ).fetchall()
         trials: dict[Candidate, Trial] = {}
@@ -71,7 +78,7 @@ class Ledger:
             )
             if trial.outcome in DISQUALIFYING:
                 self._connection.execute(
-                    f"DELETE FROM winners WHERE {_SAME_PROBLEM} AND family = :family AND config = :config",
+                    f"DELETE FROM winners WHERE {SAME_PROBLEM} AND family = :family AND config = :config",
                     key,
                 )
 
@@ -80,7 +87,8 @@ class Ledger:
     ) -> None:
         with self._writing(problem, candidate, source_hash) as key:
             self._connection.execute(
-                f"INSERT OR REPLACE INTO winners ({_KEY_NAMES}, median_us) VALUES ({_KEY_VALUES}, :median_us)",
+                f"INSERT OR REPLACE INTO winners ({_KEY_NAMES}, median_us)"
+                f" VALUES ({_KEY_VALUES}, :median_us)",
                 key | {"median_us": float(median_us)},
             )
 

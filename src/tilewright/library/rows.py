@@ -11,6 +11,7 @@ from tilewright.problem.problem import Problem, problem_key
 PROBLEM_ID = "(SELECT id FROM problems WHERE key = :key)"
 DEVICE_ID = """(SELECT id FROM devices WHERE backend = :backend AND name = :name
     AND architecture = :architecture AND units = :units AND features = :features)"""
+SAME_PROBLEM = f"problem = {PROBLEM_ID} AND device = {DEVICE_ID}"
 
 
 def key_columns(problem: Problem, device: Device) -> dict[str, object]:

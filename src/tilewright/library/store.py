@@ -9,7 +9,7 @@ from platformdirs import user_data_path
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.library.database import explaining_errors, open_for_reading
-from tilewright.library.rows import DEVICE_ID, PROBLEM_ID, key_columns, stored_candidate
+from tilewright.library.rows import SAME_PROBLEM, key_columns, stored_candidate
 from tilewright.library.schema import stored_version
 from tilewright.problem.problem import Problem
 
@@ -23,7 +23,7 @@ class Library:
         self.path = Path(os.path.realpath(chosen.expanduser()))
 
     def winner(self, problem: Problem, device: Device) -> Candidate | None:
-        """The last winner, under whichever driver, compiler and source. The caller checks that it is legal."""
+        """The last winner, under whichever driver, compiler and source. The caller checks its legality."""
         with explaining_errors(self.path):
             if not self.path.exists():
                 return None
@@ -31,7 +31,7 @@ class Library:
                 if stored_version(connection, self.path) == 0:
                     return None
                 row = connection.execute(
-                    f"SELECT family, config FROM winners WHERE problem = {PROBLEM_ID} AND device = {DEVICE_ID}",
+                    f"SELECT family, config FROM winners WHERE {SAME_PROBLEM}",
                     key_columns(problem, device),
                 ).fetchone()
         return None if row is None else stored_candidate(row[0], row[1], self.path)

@@ -1,7 +1,15 @@
 """The options of a run, shared by the commands and by `tune` and `bench`."""
 
+import re
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
+
+from tilewright.problem.errors import InputError
+
+_SECONDS_PER_UNIT = {"ms": 0.001, "s": 1.0, "sec": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
+_NUMBER = r"(\d+(?:\.\d*)?|\.\d+)"
+_PART = rf"{_NUMBER}\s*(ms|sec|s|min|m|h)\s*"
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,3 +22,23 @@ class RunOptions:
     trials: int | None = None  # Per problem; None lets the back end and the problem's size decide.
     time_limit_s: float | None = None  # For the whole run.
     library: Path | None = None  # None is TILEWRIGHT_LIBRARY, or else the user's data folder.
+
+    def __post_init__(self) -> None:
+        counts = (("device", self.device, 0), ("threads", self.threads, 1), ("trials", self.trials, 1))
+        for name, count, least in counts:
+            if count is not None and not (isinstance(count, Integral) and count >= least):
+                raise InputError(f"{name} must be a whole number of at least {least}, not {count!r}")
+        if self.time_limit_s is not None and not self.time_limit_s > 0:
+            raise InputError(f"the time limit must be above zero, not {self.time_limit_s!r}")
+
+
+def parse_duration(text: str) -> float:
+    """The seconds in a text such as `90`, `45s`, `10m` or `1h30m`."""
+    spelled = text.strip().lower()
+    if re.fullmatch(_NUMBER, spelled):
+        spelled += "s"
+    if re.fullmatch(f"(?:{_PART})+", spelled):
+        seconds = sum(float(number) * _SECONDS_PER_UNIT[unit] for number, unit in re.findall(_PART, spelled))
+        if seconds > 0:
+            return seconds
+    raise InputError(f"{text!r} is not a duration above zero; write it as 45s, 10m or 1h30m")

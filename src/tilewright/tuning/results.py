@@ -5,6 +5,8 @@ from typing import Literal
 
 from tilewright.kernel.candidate import Setting
 from tilewright.kernel.device import Device
+from tilewright.problem.case import Case
+from tilewright.problem.problem import Product
 
 Status = Literal["ok", "wrong", "failed", "unsupported", "skipped"]
 
@@ -55,3 +57,21 @@ class RunResult:
     notices: tuple[str, ...] = ()
     seconds: float = 0.0
     interrupted: bool = False  # Cases that Ctrl-C cut off are `skipped`.
+
+
+def describe(case: Case) -> CaseResult:
+    """A case's row before anything ran."""
+    lowered, problem = case.lowered, case.problem
+    return CaseResult(
+        name=case.name,
+        op=case.signature.op,
+        dtype=case.signature.a.dtype.name,
+        batch=lowered.batch,
+        m=lowered.m,
+        n=lowered.n,
+        k=case.diagonal if lowered.k is None else lowered.k,
+        flops=problem.flops,
+        bytes=case.bytes_moved,
+        precision=problem.precision if isinstance(problem, Product) else "full",
+        packed=isinstance(problem, Product) and problem.packed,
+    )

@@ -1,0 +1,120 @@
+"""One run of `check`, `tune` or `bench` over a list of cases."""
+
+import logging
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from typing import Literal
+
+from tilewright.dispatch.dispatcher import forget_choices
+from tilewright.kernel.device import Device
+from tilewright.library.ledger import Ledger
+from tilewright.library.store import Library
+from tilewright.measure.compile_pool import CompilePool, pool_size
+from tilewright.measure.worker import Worker
+from tilewright.measure.worker_service import Equipment
+from tilewright.problem.case import Case
+from tilewright.problem.errors import UnsupportedError
+from tilewright.search.guided import guided
+from tilewright.tuning.budget import TimeLimit, TimeShares, expected_effort
+from tilewright.tuning.debug_log import logging_as_asked
+from tilewright.tuning.dispatched import BenchJob, CheckJob
+from tilewright.tuning.job import Job, Station
+from tilewright.tuning.options import RunOptions
+from tilewright.tuning.progress import Progress
+from tilewright.tuning.results import RunResult
+from tilewright.tuning.schedule import Scheduler
+from tilewright.tuning.scoreboard import Scoreboard
+from tilewright.tuning.tune import TuneJob
+
+_log = logging.getLogger(__name__)
+
+Mode = Literal["check", "tune", "bench"]
+
+
+def run_cases(
+    mode: Mode,
+    cases: Sequence[Case],
+    options: RunOptions,
+    progress: Progress | None = None,
+    equipment: Equipment | None = None,
+) -> RunResult:
+    start = time.monotonic()
+    equipment = equipment or Equipment()
+    device = equipment.find_device(options.backend, options.device, options.threads)
+    if device.emulated and mode != "check":
+        raise UnsupportedError(
+            f"{mode} needs real times, and the {device.backend} device ({device.name}) is emulated; "
+            "use `check` there, or choose another back end"
+        )
+    backend = equipment.backend_named(device.backend)
+    library = Library(options.library)
+    limit = TimeLimit.of(start, options.time_limit_s)
+
+    trials = options.trials if mode == "tune" else 0
+    plan = [
+        (group, expected_effort(list(group.values()), device, backend.runs_on_host, trials))
+        for group in _groups(cases, by_problem=mode == "tune")
+    ]
+    if options.time_limit_s is not None:
+        plan.sort(key=lambda entry: entry[1].fixed_s)  # So that one huge case cannot crowd out the rest.
+    efforts = [effort for _, effort in plan]
+    scoreboard = Scoreboard(cases, efforts, progress)
+    _notice_tunables(cases, device, scoreboard)
+
+    worker = Worker(equipment, device, limit.cutoff)
+    size = pool_size(runs_on_host=backend.runs_on_host)
+    pool = CompilePool(equipment.backend_named, device, size, equipment.timeouts.compile_s)
+    shares = TimeShares(limit, efforts, lambda: worker.seconds["setup"] + worker.seconds["compare"])
+    station = Station(backend, device, library, worker, shares, scoreboard)
+    scheduler = Scheduler(station, pool, limit, overlap=mode == "check" or not backend.runs_on_host)
+
+    interrupted = False
+    with logging_as_asked():
+        try:
+            with ExitStack() as cleanup, closing(worker), closing(pool):
+                cleanup.callback(forget_choices)
+                jobs: list[Job]
+                if mode == "tune":
+                    ledger = cleanup.enter_context(closing(Ledger(library, device)))
+                    jobs = [TuneJob(station, group, effort, ledger, guided) for group, effort in plan]
+                else:
+                    job_type = CheckJob if mode == "check" else BenchJob
+                    jobs = [job_type(station, group, effort) for group, effort in plan]
+                if jobs:
+                    worker.launch()
+                scheduler.run(jobs)
+        except KeyboardInterrupt:
+            interrupted = True
+        seconds = time.monotonic() - start
+        _log_phases(seconds, {"waiting for compiles": scheduler.waited_s, **worker.seconds}, pool)
+    return RunResult(
+        device=device,
+        cases=scoreboard.rows("the run was interrupted"),
+        notices=scoreboard.notices(),
+        seconds=seconds,
+        interrupted=interrupted,
+    )
+
+
+def _groups(cases: Sequence[Case], *, by_problem: bool) -> list[dict[int, Case]]:
+    """The cases of each job, keyed by their place in the run. An empty problem needs no job."""
+    groups: dict[object, dict[int, Case]] = {}
+    for place, case in enumerate(cases):
+        if not case.problem.is_empty:
+            groups.setdefault(case.problem if by_problem else place, {})[place] = case
+    return list(groups.values())
+
+
+def _notice_tunables(cases: Sequence[Case], device: Device, scoreboard: Scoreboard) -> None:
+    if names := sorted({name for case in cases for name in case.tunables}):
+        scoreboard.notice(
+            f"the {device.backend} back end has no counterpart for these tunables, "
+            f"and ignores them: {', '.join(names)}"
+        )
+
+
+def _log_phases(seconds: float, phases: dict[str, float], pool: CompilePool) -> None:
+    phases["planning and the rest"] = seconds - sum(phases.values())
+    _log.debug("%.1f s in all: %s", seconds, ", ".join(f"{name} {s:.1f} s" for name, s in phases.items()))
+    _log.debug("%d compiles took %.1f s, in up to %d processes", pool.compiled, pool.busy_seconds, pool.size)

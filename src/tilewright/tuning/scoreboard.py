@@ -1,0 +1,96 @@
+"""A run's results, notices and progress, as they come in."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tilewright.kernel.trial import Trial
+from tilewright.measure.comparison import Comparison
+from tilewright.problem.case import Case
+from tilewright.tuning.budget import Effort
+from tilewright.tuning.progress import Progress
+from tilewright.tuning.results import CaseResult, MetricResult, Status, describe
+
+
+class Scoreboard:
+    """Cases are named by their place in the run."""
+
+    def __init__(self, cases: Sequence[Case], efforts: Sequence[Effort], progress: Progress | None) -> None:
+        self._cases = cases
+        self._rows = [describe(case) for case in cases]
+        self._settled = {place for place, case in enumerate(cases) if case.problem.is_empty}
+        self._notices: dict[str, None] = {}
+        self._rejected: list[tuple[str, Trial]] = []
+        self._progress = progress
+        self._left = {effort: effort.total_s for effort in efforts}
+        self._total = sum(self._left.values())
+        self._done = 0.0
+
+    def rows(self, unsettled_reason: str) -> tuple[CaseResult, ...]:
+        return tuple(
+            row if place in self._settled else replace(row, status="skipped", reason=unsettled_reason)
+            for place, row in enumerate(self._rows)
+        )
+
+    def notices(self) -> tuple[str, ...]:
+        summaries = []
+        for outcome in ("wrong", "failed", "crashed", "hung"):
+            if rejected := [(name, trial) for name, trial in self._rejected if trial.outcome == outcome]:
+                name, first = rejected[0]
+                summaries.append(
+                    f"candidates recorded as {outcome}: {len(rejected)}; "
+                    f"the first, for {name}, was {first.candidate}: {first.reason}"
+                )
+        return (*self._notices, *summaries)
+
+    def notice(self, text: str) -> None:
+        self._notices[text] = None
+
+    def count_trial(self, place: int) -> None:
+        self._rows[place] = replace(self._rows[place], trials=self._rows[place].trials + 1)
+
+    def count_rejection(self, case_name: str, trial: Trial) -> None:
+        self._rejected.append((case_name, trial))
+
+    def refuse(self, place: int, status: Status, reason: str) -> None:
+        self._settled.add(place)
+        self._rows[place] = replace(self._rows[place], status=status, reason=reason)
+
+    def settle(self, place: int, trial: Trial, comparison: Comparison | None, default: Trial | None) -> None:
+        candidate = trial.candidate
+        row = replace(self._rows[place], kernel=candidate.family, config=candidate.config, error=trial.error)
+        if trial.outcome != "ok":
+            status: Status = "wrong" if trial.outcome == "wrong" else "failed"
+            reason = trial.reason if trial.outcome == status else f"{trial.outcome}: {trial.reason}"
+            row = replace(row, status=status, reason=reason or trial.outcome)
+        elif comparison is not None and (timing := trial.timing) is not None:
+            row = replace(
+                row,
+                time_us=timing.median_us,
+                spread_us=timing.spread_us,
+                default_us=default.timing.median_us if default and default.timing else None,
+                fits_cache=comparison.fits_cache,
+                metrics=tuple(
+                    MetricResult(metric.kind, metric.amount / timing.median_us / 1e3)
+                    for metric in self._cases[place].metrics
+                    if timing.median_us > 0
+                ),
+            )
+            if (peer := comparison.peer) is not None:
+                row = replace(
+                    row,
+                    peer=peer.name,
+                    peer_us=peer.timing.median_us,
+                    peer_spread_us=peer.timing.spread_us,
+                    peer_error=peer.error,
+                    peer_caveat=peer.caveat,
+                )
+        self._rows[place] = row
+        self._settled.add(place)
+
+    def advance(self, effort: Effort, expected_s: float, label: str) -> None:
+        """A job has done this much of its expected work; never more than all of it."""
+        step = min(expected_s, self._left[effort])
+        self._left[effort] -= step
+        self._done = min(self._done + step, self._total)
+        if self._progress is not None:
+            self._progress.update(self._done, self._total, label)

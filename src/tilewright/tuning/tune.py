@@ -1,0 +1,144 @@
+"""The job of `tune`: search, time the leaders again, and store the winner."""
+
+import logging
+import math
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from tilewright.kernel.candidate import Candidate
+from tilewright.kernel.trial import Trial
+from tilewright.library.ledger import Ledger
+from tilewright.problem.case import Case
+from tilewright.search.strategy import Search, Strategy, fastest_first
+from tilewright.tuning.budget import Effort
+from tilewright.tuning.job import Job, Needs, Station, Steps
+
+_log = logging.getLogger(__name__)
+
+_FINALISTS = 3
+_FINALIST_MARGIN = 1.15  # Times the best time of the search.
+
+
+class TuneJob(Job):
+    def __init__(
+        self, station: Station, cases: Mapping[int, Case], effort: Effort, ledger: Ledger, strategy: Strategy
+    ) -> None:
+        super().__init__(station, cases, effort)
+        self._ledger = ledger
+        self._strategy = strategy
+        self._trials: dict[Candidate, Trial] = {}
+
+    def work(self) -> Steps:
+        backend, device = self.station.backend, self.station.device
+        ranked = self.ranked()
+        stored = self.station.library.winner(self.problem, device)
+        hints = [stored] if stored and backend.why_illegal(self.problem, stored, device) is None else []
+        self._trials = self._ledger.trials(self.problem, self._source_hash)
+        if all(trial.outcome == "failed" for trial in self._trials.values()):
+            # When nothing at all could be built, the machine was at fault, and may have been mended.
+            self._trials = {}
+        yield from self._search(Search(ranked, self._estimate_us, self.effort.trials, hints))
+        yield from self._decide(ranked[0], hints)
+
+    def _search(self, search: Search) -> Steps:
+        while self._may_search() and (batch := self._strategy(search, self._trials)):
+            required = 0 if self._leader_us() else 1
+            compiled = yield Needs(batch[:required], batch[required:])
+            for candidate in batch:
+                if compiled[candidate].done and self._may_search():
+                    self._try(candidate, compiled[candidate].failure)
+
+    def _may_search(self) -> bool:
+        return self._leader_us() is None or self.station.shares.search_left_s(self.effort) > 0
+
+    def _try(self, candidate: Candidate, compile_failure: str | None) -> None:
+        station = self.station
+        place, case = next(iter(self.cases.items()))
+        if compile_failure is None:
+            station.worker.open(case)
+            start = time.monotonic()
+            trial = station.worker.trial(case, candidate, self._leader_us())
+            seconds = time.monotonic() - start
+            station.shares.charge(self.effort, seconds)
+        else:
+            trial, seconds = Trial(candidate, "failed", compile_failure), 0.0
+        self._record(trial)
+        if trial.timing is not None:
+            station.scoreboard.count_trial(place)
+            _log.debug("%s: %s: %.2f us (in %.3f s)", case.name, candidate, trial.timing.median_us, seconds)
+        station.scoreboard.advance(self.effort, self.effort.trial_s, case.name)
+
+    def _decide(self, default: Candidate, hints: Sequence[Candidate]) -> Steps:
+        """The finalists meet the peer on every case's own data, again if the search's leader drops out."""
+        while finalists := self._finalists([default, *hints]):
+            compiled = yield Needs(finalists)
+            comparisons = {
+                place: self.compare(case, finalists, compiled) for place, case in self.cases.items()
+            }
+            heats = {place: {t.candidate: t for t in each.trials} for place, each in comparisons.items()}
+            for heat in heats.values():
+                for trial in heat.values():
+                    if trial.outcome != "ok" and not self._is_out(trial.candidate):
+                        self._record(trial)
+            sound = [candidate for candidate in finalists if not self._is_out(candidate)]
+            leaders = fastest_first(self._trials)
+            if not sound or (leaders and leaders[0][0] not in sound):
+                continue
+
+            times = {candidate: [_time_us(heat[candidate]) for heat in heats.values()] for candidate in sound}
+            winner = _winner(times, default)
+            self._ledger.store_winner(self.problem, winner, self._source_hash(winner) or "", times[winner][0])
+            for place, heat in heats.items():
+                default_trial = heat[default] if default in sound else self._trials[default]
+                self.settle(place, heat[winner], comparisons[place], default_trial)
+            return
+        for place in list(self.cases):
+            self.settle(place, self._trials[default])
+
+    def _finalists(self, always: Sequence[Candidate]) -> list[Candidate]:
+        times = fastest_first(self._trials)[:_FINALISTS]
+        leaders = [candidate for candidate, time_us in times if time_us <= _FINALIST_MARGIN * times[0][1]]
+        return [candidate for candidate in dict.fromkeys([*always, *leaders]) if not self._is_out(candidate)]
+
+    def _is_out(self, candidate: Candidate) -> bool:
+        return candidate in self._trials and self._trials[candidate].outcome != "ok"
+
+    def _record(self, trial: Trial) -> None:
+        self._ledger.record(self.problem, trial, self._source_hash(trial.candidate) or "")
+        self._trials[trial.candidate] = trial
+        if trial.outcome != "ok":
+            self.station.scoreboard.count_rejection(self.name, trial)
+            _log.debug("%s: %s: %s: %s", self.name, trial.candidate, trial.outcome, trial.reason)
+
+    def _leader_us(self) -> float | None:
+        return next((time_us for _, time_us in fastest_first(self._trials)), None)
+
+    def _source_hash(self, candidate: Candidate) -> str | None:
+        """None for a candidate that is illegal today, and empty for one whose generator raises an error."""
+        backend, device = self.station.backend, self.station.device
+        if backend.why_illegal(self.problem, candidate, device) is not None:
+            return None
+        with suppress(Exception):
+            return backend.source_hash(self.problem, candidate, device)
+        return ""
+
+    def _estimate_us(self, candidate: Candidate) -> float:
+        family, config = self.station.backend.resolve(candidate)
+        return family.estimate_us(self.problem, config, self.station.device)
+
+
+def _time_us(trial: Trial) -> float:
+    assert trial.timing is not None
+    return trial.timing.median_us
+
+
+def _winner(times: Mapping[Candidate, Sequence[float]], default: Candidate) -> Candidate:
+    """The best geometric mean over the cases, among those that are nowhere slower than the default."""
+    limits = times.get(default)
+    eligible = [
+        candidate
+        for candidate, own in times.items()
+        if limits is None or all(time_us <= limit for time_us, limit in zip(own, limits, strict=True))
+    ]
+    return min(eligible, key=lambda candidate: sum(math.log(max(t, 1e-9)) for t in times[candidate]))
