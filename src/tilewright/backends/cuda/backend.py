@@ -1,0 +1,101 @@
+"""The cuda back end's entry point. torch and Triton load only when a kernel is compiled or run."""
+
+from typing import TYPE_CHECKING, Any
+
+from tilewright.backends.cuda.compiler import build_launcher, compile_kernel
+from tilewright.backends.cuda.devices import find_devices
+from tilewright.backends.cuda.families.base import CudaFamily
+from tilewright.backends.cuda.families.gemv import Gemv
+from tilewright.backends.cuda.families.repacked import Repacked
+from tilewright.backends.cuda.families.split_f16 import SplitF16, SplitF16Tma
+from tilewright.backends.cuda.families.tiled import SplitK, Tiled
+from tilewright.backends.cuda.families.tma import Tma
+from tilewright.backends.cuda.families.trilu import TriluFlat, TriluStrided
+from tilewright.backends.cuda.program import Program
+from tilewright.backends.cuda.rendering import render
+from tilewright.kernel.backend import Backend
+from tilewright.kernel.calling import Array, Kernel, Scalar
+from tilewright.kernel.candidate import Candidate
+from tilewright.kernel.device import Device
+from tilewright.problem.problem import Problem, Triangle
+
+if TYPE_CHECKING:
+    import torch
+
+
+class CudaBackend(Backend):
+    name = "cuda"
+    families = (
+        Tiled(),
+        SplitK(),
+        Gemv(),
+        Tma(),
+        Repacked(),
+        SplitF16Tma(),
+        SplitF16(),
+        TriluFlat(),
+        TriluStrided(),
+    )
+    runs_on_host = False
+
+    def devices(self, threads: int | None = None) -> list[Device]:
+        return find_devices()
+
+    def device_of(self, tensor: "torch.Tensor") -> Device:
+        return find_devices()[tensor.device.index or 0]
+
+    def torch_device(self, device: Device) -> "torch.device":
+        from tilewright.backends.cuda.runner import torch_device
+
+        return torch_device(device)
+
+    def free_bytes(self, device: Device) -> int:
+        import psutil
+        import torch
+
+        if device.emulated:
+            return psutil.virtual_memory().available
+        # What torch holds in its cache is free for our workspace too.
+        cached = torch.cuda.memory_reserved(device.index) - torch.cuda.memory_allocated(device.index)
+        return torch.cuda.mem_get_info(device.index)[0] + cached
+
+    def program(self, problem: Problem, candidate: Candidate, device: Device) -> Program:
+        family, config = self.resolve(candidate)
+        assert isinstance(family, CudaFamily)
+        return family.program(problem, config, device)
+
+    def compile(self, problem: Problem, candidate: Candidate, device: Device) -> None:
+        if device.emulated:
+            return
+        for launch in self.program(problem, candidate, device).launches:
+            compiled = compile_kernel(launch, render(launch), device)
+            if device.architecture.startswith("sm_"):
+                build_launcher(compiled)
+
+    def load(self, problem: Problem, candidate: Candidate, device: Device) -> Kernel:
+        from tilewright.backends.cuda.runner import Runner
+
+        run = Runner(self.program(problem, candidate, device), device)
+        if isinstance(problem, Triangle):
+
+            def trilu(x: Array, out: Array, diagonal: Scalar) -> None:
+                if isinstance(diagonal, int):
+                    diagonal = min(max(diagonal, -problem.rows), problem.columns)
+                run({"x": x, "out": out, "diagonal": diagonal})
+
+            return trilu
+
+        roles = ("a", "b", "out", "bias", "a_zero", "b_zero", "alpha", "beta")
+
+        def product(*arguments: Any) -> None:
+            run(dict(zip(roles, arguments, strict=True)))
+
+        return product
+
+    def pack(self, b: Array, device: Device) -> Any:
+        from tilewright.backends.cuda.packing import pack
+
+        return pack(b, device)
+
+
+BACKEND = CudaBackend()

@@ -1,0 +1,1 @@
+"""The kernel families of the cuda back end."""

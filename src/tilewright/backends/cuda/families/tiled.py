@@ -1,0 +1,85 @@
+"""Tiles on tensor cores, straight from the caller's layout, with or without a split of K."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tilewright.backends.cuda import pointer_loop
+from tilewright.backends.cuda.devices import DEPENDENT_LAUNCH
+from tilewright.backends.cuda.factors import factors_of
+from tilewright.backends.cuda.families.base import CudaFamily
+from tilewright.backends.cuda.placement import place
+from tilewright.backends.cuda.pointer_loop import LONGEST_INTEGER_SUM, Tiling
+from tilewright.backends.cuda.program import Arena, Program, ceil_div
+from tilewright.backends.cuda.splitting import reduce_launch, split_counts, split_k, why_unsplittable
+from tilewright.kernel.device import Device
+from tilewright.problem.problem import Product
+
+
+class Tiled(CudaFamily[Product, Tiling]):
+    """One launch and no workspace, for every product on every GPU."""
+
+    name = "tiled"
+    problem_type = Product
+    config_type = Tiling
+
+    def applies(self, problem: Product, device: Device) -> bool:
+        return True
+
+    def configs(self, problem: Product, device: Device) -> Iterator[Tiling]:
+        return pointer_loop.tilings(factors_of(problem), device)
+
+    def why_illegal(self, problem: Product, config: Tiling, device: Device) -> str | None:
+        return pointer_loop.why_illegal(factors_of(problem), config, device)
+
+    def estimate_us(self, problem: Product, config: Tiling, device: Device) -> float:
+        return pointer_loop.estimate_us(factors_of(problem), config, device)
+
+    def program(self, problem: Product, config: Tiling, device: Device) -> Program:
+        factors = factors_of(problem).swapped() if config.swap else factors_of(problem)
+        return Program((pointer_loop.loop_launch(factors, config, device),))
+
+
+@dataclass(frozen=True)
+class SplitTiling(Tiling):
+    split: int
+
+
+class SplitK(CudaFamily[Product, SplitTiling]):
+    """For a long K with too few tiles to fill the device."""
+
+    name = "split_k"
+    problem_type = Product
+    config_type = SplitTiling
+
+    def applies(self, problem: Product, device: Device) -> bool:
+        return problem.k >= 256
+
+    def configs(self, problem: Product, device: Device) -> Iterator[SplitTiling]:
+        factors = factors_of(problem)
+        for tiling in pointer_loop.tilings(factors, device):
+            oriented = factors.swapped() if tiling.swap else factors
+            tiles = place(oriented, tiling.rows, tiling.columns, device).tiles
+            counts = split_counts(tiles, problem.k, tiling.step, 2 * device.units)
+            if problem.is_integer and problem.k + tiling.step > LONGEST_INTEGER_SUM:
+                counts.append(ceil_div(problem.k, LONGEST_INTEGER_SUM // 2 + 1))
+            for split in counts:
+                if tiling.stages == 3 or problem.k > 2 * split * tiling.step:
+                    yield SplitTiling(**vars(tiling), split=split)
+
+    def why_illegal(self, problem: Product, config: SplitTiling, device: Device) -> str | None:
+        return why_unsplittable(problem.k, config.split, config.step) or pointer_loop.why_illegal(
+            factors_of(problem), config, device, config.split
+        )
+
+    def estimate_us(self, problem: Product, config: SplitTiling, device: Device) -> float:
+        return pointer_loop.estimate_us(factors_of(problem), config, device, config.split)
+
+    def program(self, problem: Product, config: SplitTiling, device: Device) -> Program:
+        factors = factors_of(problem).swapped() if config.swap else factors_of(problem)
+        workspace = Arena("workspace")
+        split = split_k(factors, config.split, config.step, workspace)
+        launches = [
+            pointer_loop.loop_launch(factors, config, device, split=split),
+            reduce_launch(factors, split, device),
+        ]
+        return Program.chain(launches, workspace, DEPENDENT_LAUNCH in device.features)

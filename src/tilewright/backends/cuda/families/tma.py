@@ -1,0 +1,59 @@
+"""16-bit, TF32 and 8-bit products on Hopper. A factor that the copy engine cannot read is prepared first."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+from tilewright.backends.cuda import tma_loop
+from tilewright.backends.cuda.devices import HOPPER
+from tilewright.backends.cuda.factors import factors_of
+from tilewright.backends.cuda.families.base import CudaFamily
+from tilewright.backends.cuda.preparation import Preparation
+from tilewright.backends.cuda.program import Program
+from tilewright.backends.cuda.tma_loop import Pipeline
+from tilewright.kernel.device import Device
+from tilewright.problem.problem import Product
+
+
+@dataclass(frozen=True)
+class FedPipeline(Pipeline):
+    prepare_a: bool  # An 8-bit A is flipped and summed beforehand, and not in the main loop.
+
+
+@lru_cache(maxsize=16)
+def _preparation(problem: Product, prepare_a: bool) -> Preparation:
+    given = factors_of(problem)
+    a, b = given.left, given.right
+    lacks_sums = a.is_offset and b.notes is None
+    left = prepare_a or not tma_loop.is_readable(a, problem.k)
+    return Preparation.of(
+        given, left=left, right=b.needs_flip or lacks_sums or not tma_loop.is_readable(b, problem.k)
+    )
+
+
+class Tma(CudaFamily[Product, FedPipeline]):
+    name = "tma"
+    problem_type = Product
+    config_type = FedPipeline
+
+    def applies(self, problem: Product, device: Device) -> bool:
+        native = problem.dtype.size <= 2 or problem.precision == "tf32"
+        return HOPPER in device.features and native and problem.k > 0
+
+    def configs(self, problem: Product, device: Device) -> Iterator[FedPipeline]:
+        factors = _preparation(problem, False).factors
+        for pipeline in tma_loop.pipelines(factors, device):
+            for prepare_a in (False, True) if tma_loop.through_registers(factors) else (False,):
+                yield FedPipeline(**vars(pipeline), prepare_a=prepare_a)
+
+    def why_illegal(self, problem: Product, config: FedPipeline, device: Device) -> str | None:
+        return tma_loop.why_illegal(_preparation(problem, config.prepare_a).factors, config, device)
+
+    def estimate_us(self, problem: Product, config: FedPipeline, device: Device) -> float:
+        preparation = _preparation(problem, config.prepare_a)
+        return preparation.estimate_us() + tma_loop.estimate_us(preparation.factors, config, device)
+
+    def program(self, problem: Product, config: FedPipeline, device: Device) -> Program:
+        preparation = _preparation(problem, config.prepare_a)
+        launches = [*preparation.launches(device), tma_loop.loop_launch(preparation.factors, config, device)]
+        return Program.chain(launches, preparation.workspace(), overlap=True)

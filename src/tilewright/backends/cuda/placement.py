@@ -1,0 +1,49 @@
+"""Which program computes which output tile."""
+
+from dataclasses import dataclass
+
+from tilewright.backends.cuda.factors import Factors
+from tilewright.backends.cuda.program import Argument, Size, ceil_div
+from tilewright.kernel.device import Device
+
+_GRID_AXIS_LIMIT = 65535
+# Tiles that run together should form a near square, so that they share the most lines in the L2.
+_BAND_HEIGHT = 12
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    row_tiles: int
+    column_tiles: int
+    batches: int
+    split: int
+    folded: bool  # Tiles are numbered along one axis, in bands; otherwise the grid's axes name the tile.
+
+    @property
+    def tiles(self) -> int:
+        return self.row_tiles * self.column_tiles * self.batches * self.split
+
+    @property
+    def grid(self) -> tuple[int, int, int]:
+        if self.folded:
+            return (self.tiles, 1, 1)
+        return (self.row_tiles, self.column_tiles, self.batches * self.split)
+
+    def arguments(self) -> dict[str, Argument]:
+        bands = max(round(self.row_tiles / _BAND_HEIGHT), 1)
+        return {
+            "row_tiles": Size(self.row_tiles),
+            "column_tiles": Size(self.column_tiles),
+            "band_height": Size(ceil_div(self.row_tiles, bands)),
+            "tiles": Size(self.tiles),
+        }
+
+
+def place(
+    factors: Factors, rows: int, columns: int, device: Device, *, split: int = 1, looped: bool = False
+) -> Placement:
+    """`looped` is for kernels whose programs each take several tiles."""
+    row_tiles, column_tiles = ceil_div(factors.left.lines, rows), ceil_div(factors.right.lines, columns)
+    too_long = max(column_tiles, factors.batches * split) > _GRID_AXIS_LIMIT
+    banded = row_tiles > 2 * _BAND_HEIGHT and row_tiles * column_tiles > 4 * device.units
+    return Placement(row_tiles, column_tiles, factors.batches, split, looped or too_long or banded)

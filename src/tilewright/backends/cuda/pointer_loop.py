@@ -1,0 +1,185 @@
+"""The main loop in plain Triton, which loads through pointers and so takes any strides on any GPU."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+
+from tilewright.backends.cuda import cost
+from tilewright.backends.cuda.devices import HOPPER, TF32
+from tilewright.backends.cuda.factors import Factors
+from tilewright.backends.cuda.placement import place
+from tilewright.backends.cuda.program import Argument, Launch, Pointer, Size, ceil_div, power_of_two
+from tilewright.backends.cuda.splitting import Split
+from tilewright.kernel.device import Device
+from tilewright.problem.dtypes import FLOAT32, FLOAT64
+
+# int8 products are at most 2^14, and some tensor-core instructions saturate where ONNX lets sums wrap.
+LONGEST_INTEGER_SUM = 2**17 - 1
+# Tensor cores truncate at each instruction. Four in a row keep that below float32's own rounding.
+_DEEPEST = {"split_tf32": 32, "split_f16": 64, "plain_f32": 32}
+_TENSOR_PASSES = {
+    "native": 1,
+    "int8": 0.5,
+    "tf32": 2,
+    "split_f16": 3,
+    "split_tf32": 6,
+    "plain_f32": 20,
+    "f64": 25,
+}
+
+
+@dataclass(frozen=True)
+class Tiling:
+    rows: int
+    columns: int
+    depth: int
+    warps: int
+    stages: int
+    sliced: bool  # Each warp takes its own slice of K, and not its own part of the tile.
+    swap: bool  # Compute the transposed output, so that B takes the tensor cores' wide side.
+
+    @property
+    def step(self) -> int:
+        return self.depth * (self.warps if self.sliced else 1)
+
+
+def arithmetic_of(factors: Factors, device: Device) -> str:
+    if factors.is_integer:
+        return "int8"
+    if factors.left.dtype != factors.out.dtype:
+        return "split_f16"
+    if factors.out.dtype == FLOAT32:
+        return "plain_f32" if TF32 not in device.features else "tf32" if factors.tf32 else "split_tf32"
+    return "f64" if factors.out.dtype == FLOAT64 else "native"
+
+
+def tile_sides(extent: int, sides: tuple[int, ...]) -> list[int]:
+    """The sides that the extent fills more than half, or else the smallest."""
+    return [side for side in sides if side < 2 * extent] or [sides[0]]
+
+
+def tilings(factors: Factors, device: Device) -> Iterator[Tiling]:
+    arithmetic = arithmetic_of(factors, device)
+    size = factors.left.dtype.size
+    depths = [_DEEPEST[arithmetic]] if arithmetic in _DEEPEST else [b // size for b in (64, 128, 256, 512)]
+    depths = tile_sides(factors.k, tuple(depth for depth in depths if depth >= 16))
+    m, n = factors.left.lines, factors.right.lines
+    converts = arithmetic in ("split_tf32", "int8")
+    for swap in (False, True) if converts and m < n else (False,):
+        heights = tile_sides(n if swap else m, (64, 128) if swap else (16, 32, 64, 128))
+        for rows, columns in product(heights, tile_sides(m if swap else n, (16, 32, 64, 128, 256))):
+            area = rows * columns
+            if columns > 4 * rows:
+                continue
+            for depth, stages in product(depths, (3, 5)):
+                if stages > 3 and factors.k <= 2 * depth:
+                    continue
+                for warps in (
+                    (2,) if area <= 256 else (4,) if area <= 4096 else (8,) if area > 16384 else (4, 8)
+                ):
+                    yield Tiling(rows, columns, depth, warps, stages, False, swap)
+                if area <= 1024 and not swap and arithmetic not in ("int8", "split_f16", "f64", "plain_f32"):
+                    for warps in (4, 8):
+                        if warps * depth * max(stages - 3, 1) < 2 * factors.k and depth * size <= 128:
+                            yield Tiling(rows, columns, depth, warps, stages, True, swap)
+
+
+def shared_bytes(factors: Factors, tiling: Tiling, device: Device) -> int:
+    # Each stage holds one A tile and one B tile. Converted tiles need room of their own.
+    arithmetic = arithmetic_of(factors, device)
+    tiles = tiling.stages + {"split_f16": tiling.stages, "split_tf32": 2, "int8": 1, "tf32": 1}.get(
+        arithmetic, 0
+    )
+    return tiles * tiling.step * (tiling.rows + tiling.columns) * factors.left.dtype.size
+
+
+def _sum_registers(factors: Factors, tiling: Tiling, device: Device) -> int:
+    sums = {"split_f16": 3, "split_tf32": 2, "plain_f32": 2, "f64": 2}.get(arithmetic_of(factors, device), 1)
+    return sums * tiling.rows * tiling.columns // (32 * (1 if tiling.sliced else tiling.warps))
+
+
+def why_illegal(factors: Factors, tiling: Tiling, device: Device, split: int = 1) -> str | None:
+    if (needed := shared_bytes(factors, tiling, device)) > device.shared_bytes:
+        return f"needs {needed} bytes of shared memory; {device.name} has {device.shared_bytes}"
+    if (registers := _sum_registers(factors, tiling, device)) > 192:
+        return f"its sums alone take {registers} of a thread's 255 registers"
+    arithmetic = arithmetic_of(factors, device)
+    if tiling.depth > _DEEPEST.get(arithmetic, tiling.depth):
+        return f"float32's accuracy needs a depth of at most {_DEEPEST[arithmetic]}"
+    if factors.is_integer and ceil_div(factors.k, split) + tiling.step > LONGEST_INTEGER_SUM:
+        return "a sum this long could saturate in the tensor cores"
+    return None
+
+
+def estimate_us(factors: Factors, tiling: Tiling, device: Device, split: int = 1) -> float:
+    factors = factors.swapped() if tiling.swap else factors
+    arithmetic = arithmetic_of(factors, device)
+    rows, columns = tiling.rows, tiling.columns
+    warp_groups = HOPPER in device.features and rows >= 64 and not tiling.sliced
+    efficiency = 0.85 * columns / (columns + 32) if warp_groups else 0.4 * min(tiling.warps / 4, 1)
+    compute = 2 * rows * columns * _TENSOR_PASSES[arithmetic] / (cost.UNIT_FLOPS_PER_US * efficiency)
+    if arithmetic == "split_tf32":
+        compute += (rows + 2 * columns) * 3e-5
+    elif arithmetic == "int8":
+        for factor, lines, weight in ((factors.left, rows, 1), (factors.right, columns, 2)):
+            compute += weight * lines * (0.3e-5 * factor.needs_flip + 1.2e-5 * (not factor.along_k))
+    registers = tiling.warps * 32 * min(_sum_registers(factors, tiling, device) + 64, 255)
+    resident = min(device.shared_bytes // shared_bytes(factors, tiling, device), 65536 // registers)
+    asynchronous = min(factors.left.vector_bytes, factors.right.vector_bytes) >= 4
+    ahead = tiling.stages - 1 if asynchronous else 1
+    loop = cost.Loop(
+        rows,
+        columns,
+        tiling.step,
+        split,
+        ahead,
+        resident,
+        compute,
+        0.08,
+        2 if arithmetic == "split_f16" else 1,
+    )
+    return cost.loop_us(factors, loop, device) + cost.reduction_us(factors, split)
+
+
+def loop_launch(
+    factors: Factors,
+    tiling: Tiling,
+    device: Device,
+    *,
+    split: Split | None = None,
+    flags: Pointer | None = None,
+) -> Launch:
+    """A split-f16 loop writes one of `flags` per tile; any other loop computes only the flagged tiles."""
+    arithmetic = arithmetic_of(factors, device)
+    parts = split.parts if split else 1
+    placement = place(factors, tiling.rows, tiling.columns, device, split=parts, looped=flags is not None)
+    sides = {"a": (factors.left, factors.right), "b": (factors.right, factors.left)}
+    arguments: dict[str, Argument] = factors.arguments() | placement.arguments()
+    arguments["padded_k"] = Size.vectorisable(max(factors.left.padded_k, factors.right.padded_k))
+    if split:
+        arguments |= split.arguments()
+    grid, repairs = placement.grid, 0
+    if flags is not None:
+        arguments["flags"] = flags
+        if arithmetic != "split_f16":
+            grid = (min(placement.tiles, device.units), 1, 1)
+            repairs = max(power_of_two(ceil_div(placement.tiles, grid[0])), 64)
+    settings = {
+        "factors": factors,
+        "placement": placement,
+        "emulated": device.emulated,
+        "arithmetic": arithmetic,
+        "tile_rows": tiling.rows,
+        "tile_columns": tiling.columns,
+        "depth": tiling.depth,
+        "slices": tiling.warps if tiling.sliced else 1,
+        "ragged": [side for side, (own, _) in sides.items() if (own.padded_k or factors.k) % tiling.step],
+        "summed": [
+            side for side, (own, other) in sides.items() if other.is_offset and (split or not own.notes)
+        ],
+        # A small tile has registers to spare, and its bias then arrives during the loop.
+        "early_bias": not split and tiling.rows * tiling.columns <= 1024 * tiling.warps,
+        "repairs": repairs,
+    }
+    wide = factors.wide or bool(split and split.wide)
+    return Launch("tiled", grid, tiling.warps, arguments, settings, tiling.stages, wide)
