@@ -68,6 +68,8 @@ def _run(
 ) -> RunResult:
     from tilewright.formats.loading import load_cases
     from tilewright.formats.selection import Selection
+    from tilewright.library.store import Library
+    from tilewright.report.destination import Destination
     from tilewright.report.documents import run_document
     from tilewright.tuning.run import run_cases
 
@@ -92,17 +94,16 @@ def _run(
         library=None if (library := options.get("library")) is None else _path(library, "library"),
     )
     sources = [source if isinstance(source, str) else _path(source, "an input") for source in inputs]
-    json_path = _json_path(options.get("json"), keep=[*sources, run_options.library])
+    keep = [*sources, Library(run_options.library).path]
+    destination = None if (json := options.get("json")) is None else Destination(_path(json, "json"), keep)
     loaded = load_cases(sources, selection)
     try:
         result = run_cases(mode, loaded.cases, run_options)
     finally:
         forget_choices()
     result = replace(result, notices=(*loaded.notices, *result.notices))
-    if json_path == Path("-"):
-        print(run_document(mode, result))
-    elif json_path is not None:
-        json_path.write_text(run_document(mode, result) + "\n", encoding="utf-8")
+    if destination is not None:
+        destination.write(run_document(mode, result))
     if result.interrupted:
         raise KeyboardInterrupt  # The finished trials are stored; the caller's loop has to stop too.
     return result
@@ -123,14 +124,3 @@ def _path(value: object, name: str) -> Path:
     if isinstance(value, str | PathLike):
         return Path(value)
     raise InputError(f"{name} must be a string or a path, not {value!r}")
-
-
-def _json_path(value: object, keep: list[str | Path | None]) -> Path | None:
-    if value is None:
-        return None
-    path = _path(value, "json")
-    if path.is_dir() or not path.parent.is_dir():
-        raise InputError(f"json: {path} is not a file in an existing folder")
-    if any(path.resolve() == Path(other).resolve() for other in keep if other):
-        raise InputError(f"json: {path} is an input or the library; choose another path")
-    return path
