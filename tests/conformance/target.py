@@ -1,0 +1,133 @@
+"""A back end under test, and the data and comparisons that the suite shares."""
+
+import random
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tilewright as tw
+from tilewright.backends import backend_named, find_device
+from tilewright.dispatch.arrays import as_numpy, as_tensor, layout_of
+from tilewright.dispatch.dispatcher import Dispatcher
+from tilewright.measure.workbench import Workbench
+from tilewright.problem.case import Case
+from tilewright.problem.lowering import lower
+from tilewright.problem.signature import Signature
+
+FLOATS = ("float32", "float16", "bfloat16", "float64")
+
+_OPERATORS = {
+    "gemm": ("Gemm", ("a", "b", "bias")),
+    "matmul": ("MatMul", ("a", "b")),
+    "matmul_integer": ("MatMulInteger", ("a", "b", "a_zero", "b_zero")),
+    "trilu": ("Trilu", ("a",)),
+}
+
+
+class Target:
+    def __init__(self, name):
+        self.name, self.device, self.backend = name, find_device(name), backend_named(name)
+
+    def native(self, value):
+        """A NumPy array as this back end's users would hold it. Anything else stays as it is."""
+        if self.name == "cpu" or not isinstance(value, np.ndarray):
+            return value
+        return as_tensor(value, self.backend.torch_device(self.device))
+
+    def call(self, function, *arguments, **options):
+        """A public function, from NumPy to NumPy."""
+        return as_numpy(getattr(tw, function)(*map(self.native, arguments), backend=self.name, **options))
+
+    def candidates(self, problem):
+        """Of each family that applies, the best-ranked config and one other."""
+        families = {}
+        for candidate in self.backend.ranked(problem, self.device):
+            families.setdefault(candidate.family, []).append(candidate)
+        assert families, "no family applies"
+        picker = random.Random(repr(problem))
+        return [
+            c for best, *rest in families.values() for c in (best, *picker.sample(rest, min(len(rest), 1)))
+        ]
+
+    def kernels(self, function, *arguments, packed=False, **options):
+        """Yields a name and a call for the public function, then for each of `candidates`."""
+        op, roles = _OPERATORS[function]
+        arguments = [self.native(argument) for argument in arguments]
+        layouts = {role: layout_of(x) for role, x in zip(roles, arguments, strict=False) if x is not None}
+        static = {key: options[key] for key in ("trans_a", "trans_b", "upper", "precision") if key in options}
+        problem = lower(Signature(op, **layouts, **static, packed=packed)).problem
+        if packed:
+            arguments[1] = tw.pack(arguments[1], trans_b=options.get("trans_b", False), backend=self.name)
+        for candidate in (None, *self.candidates(problem)):
+            run = getattr(tw if candidate is None else Dispatcher(candidate, self.device), function)
+            yield candidate or "default", lambda run=run: run(*arguments, backend=self.name, **options)
+
+    def expect(self, judge, function, *arguments, **options):
+        """`judge` asserts on the NumPy result of every one of `kernels`."""
+        faults = []
+        for name, call in self.kernels(function, *arguments, **options):
+            try:
+                judge(as_numpy(call()))
+            except AssertionError as fault:
+                faults.append(f"{name}: {fault}")
+        assert not faults, "\n".join(faults)
+
+    def check(self, signature, **values):
+        """The product's own check, with its poison and guard bands, on each of `candidates`."""
+        case = Case("conformance", signature, **values)
+        bench = Workbench(case, self.device)
+        trials = [bench.check(candidate) for candidate in self.candidates(case.problem)]
+        faults = [f"{trial.candidate}: {trial.reason}" for trial in trials if trial.outcome != "ok"]
+        assert not faults, "\n".join(faults)
+
+    def require_memory(self, size):
+        if self.backend.free_bytes(self.device) < 2 * size:
+            pytest.skip(f"needs {size >> 20} MiB")
+
+
+def data(dtype, *shape, seed=0):
+    """Normal floats, or integers over their whole range."""
+    generator = np.random.default_rng([seed, *shape])
+    if np.dtype(dtype).kind in "iu":
+        return generator.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+    return np.asarray(generator.standard_normal(shape)).astype(dtype)
+
+
+def equal_to(expected):
+    def judge(result):
+        np.testing.assert_array_equal(result, expected, strict=True)
+
+    return judge
+
+
+def same_bits_as(expected):
+    def judge(result):
+        assert (result.dtype, result.shape) == (expected.dtype, expected.shape)
+        assert result.tobytes() == expected.tobytes(), "the bits differ"
+
+    return judge
+
+
+def near_product(a, b, c=0.0, alpha=1.0, beta=1.0):
+    """A judge for alpha·a·b + beta·c. Infinities and NaNs must be just where float64 has them."""
+    dtype, limits = a.dtype, ml_dtypes.finfo(a.dtype)
+    a, b, c = (np.asarray(x).astype(np.float64) for x in (a, b, c if beta else 0.0))
+    with np.errstate(all="ignore"):
+        expected = np.asarray(alpha * (a @ b) + beta * c)
+        magnitude = abs(alpha) * (abs(a) @ abs(b)) + abs(beta * c)
+        unit, k = 2.0 ** (-53 if dtype == np.float64 else -24), max(a.shape[-1], 1)
+        tolerance = 4 * k**0.5 * unit * magnitude + float(limits.eps) / 2 * abs(expected)
+        tolerance = np.asarray(tolerance + k * float(limits.smallest_subnormal))
+    finite = np.isfinite(expected)
+
+    def judge(result):
+        assert (result.dtype, result.shape) == (dtype, expected.shape)
+        result = result.astype(np.float64)
+        np.testing.assert_array_equal(result[~finite], expected[~finite])
+        excess = abs(result[finite] - expected[finite]) / tolerance[finite]
+        assert (excess <= 1).all(), (
+            f"{(~(excess <= 1)).sum()} elements are off, by up to {excess.max():.3g} bounds"
+        )
+
+    return judge
