@@ -14,15 +14,12 @@ from tilewright.kernel.device import Device
 from tilewright.kernel.family import Family
 from tilewright.kernel.trial import Timing, Trial
 from tilewright.measure.comparison import Comparison, PeerResult
-from tilewright.measure.workbench import DeviceLost
-from tilewright.measure.worker_service import Equipment
 from tilewright.measure.worker_timeouts import Timeouts
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import FLOAT32
 from tilewright.problem.problem import Product
 from tilewright.problem.signature import Layout, Signature
 from tilewright.tuning.options import RunOptions
-from tilewright.tuning.run import run_cases
 
 DEVICE = Device("planted", 0, "Planted", "none", "driver 1", "compiler 1", units=2, memory_bytes=2**34)
 PEER_US = 500.0
@@ -51,24 +48,31 @@ class Plant:
     runs_on_host: bool = False
     trial_s: float = 0.0
     compile_s: float = 0.0
+    rendezvous: tuple = ()  # A (dtype, tile) whose compilation and the first trial wait for each other.
     timeouts: Timeouts = field(default_factory=Timeouts)
 
     @property
     def library(self):
         return self.folder / "library.sqlite"
 
-    @property
-    def equipment(self):
-        return Equipment(
+    def run(self, mode, cases, progress=None, **options):
+        # Imported here, as the compilers import this module too, and start sooner without NumPy.
+        from tilewright.tuning.run import Equipment, run_cases
+
+        equipment = Equipment(
             partial(_the_device, self.device),
             partial(PlantedBackend, self),
             partial(PlantedBench, self),
             bytes_needed,
             self.timeouts,
         )
+        return run_cases(mode, cases, RunOptions(library=self.library, **options), progress, equipment)
 
-    def run(self, mode, cases, progress=None, **options):
-        return run_cases(mode, cases, RunOptions(library=self.library, **options), progress, self.equipment)
+    def await_event(self, event):
+        deadline = time.monotonic() + 20
+        while not self.subjects(event):
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
 
     def log(self, event, subject):
         with (self.folder / "events").open("a") as events:
@@ -92,6 +96,8 @@ class Plant:
             self.log("hanging", stage)
             ctypes.PyDLL(None).sleep(600)  # Native code that keeps the interpreter's lock.
         elif fault == "lose":
+            from tilewright.measure.workbench import DeviceLost
+
             raise DeviceLost("illegal address")
         elif fault == "raise":
             raise RuntimeError("planted error")
@@ -156,6 +162,9 @@ class PlantedBackend(Backend):
         print("noise from a compiler")
         self.plant.log("compile", tile)
         self.plant.misbehave("compile", tile)
+        if (problem.dtype, tile) == self.plant.rendezvous:
+            self.plant.log("waiting", tile)
+            self.plant.await_event("timed")
         time.sleep(self.plant.compile_s)
         self.plant.log("compiled", tile)
 
@@ -184,6 +193,8 @@ class PlantedBench:
         self.plant.log("trial", tile)
         if self.plant.misbehave("random", tile):
             return Trial(candidate, "wrong", "planted mismatch")
+        if self.plant.rendezvous:
+            self.plant.await_event("waiting")
         time.sleep(self.plant.trial_s)
         self.plant.log("timed", tile)
         return self._timed(candidate, 100.0 - tile)

@@ -75,7 +75,8 @@ def test_an_upgrade_keeps_the_rows_and_a_failed_one_changes_nothing(library, mon
     with pytest.raises(LibraryError):
         trials(library)
     monkeypatch.setattr(schema, "MIGRATIONS", (*released, (step,)))
-    assert trials(library)[TILED] == trials(library)[TILED] == GOOD
+    for _ in range(2):  # The second opening must not take the step again.
+        assert trials(library)[TILED] == GOOD
 
 
 def test_reading_creates_nothing(tmp_path, library):

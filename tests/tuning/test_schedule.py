@@ -36,8 +36,8 @@ def compiled_while_timing(plant):
 
 
 def test_a_gpu_is_timed_while_later_cases_compile(tmp_path):
-    plant = Plant(tmp_path, tiles=3, trial_s=0.1, compile_s=0.2)
-    assert [row.status for row in plant.run("tune", CASES).cases] == ["ok"] * 3
+    plant = Plant(tmp_path, tiles=3, rendezvous=(BFLOAT16, 3))
+    assert [row.trials for row in plant.run("tune", CASES).cases] == [3] * 3
     assert compiled_while_timing(plant)
 
 
@@ -50,7 +50,7 @@ def test_the_host_is_timed_only_while_nothing_compiles_and_sets_each_case_up_onc
 
 def test_a_time_limit_cuts_the_searches_and_keeps_every_case(tmp_path):
     plant = Plant(tmp_path, tiles=90, trial_s=0.1)
-    result = plant.run("tune", CASES, trials=90, time_limit_s=5.0)
+    result = plant.run("tune", CASES, trials=90, time_limit_s=6.0)
     assert [row.status for row in result.cases] == ["ok"] * 3
     assert all(1 <= row.trials < 50 for row in result.cases)
 

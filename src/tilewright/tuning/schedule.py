@@ -44,6 +44,7 @@ class Scheduler:
         self._limit = limit
         self._overlap = overlap
         self._flights: list[_Flight] = []
+        self._under_way = False
 
     def run(self, jobs: Sequence[Job]) -> None:
         queue = deque(enumerate(jobs))
@@ -73,14 +74,14 @@ class Scheduler:
         return time.monotonic() >= (self._limit.cutoff if flight.begun else self._limit.deadline)
 
     def _wait(self) -> None:
-        # The compilers start meanwhile, so that no job's share pays for starting them.
         with suppress(OutOfTime):
             self._station.worker.wait_until_started()
         start = time.monotonic()
         self._pool.wait_for(lambda: any(map(self._is_ready, self._flights)), _RECHECK_S)
         seconds = time.monotonic() - start
         self.waited_s += seconds
-        self._station.shares.charge(self._flights[0].job.effort, seconds)
+        if self._under_way:  # No job's share pays for starting the compilers.
+            self._station.shares.charge(self._flights[0].job.effort, seconds)
 
     def _step(self, flight: _Flight, *, first: bool) -> None:
         job = flight.job
@@ -92,7 +93,7 @@ class Scheduler:
             if first:
                 needs = next(flight.steps)
             else:
-                flight.begun = True
+                flight.begun = self._under_way = True
                 self._await_quiet()
                 needs = flight.steps.send(flight.compilations)
         except StopIteration:
