@@ -8,12 +8,14 @@ import pytest
 
 import tilewright as tw
 from tilewright.backends import backend_named, find_device
-from tilewright.dispatch.arrays import as_numpy, as_tensor, layout_of
+from tilewright.dispatch.arrays import as_numpy, as_tensor, copy_into, layout_of
 from tilewright.dispatch.dispatcher import Dispatcher
-from tilewright.measure.workbench import Workbench
+from tilewright.measure.calls import bind, with_packed_b
+from tilewright.measure.workbench import Workbench, toolkit_for
 from tilewright.problem.case import Case
 from tilewright.problem.lowering import lower
 from tilewright.problem.signature import Signature
+from tilewright.reference.sample import Sample
 
 FLOATS = ("float32", "float16", "bfloat16", "float64")
 
@@ -80,10 +82,34 @@ class Target:
         trials = [bench.check(candidate) for candidate in self.candidates(case.problem)]
         faults = [f"{trial.candidate}: {trial.reason}" for trial in trials if trial.outcome != "ok"]
         assert not faults, "\n".join(faults)
+        if self.name == "cuda" and not self.device.emulated:
+            self._check_without_guards(case)
+
+    def _check_without_guards(self, case):
+        """On tensors that end where their allocations do, so that a memory checker sees every stray read."""
+        signature = case.signature
+        sample = Sample(toolkit_for(self.device), case, random=True)
+        inputs = {role: _tight(sample.inputs[role], layout) for role, layout in signature.inputs.items()}
+        inputs = with_packed_b(Dispatcher(device=self.device), signature, inputs)
+        for candidate in self.candidates(case.problem):
+
+            def run(scalars, candidate=candidate):
+                out = _tight(sample.out, case.lowered.out)
+                copy_into(
+                    sample.out, bind(Dispatcher(candidate, self.device), signature, inputs, out, scalars)()
+                )
+
+            assert sample.check(run).fault is None, candidate
 
     def require_memory(self, size):
         if self.backend.free_bytes(self.device) < 2 * size:
             pytest.skip(f"needs {size >> 20} MiB")
+
+
+def _tight(tensor, layout):
+    shift = 0 if layout.aligned else 1
+    memory = tensor.as_strided((shift + layout.span,), (1,), tensor.storage_offset() - shift).clone()
+    return memory.as_strided(layout.shape, layout.strides, shift)
 
 
 def data(dtype, *shape, seed=0):

@@ -1,6 +1,7 @@
 """Every family on sizes and layouts that leave partial tiles, between guard bands.
 
-`-k edge_shapes` selects these, for a run under a memory checker.
+`-k edge_shapes` selects these, for a run under compute-sanitizer. Set PYTORCH_NO_CUDA_MEMORY_CACHING=1 for
+that, so that each tensor is an allocation of its own.
 """
 
 import pytest
