@@ -30,12 +30,21 @@ def factor(value: Scalar, name: str, place: Place, out: Array | None) -> Scalar:
 def diagonal(value: Scalar, place: Place, out: Array | None) -> Scalar:
     value = _unwrapped(value, "k", place, out)
     if is_tensor(value):
-        if dtype_of(value, "k").kind in ("signed", "unsigned"):
-            return value
-        raise InputError(f"k is a {dtype_of(value)} tensor; it must hold an integer")
+        dtype = dtype_of(value, "k")
+        if dtype.kind not in ("signed", "unsigned"):
+            raise InputError(f"k is a {dtype} tensor; it must hold an integer")
+        return _saturated(value) if dtype.name == "uint64" else value
     if not isinstance(value, Integral):
         raise InputError(f"k is {value!r}; it must be an integer")
     return int(value)
+
+
+def _saturated(unsigned: Array) -> Array:
+    """Kernels read the diagonal as int64, in which the upper half of uint64 would be negative."""
+    import torch
+
+    signed = unsigned.view(torch.int64)
+    return signed.masked_fill(signed < 0, 2**63 - 1)
 
 
 def _unwrapped(value: Scalar, name: str, place: Place, out: Array | None) -> Scalar:
