@@ -1,0 +1,37 @@
+"""What the families of this back end share: each turns a problem and a config into a program."""
+
+from abc import abstractmethod
+
+from tilewright.backends.cpu.runtime.program import Program
+from tilewright.kernel.device import Device
+from tilewright.kernel.family import ConfigT, Family, ProblemT
+
+# Estimates count cycles. These turn them into a time, and price what every family pays for.
+CYCLES_PER_US = 3500
+SHARING_CYCLES = 2500  # To hand a stage to the pool, and to learn that it is done.
+CYCLES_PER_WORKER = 400
+
+
+def sharing_cycles(threads: int) -> int:
+    return 0 if threads == 1 else SHARING_CYCLES + CYCLES_PER_WORKER * threads
+
+
+def thread_counts(device: Device, work: float, work_per_thread: float) -> list[int]:
+    """As many threads as the work can keep busy and, where that is in doubt, fewer."""
+    busy = max(1, int(work / work_per_thread))
+    return sorted({min(max(busy // share, 1), device.units) for share in (1, 4)}, reverse=True)
+
+
+def why_illegal_threads(threads: int, device: Device) -> str | None:
+    return None if 1 <= threads <= device.units else f"needs {threads} threads; {device.units} may be used"
+
+
+class ProgramFamily(Family[ProblemT, ConfigT]):
+    @abstractmethod
+    def program(self, problem: ProblemT, config: ConfigT, device: Device) -> Program: ...
+
+    def source(self, problem: ProblemT, config: ConfigT, device: Device) -> str:
+        return self.program(problem, config, device).source(f"{self.name}: {config}")
+
+    def workspace_bytes(self, problem: ProblemT, config: ConfigT, device: Device) -> int:
+        return self.program(problem, config, device).workspace_bytes

@@ -1,0 +1,1 @@
+"""Gemm, MatMul and MatMulInteger: one loop nest, and the routines that it calls."""

@@ -1,0 +1,56 @@
+"""What the routines of a product read at run time.
+
+The loop nest computes X·Y, with X m×k and Y k×n. These are A and B or, when swapped, Bᵀ and Aᵀ.
+Strides are in bytes.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tilewright.backends.cpu.codegen.ir import F64
+from tilewright.backends.cpu.codegen.records import Record, integers, pointers
+
+PLAN = Record(
+    **pointers("pack_x pack_y finish"),  # Each is null where the step is left out.
+    **pointers("tile tile_right tile_bottom tile_corner"),  # Right and bottom are the edges of the output.
+    **integers("m n k axes swapped"),
+    **integers("x_row x_depth y_depth y_column out_row out_column bias_row bias_column"),
+    **integers("x_zero_row y_zero_column"),
+    **integers("tile_rows tile_columns word_bytes band_rows packed_rows depth"),
+    # The rows are cut into strips, and the columns into panels, of one tile each.
+    **integers("strips panels depth_blocks row_blocks column_blocks slices"),
+    **integers("x_pitch panel_bytes sum_pitch slice_bytes"),
+    # Offsets in a thread's scratch memory.
+    **integers("x_buffer y_buffer sum_buffer x_sum_buffer y_sum_buffer"),
+    # Whether the sums of a whole block of rows must be kept from one depth block to the next.
+    **integers("keeps_sums"),
+    **integers("ahead_step"),  # How far a tile's prefetches of the next strip move in each turn of its loop.
+)
+
+# One task's state. Each pointer is to row 0 and column 0 of the task's matrix.
+FRAME = Record(
+    **pointers("out bias x_zero y_zero x_sums y_sums"),
+    alpha=F64,
+    beta=F64,
+    **integers("depth resumes is_last"),
+)
+
+# Which of an operand's axes is contiguous. `across` is the one that is not K; `panels` is made by `pack`.
+Order = Literal["depth", "across", "strided", "panels"]
+# How an operand lies along the lanes of a vector.
+Access = Literal["constant", "contiguous", "strided"]
+
+
+@dataclass(frozen=True)
+class ZeroPoints:
+    x_dtype: str
+    x: Literal["scalar", "each"] | None
+    y: Access | None
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    dtype: str
+    out: Access
+    bias: Access | None
+    bias_differs_by_row: bool

@@ -1,0 +1,1 @@
+"""Running a program: its threads, its workspace and the entry from Python."""

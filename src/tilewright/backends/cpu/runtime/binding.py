@@ -1,0 +1,128 @@
+"""Loads a program into this process, as a function that Python can call."""
+
+import ctypes
+import mmap
+import os
+import time
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tilewright.backends.cpu.codegen import jit
+from tilewright.backends.cpu.codegen.records import WORD
+from tilewright.backends.cpu.codegen.routine import Routine
+from tilewright.backends.cpu.forms import portable_form
+from tilewright.backends.cpu.runtime import entry, pool
+from tilewright.backends.cpu.runtime.program import Program
+from tilewright.kernel.calling import Kernel
+from tilewright.problem.errors import UnsupportedError
+
+# Long enough to bridge the Python between two calls; waking a sleeper takes tens of microseconds.
+SPIN_SECONDS = 300e-6
+_METH_FASTCALL = 0x80
+
+
+def runtime_routines(machine: str) -> list[Routine]:
+    form = portable_form(machine)
+    of_the_pool = (pool.Spin, pool.TakePart, pool.Worker, pool.RunJob)
+    return [*(routine(form) for routine in of_the_pool), entry.Entry(form, False), entry.Entry(form, True)]
+
+
+def bind(program: Program, triangle: bool) -> Kernel:
+    machine = program.stages[0].task.form.machine
+    with jit.LOCK:
+        words = [jit.address_of(word) if isinstance(word, Routine) else word for word in program.words()]
+        owner = np.array([_services(machine), *words], np.int64)
+        definition = _method_definition(machine, triangle)
+    new = _python_function("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, *[ctypes.py_object] * 2)
+    kernel: Kernel = new(definition, owner, __name__)
+    return kernel
+
+
+@cache
+def _python_function(name: str, result: Any, *parameters: Any) -> Any:
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+def _address(name: str, library: ctypes.CDLL = ctypes.pythonapi) -> int:
+    return ctypes.cast(library[name], ctypes.c_void_p).value or 0
+
+
+def _lasting(size: int) -> int:
+    """Zeroed memory that is never freed, since workers may read it while the interpreter exits."""
+    allocate = _python_function("PyMem_RawCalloc", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
+    address: int | None = allocate(1, size + pool.SEAT_BYTES)
+    if address is None:
+        raise MemoryError
+    return address + -address % pool.SEAT_BYTES
+
+
+def _lasting_copy(contents: bytes) -> int:
+    address = _lasting(len(contents))
+    ctypes.memmove(address, contents, len(contents))
+    return address
+
+
+def _lasting_words(words: Sequence[int]) -> int:
+    return _lasting_copy(np.array(words, np.int64).tobytes())
+
+
+@cache
+def _method_definition(machine: str, triangle: bool) -> int:
+    function = jit.address_of(entry.Entry(portable_form(machine), triangle))
+    flags = int(np.array([_METH_FASTCALL, 0], np.int32).view(np.int64)[0])  # A C int and its padding.
+    return _lasting_words([_lasting_copy(b"kernel\0"), function, flags, 0])
+
+
+@cache
+def _services(machine: str) -> int:
+    probe = np.empty(1)
+    if ctypes.sizeof(ctypes.c_void_p) != WORD or (
+        ctypes.c_void_p.from_address(id(probe) + entry.DATA_OFFSET).value != probe.ctypes.data
+    ):
+        raise UnsupportedError("the cpu back end needs a 64-bit build of CPython")
+    services = {
+        **{name: _address(name) for name in entry.PYTHON_FUNCTIONS.split()},
+        "none": id(None),
+        "array_type": id(np.ndarray),
+        "madvise": _address("madvise", ctypes.CDLL(None)) if hasattr(mmap, "MADV_HUGEPAGE") else 0,
+        "pool": _new_pool(machine),
+        "run_job": jit.address_of(pool.RunJob(portable_form(machine))),
+        "spares": _lasting(entry.SPARE_WORKSPACES * WORD),
+    }
+    return _lasting_words(entry.SERVICES.ordered(services))
+
+
+def _new_pool(machine: str) -> int:
+    form = portable_form(machine)
+    size = (1 + pool.MAX_THREADS) * pool.SEAT_BYTES
+    state = _lasting(size)
+    if hasattr(os, "register_at_fork"):
+        # A child has none of the workers, and starts its own when it needs them.
+        os.register_at_fork(after_in_child=lambda: ctypes.memset(state, 0, size))
+    # CPython's own threads and locks work on every system, and need no GIL.
+    fields = {
+        "start_thread": _address("PyThread_start_new_thread"),
+        "allocate_lock": _address("PyThread_allocate_lock"),
+        "acquire_lock": _address("PyThread_acquire_lock"),
+        "release_lock": _address("PyThread_release_lock"),
+        "worker": jit.address_of(pool.Worker(form)),
+        "take_part": jit.address_of(pool.TakePart(form)),
+        "flags": state,
+        "seats": state + pool.SEAT_BYTES,
+        "spins": round(SPIN_SECONDS / _seconds_per_spin(pool.Spin(form), state)),
+    }
+    return _lasting_words(pool.POOL.ordered(fields))
+
+
+def _seconds_per_spin(routine: Routine, zero: int) -> float:
+    """A pause takes from 10 to 140 cycles, depending on the processor."""
+    spin = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(jit.address_of(routine))
+    spins, seconds = 4000, []
+    for _ in range(3):
+        start = time.perf_counter()
+        spin(zero, spins)
+        seconds.append(time.perf_counter() - start)
+    return min(seconds) / spins

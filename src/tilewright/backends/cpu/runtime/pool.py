@@ -1,0 +1,185 @@
+"""The thread pool, as generated code. Its threads never take the GIL.
+
+The caller offers a stage to each worker and starts on it at once. Every thread has its own share of the
+tasks, which keeps its cache warm from call to call, and then takes from the others. An offer that nobody
+took is withdrawn, so a worker that is slow to wake delays nothing. A caller that finds the pool busy runs
+all of its tasks itself.
+"""
+
+from dataclasses import dataclass
+
+from tilewright.backends.cpu.codegen.ir import I1, I32, I64, POINTER, VOID, Function, Type, Value, Variable
+from tilewright.backends.cpu.codegen.records import Record, View, integers, pointers
+from tilewright.backends.cpu.codegen.routine import Routine
+from tilewright.backends.cpu.forms import Form
+from tilewright.backends.cpu.runtime.program import CALL, JOB, STAGE
+
+MAX_THREADS = 512
+SEAT_BYTES = 256  # Processors fetch lines in pairs, and threads must not share one.
+
+# `seats` is the first of MAX_THREADS seats; the caller has seat 0.
+POOL = Record(
+    **pointers("start_thread allocate_lock acquire_lock release_lock worker take_part seats"),
+    **integers("spins"),
+    **pointers("flags"),
+)
+FLAGS = Record(**integers("busy workers"))
+SEAT = Record(
+    **integers("state number"),
+    **pointers("pool stage plan call scratch wake_lock done_lock"),
+    **integers("threads"),
+)
+_NEXT_TASK = SEAT_BYTES // 2  # Where a seat counts the tasks claimed from its share.
+
+_IDLE, _ASLEEP, _OFFERED, _WORKING, _AWAITED = range(5)
+
+
+def peek(address: Value) -> Value:
+    return address.function.assign(I64, f"load atomic i64, {address} acquire, align 8", "seen")
+
+
+def update(operation: str, address: Value, value: Value | int) -> Value:
+    """An atomic `xchg` or `add`, which gives the old value."""
+    f = address.function
+    return f.assign(I64, f"atomicrmw {operation} {address}, {f.index(value)} acq_rel", "old")
+
+
+def replace_if(address: Value, expected: int, value: Value | int) -> Value:
+    f = address.function
+    instruction = f"cmpxchg {address}, {f.index(expected)}, {f.index(value)} acq_rel acquire"
+    return f.assign(I1, f"extractvalue {f.assign(Type('{ i64, i1 }'), instruction, 'pair')}, 1", "replaced")
+
+
+def _pause(f: Function, form: Form) -> None:
+    if form.machine == "x86_64":
+        f.call("llvm.x86.sse2.pause", VOID)
+    elif form.machine == "aarch64":
+        f.call("llvm.aarch64.isb", VOID, f.constant(I32, 15))
+
+
+def _spin_while(form: Form, address: Value, value: int, spins: Value) -> Value:
+    """Tells whether it gave up."""
+    f = address.function
+    left = Variable("spins", spins)
+    with f.repeat("spin") as end:
+        f.exit_if(peek(address).differs(value) | (left.get() <= 0), end)
+        _pause(f, form)
+        left.set(left.get() - 1)
+    return left.get() <= 0
+
+
+def _seat(pool: View, number: Value | int) -> View:
+    return SEAT.at(pool.seats + number * SEAT_BYTES)
+
+
+def _wait(pool: View, lock: Value) -> None:
+    lock.function.call(pool.acquire_lock, I32, lock, lock.function.constant(I32, 1))
+
+
+@dataclass(frozen=True)
+class Spin(Routine):
+    """The pool's busy wait alone, to learn how long one turn of it takes."""
+
+    def write(self, f: Function) -> None:
+        zero, spins = f.parameters(zero=POINTER, spins=I64)
+        _spin_while(self.form, zero, 0, spins)
+
+
+@dataclass(frozen=True)
+class TakePart(Routine):
+    """Run tasks until none is left: from this seat's share first."""
+
+    def write(self, f: Function) -> None:
+        seat = SEAT.at(*f.parameters(seat=POINTER))
+        pool, stage, threads = POOL.at(seat.pool), STAGE.at(seat.stage), seat.threads
+        task, tasks, grain = stage.task, stage.tasks, stage.grain
+        plan, call, scratch = seat.plan, seat.call, seat.scratch
+        scratch.store(f.index(0))
+        with f.loop("offset", 0, threads) as offset:
+            owner = (seat.number + offset) % threads
+            counter, stop = _seat(pool, owner).address + _NEXT_TASK, (owner + 1) * tasks // threads
+            with f.repeat("claim") as end:
+                f.exit_if(peek(counter) >= stop, end)
+                first = update("add", counter, grain)
+                with f.loop("task", first, (first + grain).at_most(stop)) as number:
+                    f.call(task, VOID, plan, call, number, scratch)
+
+
+@dataclass(frozen=True)
+class Worker(Routine):
+    """A worker's whole life: spin for a while after each stage, then sleep."""
+
+    def write(self, f: Function) -> None:
+        seat = SEAT.at(*f.parameters(seat=POINTER))
+        pool, state = POOL.at(seat.pool), seat.field("state")
+        with f.repeat("serve"):
+            timed_out = _spin_while(self.form, state, _IDLE, pool.spins)
+            with f.when(timed_out), f.when(replace_if(state, _IDLE, _ASLEEP)):
+                _wait(pool, seat.wake_lock)
+            with f.when(replace_if(state, _OFFERED, _WORKING)):
+                f.call(pool.take_part, VOID, seat.address)
+                with f.when(update("xchg", state, _IDLE).equals(_AWAITED)):
+                    f.call(pool.release_lock, VOID, seat.done_lock)
+
+
+@dataclass(frozen=True)
+class RunJob(Routine):
+    """Run a program's stages, one after another."""
+
+    def write(self, f: Function) -> None:
+        addresses = f.parameters(pool=POINTER, job=POINTER, call=POINTER, workspace=POINTER)
+        pool, job, call = POOL.at(addresses[0]), JOB.at(addresses[1]), CALL.at(addresses[2])
+        call.set(shared=addresses[3])
+        scratch, stages = addresses[3] + job.shared_bytes, job.address + JOB.bytes
+        plan, flags = stages + job.stages * STAGE.bytes, FLAGS.at(pool.flags)
+        with f.loop("stage", 0, job.stages) as number:
+            stage = STAGE.at(stages + number * STAGE.bytes)
+            shared = Variable("shared", f.constant(I1, 0))
+            with f.when(stage.threads > 1):
+                shared.set(replace_if(flags.field("busy"), 0, 1))
+            with f.when(shared.get()):
+                self._start_workers(pool, stage.threads - 1)
+                threads = stage.threads.at_most(flags.workers + 1)
+                with f.loop("thread", 0, threads) as thread:
+                    seat = _seat(pool, thread)
+                    seat.set(pool=pool.address, stage=stage.address, plan=plan, call=call.address)
+                    seat.set(scratch=scratch + thread * job.scratch_bytes, threads=threads)
+                    (seat.address + _NEXT_TASK).store(thread * stage.tasks // threads)
+                self._share(pool, threads)
+                update("xchg", flags.field("busy"), 0)
+            with f.when(shared.get() ^ 1):
+                scratch.store(f.index(0))
+                with f.loop("task", 0, stage.tasks) as task:
+                    f.call(stage.task, VOID, plan, call.address, task, scratch)
+
+    def _start_workers(self, pool: View, wanted: Value) -> None:
+        """Where the system refuses a thread, the stage runs on fewer."""
+        f, flags = wanted.function, FLAGS.at(pool.flags)
+        with f.repeat("start") as end:
+            number = flags.workers + 1
+            f.exit_if(number > wanted, end)
+            seat = _seat(pool, number)
+            seat.set(number=number, pool=pool.address)
+            for name in ("wake_lock", "done_lock"):
+                with f.when(getattr(seat, name).equals(0)):
+                    lock = f.call(pool.allocate_lock, POINTER)
+                    f.exit_if(lock.equals(0), end)
+                    _wait(pool, lock)  # Held from now on, so that the next wait blocks until a release.
+                    seat.set(**{name: lock})
+            f.exit_if(f.call(pool.start_thread, I32, pool.worker, seat.address).equals(-1), end)
+            flags.set(workers=number)
+
+    def _share(self, pool: View, threads: Value) -> None:
+        f = threads.function
+        with f.loop("worker", 1, threads) as number:
+            seat = _seat(pool, number)
+            with f.when(update("xchg", seat.field("state"), _OFFERED).equals(_ASLEEP)):
+                f.call(pool.release_lock, VOID, seat.wake_lock)
+        f.call(pool.take_part, VOID, pool.seats)
+        with f.loop("worker", 1, threads) as number:
+            seat = _seat(pool, number)
+            state = seat.field("state")
+            with f.when(replace_if(state, _OFFERED, _IDLE) ^ 1):
+                timed_out = _spin_while(self.form, state, _WORKING, pool.spins)
+                with f.when(timed_out), f.when(replace_if(state, _WORKING, _AWAITED)):
+                    _wait(pool, seat.done_lock)

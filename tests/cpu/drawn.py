@@ -1,0 +1,188 @@
+"""Seeded problems with every layout, their data, and the right answers."""
+
+from dataclasses import dataclass, replace
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from tilewright.backends.cpu.backend import BACKEND
+from tilewright.backends.cpu.forms import FORMS, portable_form
+from tilewright.problem.dtypes import DTYPES
+from tilewright.problem.lowering import lower
+from tilewright.problem.signature import Layout, Signature
+
+HOST = BACKEND.devices()[0]
+ALL_FORMS = (*FORMS, portable_form(HOST.features[0]))
+FLOATS = (np.float32, np.float16, ml_dtypes.bfloat16, np.float64)
+GUARD = 0x5A
+
+
+def device_with(form, threads=3):
+    """Three threads on any host, so that tasks are shared unevenly."""
+    return replace(HOST, features=(form.machine, *form.features), units=threads)
+
+
+def runs_here(form):
+    return {form.machine, *form.features} <= set(HOST.features)
+
+
+def skip_unless_it_runs(form):
+    if not runs_here(form):
+        pytest.skip(f"this processor cannot run {form!r}")
+
+
+def layout_of(array):
+    if array is None:
+        return None
+    return Layout(DTYPES[array.dtype.name], array.shape, tuple(s // array.itemsize for s in array.strides))
+
+
+def laid_out(shape, dtype, order):
+    """A view into a larger array of guard bytes: `rows`, `columns` or `strided`."""
+    if len(shape) < 2:
+        return laid_out((1,) * (2 - len(shape)) + shape, dtype, order)[(0,) * (2 - len(shape)) + (...,)]
+    if order == "columns":
+        return laid_out((*shape[:-2], shape[-1], shape[-2]), dtype, "rows").swapaxes(-1, -2)
+    step, margin = (2 if order == "strided" else 1), (0 if order == "dense" else 1)
+    whole = np.empty((*shape[:-2], shape[-2] + 2 * margin, shape[-1] * step + 3 * margin), dtype)
+    whole.view(np.uint8)[...] = GUARD
+    return whole[..., margin : margin + shape[-2], margin : margin + shape[-1] * step : step]
+
+
+def filled(rng, shape, dtype, order):
+    array = laid_out(shape, dtype, order)
+    if np.dtype(dtype).kind in "iu":
+        array[...] = rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+    else:
+        array[...] = rng.standard_normal(shape)
+    return array
+
+
+def pick(rng, *choices):
+    return choices[rng.integers(len(choices))]
+
+
+@dataclass
+class Drawn:
+    problem: object
+    operands: dict
+    scalars: tuple
+    expected: np.ndarray
+    tolerance: np.ndarray | None = None
+
+    def arguments(self, device):
+        """In the order that the kernel takes them."""
+        operands = dict(self.operands)
+        if getattr(self.problem, "packed", False):
+            operands["b"] = BACKEND.pack(operands["b"], device)
+        return operands
+
+    def run(self, candidate, device):
+        self.poison()
+        BACKEND.load(self.problem, candidate, device)(*self.arguments(device).values(), *self.scalars)
+
+    def poison(self):
+        self.operands["out"].base.view(np.uint8)[...] = GUARD
+
+    def verify(self, context):
+        out = self.operands["out"]
+        if self.tolerance is None:
+            assert out.tobytes() == self.expected.tobytes(), context
+        else:
+            assert (abs(out.astype(np.float64) - self.expected) <= self.tolerance).all(), context
+        result = out.copy()
+        out[...] = np.full(out.itemsize, GUARD, np.uint8).view(out.dtype)
+        assert (out.base.view(np.uint8) == GUARD).all(), f"wrote outside the output: {context}"
+        return result
+
+
+def draw_product(rng, integer, sizes=None, dtype=None, packed=None):
+    m, n, k = sizes or (
+        pick(rng, 1, 2, 5, 13, 50, 101),
+        pick(rng, 1, 3, 16, 37, 64, 150),
+        pick(rng, 0, 1, 7, 64, 67, 130, 1101),
+    )
+    batch = pick(rng, (), (), (2,), (2, 3))
+    a_type = pick(rng, np.uint8, np.int8) if integer else dtype or pick(rng, np.float32, *FLOATS)
+    b_type = pick(rng, np.uint8, np.int8) if integer else a_type
+
+    def draw(shape, dtype):
+        return filled(rng, shape, dtype, pick(rng, "rows", "rows", "columns", "columns", "strided"))
+
+    def some_batch():
+        return tuple(pick(rng, extent, extent, 1) for extent in batch)
+
+    def maybe(dtype, *shapes):
+        shape = pick(rng, None, *shapes)
+        return None if shape is None else draw(shape, dtype)
+
+    a, b = draw((*batch, m, k), a_type), draw((*some_batch(), k, n), b_type)
+    out_order = pick(rng, "rows", "rows", "rows", "columns", "strided")
+    out = laid_out((*batch, m, n), np.int32 if integer else a_type, out_order)
+    bias = None if integer else maybe(a_type, (), (n,), (m, 1), (*some_batch(), m, n))
+    a_zero = maybe(a_type, (), (*some_batch(), m, 1)) if integer else None
+    b_zero = maybe(b_type, (), (*some_batch(), 1, n)) if integer else None
+    operands = {"a": a, "b": b, "out": out, "bias": bias, "a_zero": a_zero, "b_zero": b_zero}
+    signature = Signature(
+        "MatMulInteger" if integer else "MatMul",
+        **{name: layout_of(array) for name, array in operands.items()},
+        packed=bool(rng.random() < 0.2) if packed is None else packed,
+    )
+
+    def wide(array):
+        return 0.0 if array is None else array.astype(np.float64)
+
+    problem = lower(signature).problem
+    if integer:
+        expected = (wide(a) - wide(a_zero)) @ (wide(b) - wide(b_zero))
+        return Drawn(problem, operands, (1.0, 1.0), expected.astype(np.int64).astype(np.int32))
+    alpha, beta = pick(rng, 1.0, -0.75), pick(rng, 1.0, 0.5, 0.0)
+    expected = alpha * wide(a) @ wide(b) + beta * wide(bias)
+    size = abs(alpha * wide(a)) @ abs(wide(b)) + abs(beta * wide(bias))
+    if beta == 0 and bias is not None:
+        bias[...] = np.nan
+    unit, limits = 2.0 ** (-53 if a_type is np.float64 else -24), ml_dtypes.finfo(a_type)
+    rounding = float(limits.eps) * abs(expected) / 2 + float(limits.smallest_subnormal)
+    return Drawn(problem, operands, (alpha, beta), expected, rounding + 4 * max(k, 1) ** 0.5 * unit * size)
+
+
+def draw_triangle(rng):
+    shape = (*pick(rng, (), (3,), (2, 41)), pick(rng, 1, 3, 8, 70), pick(rng, 1, 3, 8, 33, 301))
+    dtype = np.dtype(pick(rng, np.uint8, np.float16, np.float32, np.int64, np.complex128))
+    orders = pick(rng, ("dense", "dense"), ("dense", "dense"), ("rows", "rows"), ("columns", "strided"))
+    x, out = (laid_out(shape, dtype, order) for order in orders)
+    x[...] = rng.integers(0, 256, (*shape, dtype.itemsize), np.uint8).view(dtype)[..., 0]
+    upper, diagonal = pick(rng, True, False), pick(rng, 0, 0, 1, -1, 5, -20, 100, 2**31, -(2**63))
+    offsets = np.arange(shape[-1]) - np.arange(shape[-2])[:, None]
+    expected = np.zeros(shape, dtype)
+    np.copyto(expected, x, where=offsets >= diagonal if upper else offsets <= diagonal)
+    problem = lower(Signature("Trilu", layout_of(x), out=layout_of(out), upper=upper)).problem
+    return Drawn(problem, {"a": x, "out": out}, (diagonal,), expected)
+
+
+def draw_any(rng, number):
+    """Floats, integers and Trilu in turn."""
+    return draw_triangle(rng) if number % 5 == 4 else draw_product(rng, integer=number % 5 % 2 == 1)
+
+
+def draw_candidate(rng, problem, device):
+    """Of any family that applies, often with blocks so small that every loop of the nest turns."""
+    ranked = BACKEND.ranked(problem, device)
+    family = pick(rng, *dict.fromkeys(candidate.family for candidate in ranked))
+    candidate = pick(rng, *(candidate for candidate in ranked if candidate.family == family))
+    changes = {
+        "threads": pick(rng, 1, device.units),
+        "streams": pick(rng, True, False),
+        "block_rows": pick(rng, 20, 60, 500),
+        "block_columns": pick(rng, 20, 100, 500),
+        "depth": pick(rng, 8, 40, 2000),
+        "slices": pick(rng, 1, 1, 3),
+        "prefetch": pick(rng, True, False),
+        "pack_x": pick(rng, True, False),
+    }
+    for name, value in changes.items():
+        changed = candidate.of(family, {**candidate.config, name: value})
+        if name in candidate.config and BACKEND.why_illegal(problem, changed, device) is None:
+            candidate = changed
+    return candidate
