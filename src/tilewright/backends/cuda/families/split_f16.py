@@ -22,7 +22,8 @@ from tilewright.problem.problem import Product
 
 
 def _applies(problem: Product) -> bool:
-    return factors_of(problem).is_full_f32 and problem.k > 0
+    # Two halves keep 22 bits, so one product may be off by more than float32 allows a very short sum.
+    return factors_of(problem).is_full_f32 and problem.k >= 8
 
 
 @lru_cache(maxsize=16)
