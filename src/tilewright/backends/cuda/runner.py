@@ -137,7 +137,7 @@ def _interpreted_step(launch: Launch, device: Device) -> Step:
             tensor.storage_offset() * tensor.element_size() + argument.byte_offset
         ) // argument.dtype.size
         view = torch.empty(0, dtype=torch_dtype(argument.dtype))
-        return view.set_(tensor.untyped_storage(), first, (0,), (1,))
+        return view.set_(tensor.untyped_storage(), first, (min(tensor.numel(), 1),), (1,))
 
     def step(bindings: Bindings) -> None:
         with np.errstate(all="ignore"):

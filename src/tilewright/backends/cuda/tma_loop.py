@@ -161,7 +161,8 @@ def loop_launch(factors: Factors, pipeline: Pipeline, device: Device, flags: Poi
         "pieces": pieces,
         "early_bias": columns <= 64,
         "warp_grid": [pipeline.warps, 1],
-        "instruction": [16, columns, 32 // size],
+        # Triton has no 8-bit wgmma that is 256 wide.
+        "instruction": [16, min(columns, 128 * size), 32 // size],
     }
     grid = (min(placement.tiles, device.units), 1, 1) if pipeline.persistent else placement.grid
     return Launch("pipelined", grid, pipeline.warps, arguments, settings, gluon=True)
