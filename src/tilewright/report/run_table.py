@@ -56,7 +56,7 @@ def _timings(cases: Sequence[CaseResult], width: int | None) -> list[str]:
     lines = table(headings, rows, width)
     if any(case.default_us or case.peer_us for case in cases):
         peer = peers[0] if len(peers) == 1 else "the peer"
-        legend = f"Ratios are speeds against the untuned default and {peer}: above 1× is faster."
+        legend = f"Ratios above 1× are faster than the untuned default, or than {peer}."
         lines += ["", *paragraph(legend, width)]
     return lines + [line for note, mark in marks.items() for line in paragraph(f"{mark}: {note}", width)]
 
