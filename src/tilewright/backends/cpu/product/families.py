@@ -146,10 +146,13 @@ def _splits(view: Oriented, tile: Shape, depth: int, widest: int, threads: int) 
     if view.k <= depth and strips >= 8 * wanted:
         # The packed block serves task after task, so small tasks cost nothing and even out the threads.
         found.add(split(4 * wanted, fewest_across))
-    tasks = fewest_down * fewest_across
-    if tasks < wanted and view.k >= 256 * wanted // tasks:
-        found.add(split(fewest_down, fewest_across, wanted // tasks))
-    return found or {split(min(strips, ceiling(wanted, panels)), panels)}
+    if not found:
+        found.add(split(max(fewest_down, ceiling(wanted, panels)), panels))
+    output_bytes = view.batches * view.m * max(view.n, view.lanes) * view.word_bytes
+    most_slices = min(view.k // 256, BUFFER_LIMIT // output_bytes)
+    if (slices := min(wanted // (fewest_down * fewest_across), most_slices)) > 1:
+        found.add(split(fewest_down, max(fewest_across, wanted // (fewest_down * slices)), slices))
+    return found
 
 
 def _outer_tiles(view: Oriented, most: int) -> list[Shape]:

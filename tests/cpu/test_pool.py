@@ -1,0 +1,112 @@
+"""The native threads. Each scenario has a process of its own, since the pool belongs to the process."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+PRELUDE = """
+import os, threading, time
+from dataclasses import replace
+import numpy as np, psutil
+from tilewright.backends.cpu.backend import BACKEND
+from tilewright.problem.dtypes import FLOAT32
+from tilewright.problem.lowering import lower
+from tilewright.problem.signature import Layout, Signature
+
+def product(threads, size=192):
+    device, square = replace(BACKEND.devices()[0], units=threads), Layout.dense(FLOAT32, (size, size))
+    problem = lower(Signature("MatMul", square, square)).problem
+    candidate = next(c for c in BACKEND.ranked(problem, device) if c.config["threads"] == threads)
+    kernel = BACKEND.load(problem, candidate, device)
+
+    def check(value):
+        a, out = np.full((size, size), value, np.float32), np.zeros((size, size), np.float32)
+        kernel(a, a, out, None, None, None, 1.0, 1.0)
+        assert (out == size * value * value).all()
+
+    return check
+
+def thread_count():
+    return psutil.Process().num_threads()
+"""
+
+
+def run(scenario):
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    script = PRELUDE + textwrap.dedent(scenario)
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, timeout=120)
+    assert done.returncode == 0, done.stderr.decode()
+
+
+def test_threads_start_once_sleep_when_idle_and_wake_again():
+    run("""
+        alone, shared, before = product(1), product(4), thread_count()
+        alone(1)
+        assert thread_count() == before
+        for value in range(200):
+            shared(value)
+        assert thread_count() == before + 3
+        time.sleep(0.3)
+        used = time.process_time()
+        time.sleep(0.3)
+        assert time.process_time() - used < 0.05
+        for value in range(20):
+            time.sleep(0.002)
+            shared(value)
+        assert thread_count() == before + 3
+    """)
+
+
+def test_many_python_threads_call_at_once():
+    run("""
+        from concurrent.futures import ThreadPoolExecutor
+        kernels = [product(1), product(3), product(16, 384)]
+        with ThreadPoolExecutor(40) as callers:
+            list(callers.map(lambda value: kernels[value % 3](value % 100), range(600)))
+    """)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+def test_a_child_forked_during_calls_starts_its_own_threads():
+    run("""
+        check, stop = product(3), threading.Event()
+        def keep_calling():
+            while not stop.is_set():
+                check(2)
+        caller = threading.Thread(target=keep_calling, daemon=True)
+        caller.start()
+        for _ in range(8):
+            time.sleep(0.01)
+            if (child := os.fork()) == 0:
+                before = thread_count()
+                check(3)
+                product(2, 200)(4)
+                os._exit(0 if thread_count() == before + 2 else 1)
+            assert os.waitpid(child, 0)[1] == 0
+        stop.set()
+        caller.join()
+    """)
+
+
+def test_a_kernel_runs_without_the_gil():
+    # Only a thread that runs while the kernel does can see the output partly written.
+    run("""
+        layout = Layout.dense(FLOAT32, (1024, 1024))
+        problem, device = lower(Signature("MatMul", layout, layout)).problem, BACKEND.devices(1)[0]
+        kernel = BACKEND.load(problem, BACKEND.ranked(problem, device)[0], device)
+        a, out, seen = np.ones((1024, 1024), np.float32), np.zeros((1024, 1024), np.float32), []
+        def watch():
+            while not seen:
+                last, first, again = out[-1, -1], out[0, 0], out[-1, -1]
+                if first > last == again:
+                    seen.append(True)
+        threading.Thread(target=watch, daemon=True).start()
+        for alpha in range(1, 300):
+            kernel(a, a, out, None, None, None, float(alpha), 1.0)
+            if seen:
+                break
+        assert seen
+    """)
