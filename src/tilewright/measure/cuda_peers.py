@@ -48,13 +48,13 @@ def _float_product(case: Case, operands: OperandSet) -> Call:
     (a, b), out, bias = _matrices(case, operands), operands.out, operands.inputs.get("bias")
     if bias is None and case.alpha == 1:
         return lambda: torch.matmul(a, b, out=out)
-    flat = out.view(-1, out.shape[-1])
+    flat = out.view(prod(out.shape[:-1]), out.shape[-1])
     # With beta = 0, addmm ignores its addend; naming the output saves it a copy.
     addend, beta = (flat, 0.0) if bias is None else (bias, case.beta)
 
     def call() -> torch.Tensor:
         rows = addend if addend.ndim <= 1 or addend is flat else addend.expand(out.shape).reshape(flat.shape)
-        torch.addmm(rows, a.reshape(-1, a.shape[-1]), b, beta=beta, alpha=case.alpha, out=flat)
+        torch.addmm(rows, a.reshape(len(flat), a.shape[-1]), b, beta=beta, alpha=case.alpha, out=flat)
         return out
 
     return call
@@ -64,7 +64,7 @@ def _bare_product(case: Case, operands: OperandSet) -> Call:
     a, b = _matrices(case, operands)
     a, b = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
     if prod(b.shape[:-2]) == 1:
-        a, b = a.reshape(-1, a.shape[-1]), b.reshape(b.shape[-2:])
+        a, b = a.reshape(prod(a.shape[:-1]), a.shape[-1]), b.reshape(b.shape[-2:])
     batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])  # type: ignore[no-untyped-call]
     (m, k), n = a.shape[-2:], b.shape[-1]
     # cuBLASLt's fast kernels need 16-byte rows, and torch more than 16 rows.
@@ -73,7 +73,7 @@ def _bare_product(case: Case, operands: OperandSet) -> Call:
     def padded(lines: torch.Tensor, count: int) -> torch.Tensor:
         result = torch.zeros((*batch, count, depth), dtype=torch.int8, device=lines.device)
         result[..., : lines.shape[-2], :k] = lines.view(torch.int8)
-        return result.view(-1, count, depth)
+        return result.view(prod(batch), count, depth)
 
     out = torch.empty((prod(batch), rows, columns), dtype=torch.int32, device=a.device)
     products: list[Callable[[], object]] = [

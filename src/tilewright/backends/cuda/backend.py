@@ -1,5 +1,6 @@
 """The cuda back end's entry point. torch and Triton load only when a kernel is compiled or run."""
 
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from tilewright.backends.cuda.compiler import build_launcher, compile_kernel
@@ -8,6 +9,7 @@ from tilewright.backends.cuda.families.base import CudaFamily
 from tilewright.backends.cuda.families.gemv import Gemv
 from tilewright.backends.cuda.families.repacked import Repacked
 from tilewright.backends.cuda.families.split_f16 import SplitF16, SplitF16Tma
+from tilewright.backends.cuda.families.staged import Staged
 from tilewright.backends.cuda.families.tiled import SplitK, Tiled
 from tilewright.backends.cuda.families.tma import Tma
 from tilewright.backends.cuda.families.trilu import TriluFlat, TriluStrided
@@ -30,6 +32,7 @@ class CudaBackend(Backend):
         SplitK(),
         Gemv(),
         Tma(),
+        Staged(),
         Repacked(),
         SplitF16Tma(),
         SplitF16(),
@@ -37,6 +40,10 @@ class CudaBackend(Backend):
         TriluStrided(),
     )
     runs_on_host = False
+
+    def __init__(self) -> None:
+        # A run asks for each hash more than once, and rendering a source takes milliseconds.
+        self._source_hashes = lru_cache(maxsize=4096)(super().source_hash)
 
     def devices(self, threads: int | None = None) -> list[Device]:
         return find_devices()
@@ -63,6 +70,9 @@ class CudaBackend(Backend):
         family, config = self.resolve(candidate)
         assert isinstance(family, CudaFamily)
         return family.program(problem, config, device)
+
+    def source_hash(self, problem: Problem, candidate: Candidate, device: Device) -> str:
+        return self._source_hashes(problem, candidate, device)
 
     def compile(self, problem: Problem, candidate: Candidate, device: Device) -> None:
         if device.emulated:

@@ -49,10 +49,10 @@ def compile_kernel(launch: Launch, rendered: Rendered, device: Device) -> Any:
         attrs={(i,): [["tt.divisibility", by]] for i, (_, _, by) in enumerate(signature) if by > 1},
     )
     architecture = device.architecture
-    options = {"num_warps": launch.warps, "num_stages": launch.stages}
+    options: dict[str, object] = {"num_warps": launch.warps, "num_stages": launch.stages}
     if architecture.startswith("sm_"):
         target = GPUTarget("cuda", int(architecture.removeprefix("sm_")), 32)
-        options["launch_pdl"] = launch.follows
+        options |= {"launch_pdl": launch.follows, "maxnreg": launch.most_registers}
     else:
         target = GPUTarget("hip", architecture, 64 if architecture.startswith("gfx9") else 32)
     return triton.compile(source, target=target, options=options)

@@ -1,4 +1,4 @@
-"""Rough times that rank configs. The constants are in microseconds and bytes, from trials on an H100."""
+"""Rough times that rank configs. The rates are fitted to trials on Hopper; other GPUs get the same order."""
 
 from dataclasses import dataclass
 
@@ -6,67 +6,116 @@ from tilewright.backends.cuda.factors import Factor, Factors
 from tilewright.backends.cuda.program import ceil_div
 from tilewright.kernel.device import Device
 
-LAUNCH_US = 1.9
-EXTRA_LAUNCH_US = 1.2
-MEMORY_BYTES_PER_US = 2.7e6
-UNIT_LOAD_BYTES_PER_US = 85e3
-UNIT_STORE_BYTES_PER_US = 40e3
-UNIT_FLOPS_PER_US = 6.2e6  # 16-bit tensor cores.
-LOAD_LATENCY_US = 0.6
+LAUNCH_US = 1.3
+MEMORY_BYTES_PER_US = 3e6
+
+
+@dataclass(frozen=True, slots=True)
+class Rates:
+    """What one kind of main loop costs a multiprocessor, in nanoseconds."""
+
+    start: float  # Once per call.
+    tile: float  # To begin and end a tile.
+    step: float  # Per step, whatever its size.
+    latency: float  # From a load's issue to its data.
+    load: float  # Per KB loaded.
+    convert: float  # Per thousand elements of the tiles, padding included.
+    transpose: float  # More for those that are not contiguous along K.
+    multiply: float  # Per thousand multiply-adds.
+    store: float  # Per KB stored.
+    narrow: float  # The exponent by which loads slow down as they get narrower than 16 bytes.
+
+
+POINTER_16 = Rates(400, 300, 60, 600, 12, 2, 0, 0.7, 25, 0.6)
+POINTER_INT8 = Rates(400, 300, 60, 600, 12, 4, 20, 0.4, 25, 0.6)
+POINTER_F32 = Rates(400, 300, 60, 600, 12, 50, 10, 4, 25, 0.3)
+POINTER_SPLIT = Rates(400, 600, 60, 600, 12, 2, 0, 1.4, 25, 0.6)
+SLICED_16 = Rates(400, 400, 60, 600, 12, 8, 0, 0.8, 25, 0.6)
+SLICED_F32 = Rates(400, 500, 60, 600, 12, 50, 10, 5, 25, 0.3)
+STAGED_F32 = Rates(400, 500, 60, 500, 12, 50, 0, 2.2, 25, 0.2)
+STAGED_INT8 = Rates(400, 500, 60, 700, 12, 6, 6, 0.2, 25, 0.6)
+TMA = Rates(400, 200, 40, 700, 9, 2, 0, 0.33, 20, 0)
+TMA_INT8 = Rates(400, 300, 40, 700, 9, 1, 0, 0.17, 20, 0)
+TMA_REGISTERS = Rates(400, 300, 100, 700, 9, 4, 10, 0.2, 20, 0)
+TMA_SPLIT = Rates(400, 600, 40, 700, 9, 2, 0, 1.0, 25, 0)
+GEMV = Rates(200, 200, 20, 700, 10, 5, 0, 5, 25, 0.6)
+GEMV_INT8 = Rates(200, 400, 20, 700, 10, 40, 0, 5, 25, 0.6)
+
+
+@dataclass(frozen=True, slots=True)
+class Passes:
+    """What the launches round a main loop cost."""
+
+    reduce_us: float = 1.0
+    part_us: float = 0.01
+    reduce_traffic: float = 1.5
+    prepare_us: float = 1.8
+    prepare_traffic: float = 1.0
+    transposed_traffic: float = 1.3
+    repair_us: float = 1.0
+    loader_warp_us: float = 0.5
+    unstaged_store: float = 1.3
+
+
+PASSES = Passes()
 
 
 @dataclass(frozen=True, slots=True)
 class Loop:
     """One program's main loop."""
 
+    rates: Rates
     rows: int
     columns: int
     step: int
-    split: int
+    warps: int
     steps_ahead: int
     resident: int  # Programs that fit on a multiprocessor together.
-    compute_us_per_k: float
-    step_us: float
-    halves: int = 1
+    multiply_scale: float = 1.0
+    store_scale: float = 1.0
 
 
-def loop_us(factors: Factors, loop: Loop, device: Device) -> float:
-    m, n = factors.left.lines, factors.right.lines
-    programs = ceil_div(m, loop.rows) * ceil_div(n, loop.columns) * factors.batches * loop.split
+def loop_us(factors: Factors, loop: Loop, device: Device, split: int = 1) -> float:
+    """With the reduction, if K is split."""
+    rates, m, n = loop.rates, factors.left.lines, factors.right.lines
+    programs = ceil_div(m, loop.rows) * ceil_div(n, loop.columns) * factors.batches * split
     per_unit = ceil_div(programs, device.units)
     together = min(per_unit, max(loop.resident, 1))
-    steps = ceil_div(factors.k, loop.step * loop.split)
-    rows, columns = min(loop.rows, m), min(loop.columns, n)
+    steps = ceil_div(factors.k, loop.step * split)
+    size = factors.left.dtype.size * (2 if factors.is_split else 1)
 
-    line_bytes = rows * _load_cost(factors.left) + columns * _load_cost(factors.right)
-    loading = loop.halves * line_bytes * loop.step / UNIT_LOAD_BYTES_PER_US
-    computing = loop.compute_us_per_k * loop.step + loop.step_us / together
-    waiting = LOAD_LATENCY_US / (loop.steps_ahead * together)
-    storing = rows * columns * factors.out.dtype.size / UNIT_STORE_BYTES_PER_US
-    busy = per_unit * (steps * _overlapped(loading, computing, waiting) + storing + 0.3 / together)
+    loading = converting = 0.0
+    for factor, lines in factors.sides(loop.rows, loop.columns):
+        loading += min(lines, factor.lines) * size * rates.load * (16 / factor.vector_bytes) ** rates.narrow
+        converting += lines * (rates.convert + rates.transpose * (not factor.along_k))
+    # With few warps, a multiprocessor cannot hide its instructions' latencies.
+    converting *= 1 + 4 / (loop.warps * together)
+    multiplying = loop.rows * loop.columns * rates.multiply * loop.multiply_scale
+    per_k = _overlapped(loading, converting, multiplying) / 1000
+    waiting = rates.latency / (loop.steps_ahead * together) * (steps > loop.steps_ahead)
+    step = _overlapped(loop.step * per_k + rates.step / together, waiting)
+    stored = (
+        min(loop.rows, m) * min(loop.columns, n) * (factors.sum_type if split > 1 else factors.out.dtype).size
+    )
+    busy = per_unit * (steps * step + stored * rates.store * loop.store_scale / 1000 + rates.tile / together)
 
-    inputs = factors.k * loop.halves * (m + n) * factors.left.dtype.size
-    memory = factors.batches * (inputs + m * n * factors.out.dtype.size) / MEMORY_BYTES_PER_US
-    return LAUNCH_US + _overlapped(busy, memory)
-
-
-def reduction_us(factors: Factors, split: int) -> float:
-    if split == 1:
-        return 0.0
-    outputs = factors.batches * factors.left.lines * factors.right.lines
-    return EXTRA_LAUNCH_US + 0.01 * split + 2 * split * outputs * factors.sum_type.size / MEMORY_BYTES_PER_US
+    outputs = factors.batches * m * n
+    moved = factors.batches * factors.k * (m + n) * size + outputs * factors.out.dtype.size
+    time = LAUNCH_US + rates.start / 1000 + _overlapped(busy / 1000, moved / MEMORY_BYTES_PER_US)
+    if split > 1:
+        partials = PASSES.reduce_traffic * split * outputs * factors.sum_type.size
+        time += PASSES.reduce_us + PASSES.part_us * split + partials / MEMORY_BYTES_PER_US
+    return time
 
 
 def preparation_us(factors: Factors, prepared: list[Factor]) -> float:
     if not prepared:
         return 0.0
-    moved = sum(f.lines * factors.k * (f.dtype.size + _load_cost(f) ** 0.5) for f in prepared)
-    return 2 * EXTRA_LAUNCH_US + factors.batches * moved / MEMORY_BYTES_PER_US
-
-
-def _load_cost(factor: Factor) -> float:
-    """Bytes per element, weighted up where narrow loads need more instructions."""
-    return float(factor.dtype.size * (16 / factor.vector_bytes) ** 0.6)
+    moved = sum(
+        2 * f.lines * f.dtype.size * (PASSES.prepare_traffic if f.along_k else PASSES.transposed_traffic)
+        for f in prepared
+    )
+    return PASSES.prepare_us + factors.batches * factors.k * moved / MEMORY_BYTES_PER_US
 
 
 def _overlapped(*times: float) -> float:

@@ -23,7 +23,7 @@ from tilewright.problem.dtypes import FLOAT16, FLOAT32, FLOAT64, INT8, INT32, UI
 from tilewright.problem.problem import Operand, Product
 
 LINE_BYTES = 128  # A prepared line is padded with zeros to whole cache lines.
-MOST_CHUNKS = 4
+MOST_CHUNKS = 8
 
 
 def _reach(extents: tuple[int, ...], strides: tuple[int, ...]) -> int:
@@ -133,8 +133,17 @@ class Factors:
         return self.out.dtype == INT32
 
     @property
-    def is_full_f32(self) -> bool:
-        return self.out.dtype == FLOAT32 and not self.tf32
+    def can_split(self) -> bool:
+        """Whether this is full float32 that may be computed from halves.
+
+        A product of halves can be off by ten units of rounding, more than a very short sum is allowed.
+        """
+        return self.out.dtype == FLOAT32 and not self.tf32 and self.k >= 8
+
+    @property
+    def is_split(self) -> bool:
+        """Whether the factors are float16 halves of float32 values."""
+        return self.out.dtype == FLOAT32 and self.left.dtype == FLOAT16
 
     @property
     def sum_type(self) -> DType:
@@ -148,6 +157,10 @@ class Factors:
         ]
         reaches += [factor.reach(self.batch, self.k) for factor in (self.left, self.right)]
         return max(reaches) >= NARROW_LIMIT
+
+    def sides(self, rows: int, columns: int) -> tuple[tuple[Factor, int], tuple[Factor, int]]:
+        """Each factor with its side of a tile."""
+        return (self.left, rows), (self.right, columns)
 
     def swapped(self) -> "Factors":
         bias = self.bias and self.bias.transposed()

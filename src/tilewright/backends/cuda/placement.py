@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tilewright.backends.cuda.factors import Factors
-from tilewright.backends.cuda.program import Argument, Size, ceil_div
+from tilewright.backends.cuda.program import Argument, Size, ceil_div, power_of_two
 from tilewright.kernel.device import Device
 
 _GRID_AXIS_LIMIT = 65535
@@ -28,6 +28,11 @@ class Placement:
         if self.folded:
             return (self.tiles, 1, 1)
         return (self.row_tiles, self.column_tiles, self.batches * self.split)
+
+    def repair_grid(self, most: int) -> tuple[tuple[int, int, int], int]:
+        """The grid of programs that share out flagged tiles, and how many flags each reads at once."""
+        programs = min(self.tiles, most)
+        return (programs, 1, 1), max(power_of_two(ceil_div(self.tiles, programs)), 64)
 
     def arguments(self) -> dict[str, Argument]:
         bands = max(round(self.row_tiles / _BAND_HEIGHT), 1)

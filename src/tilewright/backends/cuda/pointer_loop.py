@@ -7,8 +7,9 @@ from itertools import product
 from tilewright.backends.cuda import cost
 from tilewright.backends.cuda.devices import HOPPER, TF32
 from tilewright.backends.cuda.factors import Factors
+from tilewright.backends.cuda.line_values import line_values
 from tilewright.backends.cuda.placement import place
-from tilewright.backends.cuda.program import Argument, Launch, Pointer, Size, ceil_div, power_of_two
+from tilewright.backends.cuda.program import Argument, Launch, Pointer, Size, ceil_div
 from tilewright.backends.cuda.splitting import Split
 from tilewright.kernel.device import Device
 from tilewright.problem.dtypes import FLOAT32, FLOAT64
@@ -17,15 +18,7 @@ from tilewright.problem.dtypes import FLOAT32, FLOAT64
 LONGEST_INTEGER_SUM = 2**17 - 1
 # Tensor cores truncate at each instruction. Four in a row keep that below float32's own rounding.
 _DEEPEST = {"split_tf32": 32, "split_f16": 64, "plain_f32": 32}
-_TENSOR_PASSES = {
-    "native": 1,
-    "int8": 0.5,
-    "tf32": 2,
-    "split_f16": 3,
-    "split_tf32": 6,
-    "plain_f32": 20,
-    "f64": 25,
-}
+_SLOWER_THAN_16_BITS = {"tf32": 2, "plain_f32": 12, "f64": 12}
 
 
 @dataclass(frozen=True)
@@ -46,10 +39,12 @@ class Tiling:
 def arithmetic_of(factors: Factors, device: Device) -> str:
     if factors.is_integer:
         return "int8"
-    if factors.left.dtype != factors.out.dtype:
+    if factors.is_split:
         return "split_f16"
     if factors.out.dtype == FLOAT32:
-        return "plain_f32" if TF32 not in device.features else "tf32" if factors.tf32 else "split_tf32"
+        if TF32 not in device.features:
+            return "plain_f32"
+        return "tf32" if factors.tf32 else "split_tf32" if factors.can_split else "plain_f32"
     return "f64" if factors.out.dtype == FLOAT64 else "native"
 
 
@@ -106,39 +101,36 @@ def why_illegal(factors: Factors, tiling: Tiling, device: Device, split: int = 1
     arithmetic = arithmetic_of(factors, device)
     if tiling.depth > _DEEPEST.get(arithmetic, tiling.depth):
         return f"float32's accuracy needs a depth of at most {_DEEPEST[arithmetic]}"
-    if factors.is_integer and ceil_div(factors.k, split) + tiling.step > LONGEST_INTEGER_SUM:
+    return why_sum_too_long(factors, split, tiling.step)
+
+
+def why_sum_too_long(factors: Factors, split: int, step: int) -> str | None:
+    if factors.is_integer and ceil_div(factors.k, split) + step > LONGEST_INTEGER_SUM:
         return "a sum this long could saturate in the tensor cores"
     return None
+
+
+def _rates(arithmetic: str, sliced: bool) -> cost.Rates:
+    if arithmetic == "split_tf32":
+        return cost.SLICED_F32 if sliced else cost.POINTER_F32
+    special = {"int8": cost.POINTER_INT8, "split_f16": cost.POINTER_SPLIT}
+    return special.get(arithmetic, cost.SLICED_16 if sliced else cost.POINTER_16)
 
 
 def estimate_us(factors: Factors, tiling: Tiling, device: Device, split: int = 1) -> float:
     factors = factors.swapped() if tiling.swap else factors
     arithmetic = arithmetic_of(factors, device)
-    rows, columns = tiling.rows, tiling.columns
-    warp_groups = HOPPER in device.features and rows >= 64 and not tiling.sliced
-    efficiency = 0.85 * columns / (columns + 32) if warp_groups else 0.4 * min(tiling.warps / 4, 1)
-    compute = 2 * rows * columns * _TENSOR_PASSES[arithmetic] / (cost.UNIT_FLOPS_PER_US * efficiency)
-    if arithmetic == "split_tf32":
-        compute += (rows + 2 * columns) * 3e-5
-    elif arithmetic == "int8":
-        for factor, lines, weight in ((factors.left, rows, 1), (factors.right, columns, 2)):
-            compute += weight * lines * (0.3e-5 * factor.needs_flip + 1.2e-5 * (not factor.along_k))
-    registers = tiling.warps * 32 * min(_sum_registers(factors, tiling, device) + 64, 255)
+    sums = _sum_registers(factors, tiling, device)
+    registers = tiling.warps * 32 * min(sums + 64, 255)
     resident = min(device.shared_bytes // shared_bytes(factors, tiling, device), 65536 // registers)
-    asynchronous = min(factors.left.vector_bytes, factors.right.vector_bytes) >= 4
-    ahead = tiling.stages - 1 if asynchronous else 1
-    loop = cost.Loop(
-        rows,
-        columns,
-        tiling.step,
-        split,
-        ahead,
-        resident,
-        compute,
-        0.08,
-        2 if arithmetic == "split_f16" else 1,
-    )
-    return cost.loop_us(factors, loop, device) + cost.reduction_us(factors, split)
+    # Asynchronous copies move at least four bytes.
+    ahead = tiling.stages - 1 if min(factors.left.vector_bytes, factors.right.vector_bytes) >= 4 else 1
+    # Warpgroup instructions need 64 rows, and two warpgroups on 64 rows halve each other's width.
+    wide_enough = HOPPER not in device.features or tiling.sliced or tiling.rows >= 16 * max(tiling.warps, 4)
+    scale = _SLOWER_THAN_16_BITS.get(arithmetic, 1) * (1 if wide_enough else 1.6)
+    rates = _rates(arithmetic, tiling.sliced)
+    loop = cost.Loop(rates, tiling.rows, tiling.columns, tiling.step, tiling.warps, ahead, resident, scale)
+    return cost.loop_us(factors, loop, device, split)
 
 
 def loop_launch(
@@ -162,8 +154,10 @@ def loop_launch(
     if flags is not None:
         arguments["flags"] = flags
         if arithmetic != "split_f16":
-            grid = (min(placement.tiles, device.units), 1, 1)
-            repairs = max(power_of_two(ceil_div(placement.tiles, grid[0])), 64)
+            grid, repairs = placement.repair_grid(device.units)
+    summed = "".join(
+        side for side, (own, other) in sides.items() if other.is_offset and (split or not own.notes)
+    )
     settings = {
         "factors": factors,
         "placement": placement,
@@ -174,11 +168,10 @@ def loop_launch(
         "depth": tiling.depth,
         "slices": tiling.warps if tiling.sliced else 1,
         "ragged": [side for side, (own, _) in sides.items() if (own.padded_k or factors.k) % tiling.step],
-        "summed": [
-            side for side, (own, other) in sides.items() if other.is_offset and (split or not own.notes)
-        ],
-        # A small tile has registers to spare, and its bias then arrives during the loop.
-        "early_bias": not split and tiling.rows * tiling.columns <= 1024 * tiling.warps,
+        "summed": summed,
+        "line_values": line_values(factors, summed=summed, with_bias=not split),
+        # A small tile has registers to spare, and these values then arrive during the loop.
+        "early": tiling.rows * tiling.columns <= 1024 * tiling.warps and not factors.is_split,
         "repairs": repairs,
     }
     wide = factors.wide or bool(split and split.wide)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from tilewright.backends.cuda import cost
+from tilewright.backends.cuda.devices import HOPPER
 from tilewright.backends.cuda.factors import Factor, Factors
 from tilewright.backends.cuda.program import (
     NARROW_LIMIT,
@@ -15,7 +16,10 @@ from tilewright.backends.cuda.program import (
     power_of_two,
     round_up,
 )
+from tilewright.backends.cuda.thread_layout import BlockLayouts, block_layouts
 from tilewright.kernel.device import Device
+
+_WARPS = 8
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class _Job:
     depth: int
     chunks: int
     single_step: bool
+    layouts: BlockLayouts
 
 
 def prepare_launch(
@@ -54,7 +59,11 @@ def prepare_launch(
         programs += blocks * job.chunks * prod(extents)
         wide |= max(given.reach(batch, k), prepared.reach(batch, k)) >= NARROW_LIMIT
     settings = {"jobs": jobs, "batch_axes": len(batch)}
-    return Launch("prepare", (programs, 1, 1), 8, arguments, settings, wide=wide)
+    # Gluon's explicit layouts transpose in registers, where plain Triton goes through shared memory.
+    gluon = HOPPER in device.features
+    return Launch(
+        "prepare", (programs, 1, 1), _WARPS, arguments, settings, wide=wide, gluon=gluon, most_registers=128
+    )
 
 
 def _plan(name: str, given: Factor, prepared: Factor, matrices: int, device: Device) -> _Job:
@@ -68,10 +77,13 @@ def _plan(name: str, given: Factor, prepared: Factor, matrices: int, device: Dev
     else:
         # Reads of whole 32-byte sectors at least, and wider where that still leaves enough programs.
         chunks = 1 if split else prepared.fields or ceil_div(prepared.padded_k, 512)
-        plenty = given.lines * matrices * chunks * size // 64 >= device.units
+        plenty = given.lines * matrices * chunks * size // 64 >= device.units // 2
         lines = (64 if plenty else 32) // size
         depth = min(span, (8192 if split else 16384 // size) // lines, power_of_two(ceil_div(span, chunks)))
-    return _Job(name, given, prepared, split, lines, depth, chunks, depth * chunks >= prepared.padded_k)
+    layouts = block_layouts(given, lines, depth, _WARPS, prepared.dtype.size)
+    return _Job(
+        name, given, prepared, split, lines, depth, chunks, depth * chunks >= prepared.padded_k, layouts
+    )
 
 
 @dataclass(frozen=True)

@@ -91,6 +91,7 @@ class Launch:
     stages: int = 1
     wide: bool = False  # 64-bit offsets.
     gluon: bool = False
+    most_registers: int | None = None  # Per thread.
     # Programmatic dependent launch: a kernel starts early and waits, on the device, for the one before.
     follows: bool = False
     leads: bool = False

@@ -39,7 +39,9 @@ def render(launch: Launch) -> Rendered:
     )
     mentioned = set(re.findall(r"\w+", re.sub(r"#.*", "", body)))
     used = {name: argument for name, argument in launch.arguments.items() if name in mentioned}
-    parameters = {name: argument for name, argument in used.items() if not isinstance(argument, int)}
+    parameters: dict[str, Argument] = {
+        name: value for name, value in used.items() if not isinstance(value, int)
+    }
     constants = [f"{name} = {language}.constexpr({used[name]})" for name in used if name not in parameters]
     listed = textwrap.fill(", ".join(parameters), 100, initial_indent=" " * 8, subsequent_indent=" " * 8)
     imports, functions = body.replace(_PARAMETERS, f"\n{listed}").split("\n\n", 1)
@@ -56,6 +58,7 @@ def _tidied(source: str) -> str:
 
 def _header(launch: Launch, parameters: dict[str, Argument]) -> str:
     facts = [f"num_warps={launch.warps}", f"num_stages={launch.stages}", f"launch_pdl={launch.follows}"]
+    facts += [f"maxnreg={launch.most_registers}"] * bool(launch.most_registers)
     facts += ["64-bit sizes"] * launch.wide
     for name, argument in parameters.items():
         if isinstance(argument, Size) and argument.multiple_of > 1:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tilewright.backends.cuda.factors import Factors
+from tilewright.backends.cuda.line_values import bias_values
 from tilewright.backends.cuda.placement import place
 from tilewright.backends.cuda.program import (
     NARROW_LIMIT,
@@ -59,6 +60,7 @@ def reduce_launch(factors: Factors, split: Split, device: Device) -> Launch:
         "factors": factors,
         "placement": placement,
         "emulated": device.emulated,
+        "line_values": bias_values(factors),
         "tile_rows": rows,
         "tile_columns": columns,
         "unroll": 4 if split.parts <= 4 else 8 if split.parts <= 8 else 16,

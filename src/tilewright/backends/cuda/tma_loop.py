@@ -6,8 +6,9 @@ from itertools import product
 
 from tilewright.backends.cuda import cost
 from tilewright.backends.cuda.factors import Factor, Factors
+from tilewright.backends.cuda.line_values import line_values
 from tilewright.backends.cuda.placement import place
-from tilewright.backends.cuda.pointer_loop import LONGEST_INTEGER_SUM, tile_sides
+from tilewright.backends.cuda.pointer_loop import tile_sides, why_sum_too_long
 from tilewright.backends.cuda.program import Argument, Launch, Pointer, Size, TensorMap, ceil_div, stride
 from tilewright.kernel.device import Device
 
@@ -35,10 +36,6 @@ def is_readable(factor: Factor, k: int) -> bool:
     return factor.along_k or (factor.dtype.size == 2 and not (any(data.batch_strides) and k % 256))
 
 
-def is_split(factors: Factors) -> bool:
-    return factors.is_full_f32
-
-
 def through_registers(factors: Factors) -> bool:
     """An 8-bit A that was not prepared is flipped and summed on its way to the tensor cores."""
     left = factors.left
@@ -46,12 +43,12 @@ def through_registers(factors: Factors) -> bool:
 
 
 def pipelines(factors: Factors, device: Device) -> Iterator[Pipeline]:
-    size, split = factors.left.dtype.size, is_split(factors)
-    depths = (32, 64) if split else tile_sides(factors.k, (128 // size, 256 // size))
+    size, split = factors.left.dtype.size, factors.is_split
+    depths = (32, 64) if split else tile_sides(factors.k, (128 // size, 256 // size, 512 // size))
     heights = tile_sides(factors.left.lines, (64, 128))
     widths = tile_sides(factors.right.lines, (16, 32, 64, 128) if split else (16, 32, 64, 128, 256))
     for rows, columns, depth in product(heights, widths, depths):
-        if rows > 4 * columns or (split and depth == 32 and rows * columns < 8192):
+        if depth > 256 or rows > 4 * columns or (split and depth == 32 and rows * columns < 8192):
             continue
         tiles = place(factors, rows, columns, device).tiles
         steps = ceil_div(factors.k, depth)
@@ -67,7 +64,8 @@ def pipelines(factors: Factors, device: Device) -> Iterator[Pipeline]:
             if tiles > device.units and not persistent:
                 # Shallower pipelines let two programs share a multiprocessor.
                 counts.add(min((room - device.shared_bytes // 2) // _stage_bytes(factors, bare), *counts))
-            for stages in counts:
+            # Fewer than three stages leave no load in flight while the tensor cores work.
+            for stages in (count for count in counts if count >= min(steps, 3)):
                 yield Pipeline(rows, columns, depth, warps, stages, persistent, bulk_store)
 
 
@@ -81,7 +79,7 @@ def _can_store_in_bulk(factors: Factors, rows: int) -> bool:
 
 
 def _stage_bytes(factors: Factors, pipeline: Pipeline) -> int:
-    halves = 2 if is_split(factors) else 1
+    halves = 2 if factors.is_split else 1
     return halves * pipeline.depth * (pipeline.rows + pipeline.columns) * factors.left.dtype.size
 
 
@@ -109,23 +107,28 @@ def why_illegal(factors: Factors, pipeline: Pipeline, device: Device) -> str | N
         return f"needs {needed} bytes of shared memory; {device.name} has {device.shared_bytes}"
     if pipeline.bulk_store and not _can_store_in_bulk(factors, pipeline.rows):
         return "the copy engine cannot write this output's layout"
-    if factors.is_integer and factors.k > LONGEST_INTEGER_SUM:
-        return "a sum this long could saturate in the tensor cores"
-    return None
+    return why_sum_too_long(factors, 1, pipeline.depth)
 
 
 def estimate_us(factors: Factors, pipeline: Pipeline, device: Device) -> float:
-    rows, columns = pipeline.rows, pipeline.columns
-    passes = 3 if is_split(factors) else factors.left.dtype.size / 2
-    efficiency = columns / (columns + 24) * (0.7 if through_registers(factors) else 1)
-    compute = 2 * rows * columns * passes / (cost.UNIT_FLOPS_PER_US * efficiency)
+    if factors.is_integer:
+        rates = cost.TMA_REGISTERS if through_registers(factors) else cost.TMA_INT8
+    else:
+        rates = cost.TMA_SPLIT if factors.is_split else cost.TMA
+    # A loading warp hides as much as a second program would.
     resident = 2 if pipeline.persistent else device.shared_bytes // shared_bytes(factors, pipeline)
-    step_us = 0.02 if pipeline.persistent else 0.06
-    halves = 2 if is_split(factors) else 1
     loop = cost.Loop(
-        rows, columns, pipeline.depth, 1, pipeline.stages - 1, resident, compute, step_us, halves
+        rates,
+        pipeline.rows,
+        pipeline.columns,
+        pipeline.depth,
+        pipeline.warps,
+        pipeline.stages - 1,
+        resident,
+        multiply_scale=2 if factors.tf32 else 1,
+        store_scale=1 if pipeline.bulk_store else cost.PASSES.unstaged_store,
     )
-    return cost.loop_us(factors, loop, device) + 0.2 * pipeline.persistent - 0.05 * pipeline.bulk_store
+    return cost.loop_us(factors, loop, device) + cost.PASSES.loader_warp_us * pipeline.persistent
 
 
 def loop_launch(factors: Factors, pipeline: Pipeline, device: Device, flags: Pointer | None = None) -> Launch:
@@ -149,7 +152,7 @@ def loop_launch(factors: Factors, pipeline: Pipeline, device: Device, flags: Poi
         "factors": factors,
         "placement": placement,
         "emulated": False,
-        "split": is_split(factors),
+        "split": factors.is_split,
         "through_registers": through_registers(factors),
         "tile_rows": rows,
         "tile_columns": columns,
@@ -159,7 +162,7 @@ def loop_launch(factors: Factors, pipeline: Pipeline, device: Device, flags: Poi
         "persistent": pipeline.persistent,
         "store": "bulk" if pipeline.bulk_store else "direct",
         "pieces": pieces,
-        "early_bias": columns <= 64,
+        "line_values": line_values(factors, summed="a" * through_registers(factors)),
         "warp_grid": [pipeline.warps, 1],
         # Triton has no 8-bit wgmma that is 256 wide.
         "instruction": [16, min(columns, 128 * size), 32 // size],

@@ -8,6 +8,7 @@ from tilewright.backends.cuda import cost
 from tilewright.backends.cuda.devices import DEPENDENT_LAUNCH
 from tilewright.backends.cuda.factors import Factors, factors_of
 from tilewright.backends.cuda.families.base import CudaFamily
+from tilewright.backends.cuda.line_values import line_values
 from tilewright.backends.cuda.placement import place
 from tilewright.backends.cuda.pointer_loop import tile_sides
 from tilewright.backends.cuda.program import Arena, Launch, Program
@@ -63,10 +64,9 @@ class Gemv(CudaFamily[Product, Strip]):
         factors = _vectors_left(problem)
         per_thread = config.columns * config.depth // (32 * config.warps)
         resident = min(65536 // (32 * config.warps * (2 * per_thread + 24)), 64 // config.warps)
-        compute = config.columns * (4e-5 if problem.is_integer else 1e-5)
-        ahead = max(config.stages - 1, 1)
-        loop = cost.Loop(1, config.columns, config.depth, config.split, ahead, resident, compute, 0.02)
-        return cost.loop_us(factors, loop, device) + cost.reduction_us(factors, config.split) - 0.3
+        rates, ahead = cost.GEMV_INT8 if problem.is_integer else cost.GEMV, max(config.stages - 1, 1)
+        loop = cost.Loop(rates, 1, config.columns, config.depth, config.warps, ahead, resident)
+        return cost.loop_us(factors, loop, device, config.split)
 
     def program(self, problem: Product, config: Strip, device: Device) -> Program:
         factors, workspace = _vectors_left(problem), Arena("workspace")
@@ -77,6 +77,7 @@ class Gemv(CudaFamily[Product, Strip]):
             "factors": factors,
             "placement": placement,
             "emulated": device.emulated,
+            "line_values": line_values(factors, summed="ab", with_bias=not split),
             "tile_columns": config.columns,
             "depth": config.depth,
         }

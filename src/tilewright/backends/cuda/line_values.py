@@ -1,0 +1,46 @@
+"""What an epilogue reads once per row or per column, so that a kernel can fetch it ahead of its loop."""
+
+from dataclasses import dataclass
+
+from tilewright.backends.cuda.factors import Factors
+from tilewright.problem.dtypes import FLOAT32, INT32, DType
+
+
+@dataclass(frozen=True, slots=True)
+class LineValue:
+    name: str
+    side: str  # "a" for rows, "b" for columns.
+    source: str
+    axis: str = "line"
+    fields: tuple[int, ...] = (0,)  # These are added up.
+    cast: DType | None = None
+    less: int = 0
+
+
+def bias_values(factors: Factors) -> list[LineValue]:
+    """Empty also where the bias has a value for each output."""
+    bias = factors.bias
+    if bias is None or (bias.row_stride and bias.column_stride):
+        return []
+    return [
+        LineValue("addend", "a", "bias", "row")
+        if bias.row_stride
+        else LineValue("addend", "b", "bias", "column")
+    ]
+
+
+def line_values(factors: Factors, *, summed: str = "", with_bias: bool = True) -> list[LineValue]:
+    """`summed` names the sides whose sums the kernel makes itself."""
+    values = bias_values(factors) if with_bias else []
+    for side, own, other in (("a", factors.left, factors.right), ("b", factors.right, factors.left)):
+        notes = f"{side}_notes"
+        if own.zero:
+            values.append(
+                LineValue(f"{side}_offset", side, f"{side}_zero", cast=INT32, less=128 * own.unsigned)
+            )
+        if other.is_offset and side not in summed:
+            values.append(LineValue(f"{side}_sums", side, notes, fields=tuple(range(own.fields))))
+        if factors.is_split:
+            values.append(LineValue(f"{side}_shift", side, notes))
+            values.append(LineValue(f"{side}_tiny", side, notes, fields=(1,), cast=FLOAT32))
+    return values

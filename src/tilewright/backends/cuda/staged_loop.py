@@ -1,0 +1,128 @@
+"""The main loop in Gluon for factors that Hopper's tensor cores cannot take as they are.
+
+Threads load a step with any strides, convert it, and write it to shared memory while the tensor cores work
+on the step before. float32 is split into TF32 halves; 8-bit values are transposed, signed and summed.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+
+from tilewright.backends.cuda import cost
+from tilewright.backends.cuda.factors import Factors
+from tilewright.backends.cuda.line_values import line_values
+from tilewright.backends.cuda.placement import place
+from tilewright.backends.cuda.pointer_loop import tile_sides, why_sum_too_long
+from tilewright.backends.cuda.program import Argument, Launch, Pointer, Size
+from tilewright.backends.cuda.splitting import Split
+from tilewright.backends.cuda.thread_layout import block_layouts
+from tilewright.kernel.device import Device
+
+SPLIT_DEPTH = 32  # Four tensor-core instructions, as in the pointer loop.
+
+
+@dataclass(frozen=True)
+class Staging:
+    rows: int
+    columns: int
+    depth: int
+    warps: int
+    swap: bool
+    split: int
+
+
+def stagings(factors: Factors) -> Iterator[Staging]:
+    """Without a split of K."""
+    swap = factors.left.lines < min(64, factors.right.lines)
+    factors = factors.swapped() if swap else factors
+    depths = tile_sides(factors.k, (64, 128, 256, 512)) if factors.is_integer else [SPLIT_DEPTH]
+    heights, widths = (
+        tile_sides(factors.left.lines, (64, 128)),
+        tile_sides(factors.right.lines, (16, 32, 64, 128)),
+    )
+    for rows, columns, depth in product(heights, widths, depths):
+        for warps in (4, 8) if rows == 64 and columns >= 32 else (rows // 16,):
+            yield Staging(rows, columns, depth, warps, swap, 1)
+
+
+def _shared_bytes(factors: Factors, staging: Staging) -> int:
+    # Two stages, each with both halves of a float32, and scratch for the epilogue.
+    per_element = 2 if factors.is_integer else 16
+    return per_element * staging.depth * (staging.rows + staging.columns) + 4096
+
+
+def _registers(factors: Factors, staging: Staging) -> int:
+    sums = staging.rows * staging.columns * (1 if factors.is_integer else 2)
+    # A narrow load takes a whole register.
+    sides = (factors.swapped() if staging.swap else factors).sides(staging.rows, staging.columns)
+    loaded = sum(
+        lines * staging.depth // max(min(f.vector_bytes, 4) // f.dtype.size, 1) for f, lines in sides
+    )
+    # Bytes need as many again to be reordered.
+    loaded *= 2 if factors.is_integer else 1
+    return (sums + loaded) // (32 * staging.warps)
+
+
+def why_illegal(factors: Factors, staging: Staging, device: Device) -> str | None:
+    if (needed := _shared_bytes(factors, staging)) > device.shared_bytes:
+        return f"needs {needed} bytes of shared memory; {device.name} has {device.shared_bytes}"
+    if (registers := _registers(factors, staging)) > 176:
+        return f"its sums and loads take {registers} of a thread's 255 registers"
+    if not factors.is_integer and staging.depth > SPLIT_DEPTH:
+        return f"float32's accuracy needs a depth of at most {SPLIT_DEPTH}"
+    return why_sum_too_long(factors, staging.split, staging.depth)
+
+
+def resident(factors: Factors, staging: Staging, device: Device) -> int:
+    registers = 32 * staging.warps * min(_registers(factors, staging) + 72, 255)
+    return min(device.shared_bytes // _shared_bytes(factors, staging), 65536 // registers)
+
+
+def estimate_us(factors: Factors, staging: Staging, device: Device) -> float:
+    rows, columns = staging.rows, staging.columns
+    oriented = factors.swapped() if staging.swap else factors
+    model = cost.STAGED_INT8 if factors.is_integer else cost.STAGED_F32
+    loop = cost.Loop(
+        model, rows, columns, staging.depth, staging.warps, 1, resident(factors, staging, device)
+    )
+    return cost.loop_us(oriented, loop, device, staging.split)
+
+
+def loop_launch(
+    factors: Factors,
+    staging: Staging,
+    device: Device,
+    *,
+    split: Split | None = None,
+    flags: Pointer | None = None,
+) -> Launch:
+    """With `flags`, only the flagged tiles are computed."""
+    rows, columns, depth, warps = staging.rows, staging.columns, staging.depth, staging.warps
+    size = factors.left.dtype.size
+    placement = place(factors, rows, columns, device, split=staging.split, looped=flags is not None)
+    arguments: dict[str, Argument] = factors.arguments() | placement.arguments()
+    arguments["padded_k"] = Size.vectorisable(max(factors.left.padded_k, factors.right.padded_k))
+    if split:
+        arguments |= split.arguments()
+    grid, repairs = placement.grid, 0
+    if flags is not None:
+        arguments["flags"] = flags
+        grid, repairs = placement.repair_grid(device.units * resident(factors, staging, device))
+    column_warps = warps // (rows // 16)
+    settings = {
+        "factors": factors,
+        "placement": placement,
+        "emulated": False,
+        "tile_rows": rows,
+        "tile_columns": columns,
+        "depth": depth,
+        "layouts": [block_layouts(f, lines, depth, warps, size) for f, lines in factors.sides(rows, columns)],
+        "line_values": line_values(factors, summed="ab", with_bias=not split),
+        "warp_grid": [rows // 16, column_warps],
+        "instruction": [16, columns // column_warps, 32 // size],
+        "repairs": repairs,
+    }
+    wide = factors.wide or bool(split and split.wide)
+    # Left to itself, the compiler would size the kernel for its rare path, and fewer programs would fit.
+    registers = min(65536 // (32 * warps * resident(factors, staging, device)) // 8 * 8, 255)
+    return Launch("staged", grid, warps, arguments, settings, wide=wide, gluon=True, most_registers=registers)
