@@ -38,7 +38,7 @@ def _numpy_product(case: Case, operands: OperandSet) -> Call:
         for array, transposed in ((inputs["a"], signature.trans_a), (inputs["b"], signature.trans_b))
     )
     # BLAS has neither 16-bit floats nor integers. Integer sums are exact while they fit the mantissa.
-    too_long = signature.op == "MatMulInteger" and a.shape[-1] * 255 * 255 >= 1 << 24
+    too_long = signature.op == "MatMulInteger" and a.shape[-1] * _largest_product(inputs) > 1 << 24
     wide = np.dtype(np.float64 if too_long or a.dtype == np.float64 else np.float32)
     steps: list[Callable[[], object]] = []
 
@@ -71,6 +71,11 @@ def _numpy_product(case: Case, operands: OperandSet) -> Call:
     if sums is not out:
         steps.append(partial(np.copyto, out, sums, "unsafe"))
     return steps[0] if len(steps) == 1 else partial(_in_turn, steps, out)
+
+
+def _largest_product(inputs: Mapping[Role, Array]) -> int:
+    a, b = inputs["a"].dtype == np.int8, inputs["b"].dtype == np.int8
+    return (128 if a and "a_zero" not in inputs else 255) * (128 if b and "b_zero" not in inputs else 255)
 
 
 def _in_turn(steps: list[Callable[[], object]], result: Array) -> Array:

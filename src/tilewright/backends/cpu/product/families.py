@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from math import gcd
 
 from tilewright.backends.cpu.family import CYCLES_PER_US, ProgramFamily, thread_counts, why_illegal_threads
 from tilewright.backends.cpu.forms import Form, form_of
@@ -16,6 +17,7 @@ from tilewright.problem.problem import Product
 # The most memory that any one buffer takes, whatever the problem's size.
 BUFFER_LIMIT = 4 << 20
 _VECTOR_STEPS_PER_THREAD = 6000  # Less work than this does not pay for sharing it.
+_STEPS_PER_TASK = 40_000
 FEW_ROWS = 16
 
 Shape = tuple[int, int]
@@ -47,11 +49,7 @@ class NestFamily(ProgramFamily[Product, Blocking]):
 
     def configs(self, problem: Product, device: Device) -> Iterator[Blocking]:
         for view, swap in self._views(problem, form_of(device)):
-            # A vector from memory costs about as much as eight multiply-adds.
-            steps = (
-                (problem.flops / 2 + 8 * problem.bytes_moved / view.y.dtype.size) / view.lanes / view.group
-            )
-            counts = thread_counts(device, steps, _VECTOR_STEPS_PER_THREAD)
+            counts = thread_counts(device, vector_steps(view), _VECTOR_STEPS_PER_THREAD)
             large = problem.bytes_moved > device.cache_bytes[1] // 2
             pack_x = self._must_pack_x(view) or (
                 view.x_order != "depth" and view.m * view.k * view.word_bytes > device.cache_bytes[0]
@@ -61,7 +59,9 @@ class NestFamily(ProgramFamily[Product, Blocking]):
                 for tile in dict.fromkeys(self.tiles(view))
                 for depth, widest in dict.fromkeys(self.blocks(view, tile, device))
                 for threads in counts
-                for rows, columns, slices in _splits(view, tile, depth, widest, threads)
+                for rows, columns, slices in _splits(
+                    view, tile, depth, widest, threads, self.method == "packed"
+                )
             )
             yield from found
             if found:
@@ -121,7 +121,9 @@ class NestFamily(ProgramFamily[Product, Blocking]):
         return program_for(problem, form_of(device), self.method, config)
 
 
-def _splits(view: Oriented, tile: Shape, depth: int, widest: int, threads: int) -> set[tuple[int, int, int]]:
+def _splits(
+    view: Oriented, tile: Shape, depth: int, widest: int, threads: int, packs: bool
+) -> set[tuple[int, int, int]]:
     """Block rows, block columns and slices that give every thread the same number of tasks."""
     strips, panels = ceiling(view.m, tile[0]), ceiling(view.n, tile[1])
     fewest_across = ceiling(panels, max(widest // tile[1], 1))
@@ -133,19 +135,26 @@ def _splits(view: Oriented, tile: Shape, depth: int, widest: int, threads: int) 
     def split(down: int, across: int, slices: int = 1) -> tuple[int, int, int]:
         return ceiling(strips, down) * tile[0], ceiling(panels, across) * tile[1], slices
 
-    wanted = ceiling(threads, view.batches)
+    def evened(down: int, across: int) -> tuple[int, int, int]:
+        """Where smaller tasks cost nothing, they let a fast thread relieve a slow one."""
+        tasks = view.batches * down * across
+        finer = max(1, min(8 * threads // tasks, int(vector_steps(view) / tasks / _STEPS_PER_TASK)))
+        if threads > 1 and packs and view.k <= depth:  # One packed block serves task after task.
+            down *= max(1, min(finer, view.m // down // 32))
+        elif threads > 1 and not packs and strips == 1 and view.y_order != "across":
+            across *= finer
+        return split(down, across)
+
+    wanted = threads // gcd(threads, view.batches) if view.batches < 4 * threads else 1
     if wanted == 1:
-        return {split(fewest_down, fewest_across)}
+        return {evened(fewest_down, fewest_across)}
     found = set()
     # Threads along the rows: none, a square's side, or all.
     side = max(part for part in range(1, int(wanted**0.5) + 1) if wanted % part == 0)
     for down in {1, side, wanted // side, wanted}:
         across = wanted // down
         if down <= strips and across <= panels:
-            found.add(split(round_up(fewest_down, down), round_up(fewest_across, across)))
-    if view.k <= depth and strips >= 8 * wanted:
-        # The packed block serves task after task, so small tasks cost nothing and even out the threads.
-        found.add(split(4 * wanted, fewest_across))
+            found.add(evened(round_up(fewest_down, down), round_up(fewest_across, across)))
     if not found:
         found.add(split(max(fewest_down, ceiling(wanted, panels)), panels))
     output_bytes = view.batches * view.m * max(view.n, view.lanes) * view.word_bytes
@@ -153,6 +162,12 @@ def _splits(view: Oriented, tile: Shape, depth: int, widest: int, threads: int) 
     if (slices := min(wanted // (fewest_down * fewest_across), most_slices)) > 1:
         found.add(split(fewest_down, max(fewest_across, wanted // (fewest_down * slices)), slices))
     return found
+
+
+def vector_steps(view: Oriented) -> float:
+    """The work in vector multiply-adds. A vector from memory costs about as much as eight of them."""
+    elements = view.m * view.k + view.k * view.n + view.m * view.n
+    return view.batches * (view.m * view.n * view.k + 8 * elements) / (view.lanes * view.group)
 
 
 def _outer_tiles(view: Oriented, most: int) -> list[Shape]:
@@ -189,7 +204,7 @@ class Tiled(NestFamily):
         # Half of the level 2 cache is for Y. Some processors share a large one among several cores.
         words = min(device.cache_bytes[1] // 2, 1 << 20) // view.word_bytes
         k = ceiling(max(view.k, 1), view.group)
-        for depth in (256, 512, 1024):
+        for depth in (128, 256, 512) if view.x_order == "across" else (256, 512, 1024):
             yield min(depth, k) * view.group, words // min(depth, k)
         if (narrow := words // round_up(view.n, tile[1])) > 1024 or k <= 1.3 * narrow:
             depth = k if k <= 1.3 * narrow else narrow

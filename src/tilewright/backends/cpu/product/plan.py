@@ -24,7 +24,9 @@ PLAN = Record(
     **integers("x_buffer y_buffer sum_buffer x_sum_buffer y_sum_buffer"),
     # Whether the sums of a whole block of rows must be kept from one depth block to the next.
     **integers("keeps_sums"),
-    **integers("ahead_step"),  # How far a tile's prefetches of the next strip move in each turn of its loop.
+    # Tiles prefetch the rows of X that are packed or read next, from `ahead_rows` further down. A tile's
+    # prefetches lie on a grid of `ahead_near` by `ahead_far`, and the next tile's start `ahead_skip` later.
+    **integers("ahead_rows ahead_near ahead_far ahead_skip"),
 )
 
 # One task's state. Each pointer is to row 0 and column 0 of the task's matrix.

@@ -10,7 +10,7 @@ from tilewright.backends.cpu.product.oriented import Oriented, oriented
 from tilewright.backends.cpu.product.packing import PackX, PackY
 from tilewright.backends.cpu.product.plan import PLAN, Access, Epilogue, ZeroPoints
 from tilewright.backends.cpu.product.prepacking import packed_elements, padded_depth
-from tilewright.backends.cpu.product.tiles import DotTile, OuterTile, Tile
+from tilewright.backends.cpu.product.tiles import DotTile, OuterTile, Tile, prefetches_per_turn
 from tilewright.backends.cpu.runtime.program import OPERANDS, Program, Stage, Word
 from tilewright.problem.problem import Operand, Product
 
@@ -83,8 +83,6 @@ def program_for(problem: Product, form: Form, method: Method, config: Blocking) 
         layout["panel_bytes"] = config.tile_columns * strides["y_column"]
     if not config.pack_x:
         layout["x_pitch"] = strides["x_row"]
-    # 16 words of a row, unless the rows are not contiguous and prefetching them is left to the packing.
-    ahead_step = 16 * view.group * view.x.dtype.size if view.x_order == "depth" else 0
     plan: dict[str, Word] = {
         **_packers(view, method, config),
         **_tiles(view, method, config, None if finishes else _epilogue(view.out, view.bias, view.n)),
@@ -92,7 +90,8 @@ def program_for(problem: Product, form: Form, method: Method, config: Blocking) 
         **{"m": view.m, "n": view.n, "k": view.k, "axes": len(problem.batch), "swapped": int(config.swap)},
         **{"tile_rows": config.tile_rows, "tile_columns": config.tile_columns},
         **{name: value for name, value in blocks._asdict().items() if name in PLAN.fields},
-        **{"word_bytes": view.word_bytes, "ahead_step": ahead_step},
+        "word_bytes": view.word_bytes,
+        **_look_ahead(view, config, blocks.depth, layout["packed_rows"]),
         **strides,
         **layout,
     }
@@ -129,6 +128,19 @@ def _strides(view: Oriented) -> dict[str, int]:
         strides["y_depth"] = view.lanes * view.y.dtype.size
         strides["y_column"] = padded_depth(view.math, view.k) * view.y.dtype.size
     return strides
+
+
+def _look_ahead(view: Oriented, config: Blocking, depth: int, packed_rows: int) -> dict[str, int]:
+    """In every 16 words of depth, a tile prefetches about one address for each of its rows."""
+    size, rows, near, far, skip = view.x.dtype.size, 0, 0, 0, 0
+    if view.x_order == "depth":
+        rows, near, far = config.tile_rows, view.x.row_stride * size, 16 * view.group * size
+    elif view.x_order == "across":
+        # Those addresses cover the next band at one depth, so 16 tiles share the work.
+        rows, far = packed_rows, view.x.column_stride * size
+        near = (packed_rows * size + CACHE_LINE) // (4 * prefetches_per_turn(config.tile_rows))
+        skip = ceiling(depth, 16) * far
+    return {"ahead_rows": rows, "ahead_near": near, "ahead_far": far, "ahead_skip": skip}
 
 
 def _pitch(size: int) -> int:

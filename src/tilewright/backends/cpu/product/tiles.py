@@ -22,6 +22,11 @@ SUMS_IN_FLIGHT = 8
 Grid = list[list[Value]]
 
 
+def prefetches_per_turn(rows: int) -> int:
+    """A turn of the unrolled loop takes a quarter of a line from each row of X."""
+    return -(-rows // 4)
+
+
 class Place(NamedTuple):
     plan: View
     frame: View
@@ -31,7 +36,7 @@ class Place(NamedTuple):
     row: Value
     column: Value
     columns: Value
-    ahead: Value  # The next strip of X, where it lies in the caller's array.
+    ahead: Value  # Where to prefetch X.
 
 
 @dataclass(frozen=True)
@@ -207,14 +212,13 @@ class OuterTile(Tile):
         looks_ahead = self.prefetch and self.y_order is None
         if looks_ahead:
             self._prefetch_sums(place)
-        x_row, ahead_step = plan.x_row, plan.ahead_step
+        near, far = plan.ahead_near, plan.ahead_far
         with f.loop("word", 0, unrolled, UNROLL) as word:
             if looks_ahead:
-                # A turn takes a quarter of a line from each row, so it fetches for a quarter of the rows.
-                turn, share = word // UNROLL, -(-self.rows // 4)
-                first = place.ahead + turn % 4 * share * x_row + turn // 4 * ahead_step
+                turn, share = word // UNROLL, prefetches_per_turn(self.rows)
+                first = place.ahead + turn % 4 * share * near + turn // 4 * far
                 for i in range(share):
-                    vectors.prefetch(first + x_row * i, 2)
+                    vectors.prefetch(first + near * i, 2)
             for offset in range(UNROLL):
                 step(word + offset, chains[offset % len(chains)])
         with f.loop("word", unrolled, words) as word:

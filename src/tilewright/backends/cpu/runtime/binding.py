@@ -3,8 +3,10 @@
 import ctypes
 import mmap
 import os
+import sys
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -108,6 +110,7 @@ def _new_pool(machine: str) -> int:
         "allocate_lock": _address("PyThread_allocate_lock"),
         "acquire_lock": _address("PyThread_acquire_lock"),
         "release_lock": _address("PyThread_release_lock"),
+        **_affinity_functions(),
         "worker": jit.address_of(pool.Worker(form)),
         "take_part": jit.address_of(pool.TakePart(form)),
         "flags": state,
@@ -115,6 +118,18 @@ def _new_pool(machine: str) -> int:
         "spins": round(SPIN_SECONDS / _seconds_per_spin(pool.Spin(form), state)),
     }
     return _lasting_words(pool.POOL.ordered(fields))
+
+
+def _affinity_functions() -> dict[str, int]:
+    names = {
+        "current_cpu": "sched_getcpu",
+        "get_affinity": "sched_getaffinity",
+        "set_affinity": "pthread_setaffinity_np",
+    }
+    if sys.platform == "linux":
+        with suppress(AttributeError):
+            return {field: _address(name, ctypes.CDLL(None)) for field, name in names.items()}
+    return dict.fromkeys(names, 0)
 
 
 def _seconds_per_spin(routine: Routine, zero: int) -> float:

@@ -9,7 +9,7 @@ all of its tasks itself.
 from dataclasses import dataclass
 
 from tilewright.backends.cpu.codegen.ir import I1, I32, I64, POINTER, VOID, Function, Type, Value, Variable
-from tilewright.backends.cpu.codegen.records import Record, View, integers, pointers
+from tilewright.backends.cpu.codegen.records import WORD, Record, View, integers, pointers
 from tilewright.backends.cpu.codegen.routine import Routine
 from tilewright.backends.cpu.forms import Form
 from tilewright.backends.cpu.runtime.program import CALL, JOB, STAGE
@@ -20,12 +20,14 @@ SEAT_BYTES = 256  # Processors fetch lines in pairs, and threads must not share 
 # `seats` is the first of MAX_THREADS seats; the caller has seat 0.
 POOL = Record(
     **pointers("start_thread allocate_lock acquire_lock release_lock worker take_part seats"),
+    **pointers("current_cpu get_affinity set_affinity"),  # Null where the system has no affinity masks.
     **integers("spins"),
     **pointers("flags"),
 )
 FLAGS = Record(**integers("busy workers"))
+_MASK_OFFSET = _MASK_BYTES = 128  # The latest caller's affinity mask follows the flags.
 SEAT = Record(
-    **integers("state number"),
+    **integers("state number thread"),
     **pointers("pool stage plan call scratch wake_lock done_lock"),
     **integers("threads"),
 )
@@ -76,6 +78,24 @@ def _wait(pool: View, lock: Value) -> None:
     lock.function.call(pool.acquire_lock, I32, lock, lock.function.constant(I32, 1))
 
 
+def _set_affinity(pool: View, seat: View, mask: Value) -> None:
+    """An empty mask is refused, which changes nothing."""
+    f = mask.function
+    with f.when(pool.set_affinity.differs(0)):
+        f.call(pool.set_affinity, I32, seat.thread, f.index(_MASK_BYTES), mask)
+
+
+def _other_processors(pool: View, mask: Value) -> None:
+    """Fills the mask with the processors that this thread may use, less the one that it is on."""
+    f, allowed = mask.function, pool.flags + _MASK_OFFSET
+    with f.when(pool.set_affinity.differs(0)):
+        f.call(pool.get_affinity, I32, f.constant(I32, 0), f.index(_MASK_BYTES), allowed)
+        here = f.call(pool.current_cpu, I32).cast("zext", I64)
+        with f.loop("word", 0, _MASK_BYTES // WORD) as word:
+            bit = (here // 64).equals(word).choose(f.index(1) << here % 64, 0)
+            (mask + word * WORD).store((allowed + word * WORD).load(I64) & (bit ^ -1))
+
+
 @dataclass(frozen=True)
 class Spin(Routine):
     """The pool's busy wait alone, to learn how long one turn of it takes."""
@@ -116,6 +136,7 @@ class Worker(Routine):
             timed_out = _spin_while(self.form, state, _IDLE, pool.spins)
             with f.when(timed_out), f.when(replace_if(state, _IDLE, _ASLEEP)):
                 _wait(pool, seat.wake_lock)
+                _set_affinity(pool, seat, pool.flags + _MASK_OFFSET)
             with f.when(replace_if(state, _OFFERED, _WORKING)):
                 f.call(pool.take_part, VOID, seat.address)
                 with f.when(update("xchg", state, _IDLE).equals(_AWAITED)):
@@ -166,14 +187,23 @@ class RunJob(Routine):
                     f.exit_if(lock.equals(0), end)
                     _wait(pool, lock)  # Held from now on, so that the next wait blocks until a release.
                     seat.set(**{name: lock})
-            f.exit_if(f.call(pool.start_thread, I32, pool.worker, seat.address).equals(-1), end)
+            thread = f.call(pool.start_thread, I64, pool.worker, seat.address)
+            f.exit_if(thread.cast("trunc", I32).equals(-1), end)  # A C long, which may have 32 bits.
+            seat.set(thread=thread)
             flags.set(workers=number)
 
     def _share(self, pool: View, threads: Value) -> None:
         f = threads.function
+        elsewhere, known = f.allocate(f"[{_MASK_BYTES} x i8]", "mask"), Variable("known", f.constant(I1, 0))
         with f.loop("worker", 1, threads) as number:
             seat = _seat(pool, number)
             with f.when(update("xchg", seat.field("state"), _OFFERED).equals(_ASLEEP)):
+                # Linux likes to wake a thread on its waker's processor, where it would wait for the whole
+                # stage. The worker widens its mask again once it runs.
+                with f.when(known.get() ^ 1):
+                    _other_processors(pool, elsewhere)
+                    known.set(f.constant(I1, 1))
+                _set_affinity(pool, seat, elsewhere)
                 f.call(pool.release_lock, VOID, seat.wake_lock)
         f.call(pool.take_part, VOID, pool.seats)
         with f.loop("worker", 1, threads) as number:
