@@ -8,8 +8,8 @@ from tilewright.kernel.family import ConfigT, Family, ProblemT
 
 # Estimates count cycles. These turn them into a time, and price what every family pays for.
 CYCLES_PER_US = 3500
-SHARING_CYCLES = 2500  # To hand a stage to the pool, and to learn that it is done.
-CYCLES_PER_WORKER = 400
+SHARING_CYCLES = 2000  # To hand a stage to the pool, and to learn that it is done.
+CYCLES_PER_WORKER = 300
 
 
 def sharing_cycles(threads: int) -> int:

@@ -43,14 +43,17 @@ class NestFamily(ProgramFamily[Product, Blocking]):
         return any(self._views(problem, form_of(device)))
 
     def _views(self, problem: Product, form: Form) -> Iterator[tuple[Oriented, bool]]:
-        for swap in (False,) if problem.packed else (False, True):
-            if self.suits(view := oriented(problem, form, swap), swap):
+        for swap in (False, True):
+            view = oriented(problem, form, swap)
+            if self.suits(view, swap) and not (swap and view.y_order == "panels"):
                 yield view, swap
 
     def configs(self, problem: Product, device: Device) -> Iterator[Blocking]:
         for view, swap in self._views(problem, form_of(device)):
             counts = thread_counts(device, vector_steps(view), _VECTOR_STEPS_PER_THREAD)
-            large = problem.bytes_moved > device.cache_bytes[1] // 2
+            # The hardware follows the long runs of a packed B by itself.
+            can_prefetch = not (self.method == "direct" and view.y_order == "panels")
+            large = can_prefetch and problem.bytes_moved > device.cache_bytes[1] // 2
             pack_x = self._must_pack_x(view) or (
                 view.x_order != "depth" and view.m * view.k * view.word_bytes > device.cache_bytes[0]
             )
@@ -67,7 +70,8 @@ class NestFamily(ProgramFamily[Product, Blocking]):
             if found:
                 # Variations are tried on the most promising blocking alone, to keep the space small.
                 best = min(found, key=lambda config: estimate_cycles(view, self.method, config, device))
-                yield replace(best, prefetch=not large)
+                if can_prefetch:
+                    yield replace(best, prefetch=not large)
                 yield replace(best, pack_x=not pack_x)
 
     def _must_pack_x(self, view: Oriented) -> bool:
@@ -81,7 +85,7 @@ class NestFamily(ProgramFamily[Product, Blocking]):
         sizes = (config.tile_rows, config.tile_columns, config.block_rows, config.block_columns)
         if min(*sizes, config.depth, config.slices) < 1:
             return "every size must be at least 1"
-        if config.swap and problem.packed:
+        if config.swap and view.y_order == "panels":
             return "a packed B cannot change places with A"
         if not config.pack_x and self._must_pack_x(view):
             return "X cannot be read in place in this type and layout"
@@ -172,12 +176,9 @@ def vector_steps(view: Oriented) -> float:
 
 def _outer_tiles(view: Oriented, most: int) -> list[Shape]:
     """The register tiles that waste least on this problem's edges."""
-    roomy = view.math.form.registers >= 32
-    shapes: tuple[Shape, ...] = (
-        ((6, 4), (8, 3), (12, 2), (5, 5), (12, 1)) if roomy else ((6, 2), (4, 3), (8, 1))
-    )
-    if view.group == 2:  # The products need a register too.
-        shapes = ((6, 4), (8, 3), (12, 2), (12, 1)) if roomy else ((6, 2), (3, 3), (8, 1))
+    form, shapes = view.math.form, [(6, 2), (3, 3), (8, 1)]
+    if form.registers >= 32 and not (view.group > 1 and form.integer_dot == "plain"):
+        shapes = [(6, 4), (8, 3), (12, 2), (12, 1), *[(5, 5)] * (form.vector_bytes == 64)]
     needed = ceiling(view.n, view.lanes)
 
     def loads(shape: Shape) -> float:
@@ -247,11 +248,12 @@ class Gemv(NestFamily):
         return view.y_order == "panels" or (view.m <= FEW_ROWS and view.y_order in ("across", "strided"))
 
     def tiles(self, view: Oriented) -> Iterator[Shape]:
-        room = view.math.form.registers * 3 // 4
+        room = view.math.form.registers - 2
         for vectors in (8, 4, 2):
             vectors = min(vectors, ceiling(view.n, view.lanes))
-            rows = min(view.m, room // vectors - view.math.is_integer, 12)
-            if rows >= min(view.m, 3):
+            # Y takes as many registers as a row of sums, and so do the sums of Y's integers.
+            rows = min(view.m, room // vectors - 1 - view.math.is_integer, 12)
+            if rows >= min(view.m, 4):
                 yield ceiling(view.m, ceiling(view.m, rows)), vectors * view.lanes
 
     def blocks(self, view: Oriented, tile: Shape, device: Device) -> Iterator[Shape]:

@@ -1,10 +1,11 @@
 """A product as the loop nest sees it: X·Y, which is A·B or, when swapped, Bᵀ·Aᵀ."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilewright.backends.cpu.forms import Form
 from tilewright.backends.cpu.product.arithmetic import Arithmetic
 from tilewright.backends.cpu.product.plan import Order
+from tilewright.backends.cpu.product.prepacking import fills_panels
 from tilewright.problem.problem import Operand, Product
 
 
@@ -48,6 +49,8 @@ def _orient(problem: Product, form: Form, swap: bool) -> Oriented:
         return operand.transposed() if operand and swap else operand
 
     p = problem
+    if p.packed and not fills_panels(Arithmetic(form, p.b.dtype.name), p.n):
+        p = replace(p, b=replace(p.b, row_stride=1, column_stride=p.k), packed=False)
     m, n = (p.n, p.m) if swap else (p.m, p.n)
     x, y, out = (p.b.transposed(), p.a.transposed(), p.out.transposed()) if swap else (p.a, p.b, p.out)
     x_zero, y_zero = (p.b_zero, p.a_zero) if swap else (p.a_zero, p.b_zero)

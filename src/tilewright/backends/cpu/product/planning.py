@@ -105,7 +105,7 @@ def program_for(problem: Product, form: Form, method: Method, config: Blocking) 
         stages.append(Stage(JoinSlices(form, view.out.dtype.name), bands, min(threads, bands)))
     operands = {name: operand for name in OPERANDS if (operand := getattr(problem, name))}
     batch_strides = {name: [s * o.dtype.size for s in o.batch_strides] for name, o in operands.items()}
-    if problem.packed:
+    if view.y_order == "panels":
         matrix = packed_elements(view.math, view.k, view.n)
         batch_strides["b"] = [stride // max(view.k * view.n, 1) * matrix for stride in batch_strides["b"]]
     return Program(tuple(stages), PLAN, plan, dict(batch_strides), problem.batch, scratch_bytes, shared_bytes)

@@ -13,6 +13,11 @@ from tilewright.backends.cpu.forms import CACHE_LINE
 from tilewright.backends.cpu.product.arithmetic import Arithmetic
 
 
+def fills_panels(math: Arithmetic, n: int) -> bool:
+    """A narrower B would waste most lanes, so its columns are stored one after another instead."""
+    return 2 * n > math.lanes
+
+
 def padded_depth(math: Arithmetic, k: int) -> int:
     return k + -k % math.group
 
@@ -23,6 +28,8 @@ def packed_elements(math: Arithmetic, k: int, n: int) -> int:
 
 def prepack(math: Arithmetic, b: NDArray[Any]) -> NDArray[Any]:
     *batch, k, n = b.shape
+    if not fills_panels(math, n):
+        return b.swapaxes(-1, -2).copy(order="C")
     lanes, group = math.lanes, math.group
     size = prod(batch) * packed_elements(math, k, n) * b.itemsize
     memory = np.zeros(size + CACHE_LINE, np.uint8)

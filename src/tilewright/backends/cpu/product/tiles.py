@@ -219,14 +219,23 @@ class OuterTile(Tile):
                 first = place.ahead + turn % 4 * share * near + turn // 4 * far
                 for i in range(share):
                     vectors.prefetch(first + near * i, 2)
-            for offset in range(UNROLL):
-                step(word + offset, chains[offset % len(chains)])
+            if len(chains) > 1 or self._unrolls():
+                for offset in range(UNROLL):
+                    step(word + offset, chains[offset % len(chains)])
+            else:
+                with f.loop("step", word, word + UNROLL) as each:
+                    step(each, chains[0])
         with f.loop("word", unrolled, words) as word:
             step(word, chains[0])
         if group > 1 and not padded:
             with f.when((depth % group).differs(0)):
                 step(words, chains[0], depth % group)
         return _joined(chains)
+
+    def _unrolls(self) -> bool:
+        """LLVM mixes the steps of an unrolled loop, and then spills sums, except in these roomy cases."""
+        fused = "fma" in self.form.features and self.math.group != 2
+        return fused and (self.summed_rows + 1) * self.vectors + 1 < self.form.registers
 
     def _prefetch_sums(self, place: Place) -> None:
         """What the tile reads and writes at its end arrives while it multiplies."""
