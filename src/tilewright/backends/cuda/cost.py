@@ -26,33 +26,33 @@ class Rates:
     narrow: float  # The exponent by which loads slow down as they get narrower than 16 bytes.
 
 
-POINTER_16 = Rates(400, 300, 60, 600, 12, 2, 0, 0.7, 25, 0.6)
-POINTER_INT8 = Rates(400, 300, 60, 600, 12, 4, 20, 0.4, 25, 0.6)
-POINTER_F32 = Rates(400, 300, 60, 600, 12, 50, 10, 4, 25, 0.3)
-POINTER_SPLIT = Rates(400, 600, 60, 600, 12, 2, 0, 1.4, 25, 0.6)
-SLICED_16 = Rates(400, 400, 60, 600, 12, 8, 0, 0.8, 25, 0.6)
-SLICED_F32 = Rates(400, 500, 60, 600, 12, 50, 10, 5, 25, 0.3)
-STAGED_F32 = Rates(400, 500, 60, 500, 12, 50, 0, 2.2, 25, 0.2)
-STAGED_INT8 = Rates(400, 500, 60, 700, 12, 6, 6, 0.2, 25, 0.6)
-TMA = Rates(400, 200, 40, 700, 9, 2, 0, 0.33, 20, 0)
-TMA_INT8 = Rates(400, 300, 40, 700, 9, 1, 0, 0.17, 20, 0)
-TMA_REGISTERS = Rates(400, 300, 100, 700, 9, 4, 10, 0.2, 20, 0)
-TMA_SPLIT = Rates(400, 600, 40, 700, 9, 2, 0, 1.0, 25, 0)
-GEMV = Rates(200, 200, 20, 700, 10, 5, 0, 5, 25, 0.6)
-GEMV_INT8 = Rates(200, 400, 20, 700, 10, 40, 0, 5, 25, 0.6)
+POINTER_16 = Rates(430, 67, 45, 160, 11, 20, 0, 0.32, 4.4, 0.6)
+POINTER_INT8 = Rates(510, 54, 35, 1200, 16, 8.6, 120, 0.12, 34, 1.1)
+POINTER_F32 = Rates(21, 20, 180, 390, 8.1, 55, 16, 2.8, 66, 1.5)
+POINTER_SPLIT = Rates(680, 560, 49, 1800, 8, 2, 0, 1.1, 22, 0.6)
+SLICED_16 = Rates(580, 80, 88, 630, 11, 3.3, 0, 2.5, 52, 0.6)
+SLICED_F32 = Rates(520, 85, 44, 620, 17, 25, 8.4, 7.6, 38, 2.2)
+STAGED_F32 = Rates(51, 48, 300, 440, 28, 16, 0, 2, 39, 0.47)
+STAGED_INT8 = Rates(570, 95, 290, 260, 2, 12, 9.1, 0.36, 32, 1.5)
+TMA = Rates(680, 19, 54, 100, 4.8, 8.5, 0, 0.34, 36, 0)
+TMA_INT8 = Rates(590, 530, 77, 260, 6.9, 0.96, 0, 0.15, 24, 0)
+TMA_REGISTERS = Rates(2100, 370, 140, 1100, 7.9, 4.5, 10, 0.16, 16, 0)
+TMA_SPLIT = Rates(66, 100, 100, 420, 8, 1.9, 0, 0.98, 11, 0)
+GEMV = Rates(670, 810, 25, 490, 4.1, 23, 0, 5, 25, 0.6)
+GEMV_INT8 = Rates(260, 250, 630, 590, 8.8, 13, 0, 6.7, 26, 0.6)
 
 
 @dataclass(frozen=True, slots=True)
 class Passes:
     """What the launches round a main loop cost."""
 
-    reduce_us: float = 1.0
-    part_us: float = 0.01
-    reduce_traffic: float = 1.5
-    prepare_us: float = 1.8
-    prepare_traffic: float = 1.0
-    transposed_traffic: float = 1.3
-    repair_us: float = 1.0
+    reduce_us: float = 0.61
+    part_us: float = 0.096
+    reduce_traffic: float = 1.9
+    prepare_us: float = 1.4
+    prepare_traffic: float = 1.2
+    transposed_traffic: float = 1.7
+    repair_us: float = 0.3
     loader_warp_us: float = 0.5
     unstaged_store: float = 1.3
 

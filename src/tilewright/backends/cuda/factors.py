@@ -24,6 +24,7 @@ from tilewright.problem.problem import Operand, Product
 
 LINE_BYTES = 128  # A prepared line is padded with zeros to whole cache lines.
 MOST_CHUNKS = 8
+_LONGEST_PLAIN_SUM = 6144
 
 
 def _reach(extents: tuple[int, ...], strides: tuple[int, ...]) -> int:
@@ -50,7 +51,7 @@ class Factor:
     data: Lines
     unsigned: bool = False  # Tensor cores get u8 as s8, less 128.
     zero: Lines | None = None
-    # A prepared factor's fields per line: partial sums of int8, or the shift and tiny count of split f32.
+    # A prepared factor's fields per line: partial sums of int8, or the shift and the loss of split f32.
     notes: Lines | None = None
     fields: int = 0
     padded_k: int = 0  # Set once prepared. A split line holds this many high halves, then as many low ones.
@@ -144,6 +145,11 @@ class Factors:
     def is_split(self) -> bool:
         """Whether the factors are float16 halves of float32 values."""
         return self.out.dtype == FLOAT32 and self.left.dtype == FLOAT16
+
+    @property
+    def is_compensated(self) -> bool:
+        """Whether a split product has so many blocks that the rounding in adding them up would show."""
+        return self.is_split and self.k > _LONGEST_PLAIN_SUM
 
     @property
     def sum_type(self) -> DType:

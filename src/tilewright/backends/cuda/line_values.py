@@ -14,6 +14,7 @@ class LineValue:
     axis: str = "line"
     fields: tuple[int, ...] = (0,)  # These are added up.
     cast: DType | None = None
+    bitcast: bool = False
     less: int = 0
 
 
@@ -42,5 +43,5 @@ def line_values(factors: Factors, *, summed: str = "", with_bias: bool = True) -
             values.append(LineValue(f"{side}_sums", side, notes, fields=tuple(range(own.fields))))
         if factors.is_split:
             values.append(LineValue(f"{side}_shift", side, notes))
-            values.append(LineValue(f"{side}_tiny", side, notes, fields=(1,), cast=FLOAT32))
+            values.append(LineValue(f"{side}_lost", side, notes, fields=(1,), cast=FLOAT32, bitcast=True))
     return values

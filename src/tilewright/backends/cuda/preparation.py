@@ -32,6 +32,7 @@ class _Job:
     depth: int
     chunks: int
     single_step: bool
+    ragged: bool  # Some of the block lies past K.
     layouts: BlockLayouts
 
 
@@ -43,7 +44,7 @@ def prepare_launch(
     jobs, programs, wide = [], 0, False
     for name, (given, prepared) in pairs.items():
         extents = [e if step else 1 for e, step in zip(batch, prepared.data.batch_strides, strict=True)]
-        job = _plan(name, given, prepared, prod(extents), device)
+        job = _plan(name, given, prepared, prod(extents), k, device)
         blocks = ceil_div(given.lines, job.lines)
         chunk_k = round_up(ceil_div(prepared.padded_k, job.chunks), job.depth)
         arguments |= given.data.arguments(name) | prepared.arguments(f"{name}_ready")
@@ -66,7 +67,7 @@ def prepare_launch(
     )
 
 
-def _plan(name: str, given: Factor, prepared: Factor, matrices: int, device: Device) -> _Job:
+def _plan(name: str, given: Factor, prepared: Factor, matrices: int, k: int, device: Device) -> _Job:
     split = prepared.dtype.size != given.dtype.size
     size = given.dtype.size
     span = power_of_two(prepared.padded_k)
@@ -81,9 +82,8 @@ def _plan(name: str, given: Factor, prepared: Factor, matrices: int, device: Dev
         lines = (64 if plenty else 32) // size
         depth = min(span, (8192 if split else 16384 // size) // lines, power_of_two(ceil_div(span, chunks)))
     layouts = block_layouts(given, lines, depth, _WARPS, prepared.dtype.size)
-    return _Job(
-        name, given, prepared, split, lines, depth, chunks, depth * chunks >= prepared.padded_k, layouts
-    )
+    single_step, ragged = depth * chunks >= prepared.padded_k, k % (depth * chunks) > 0
+    return _Job(name, given, prepared, split, lines, depth, chunks, single_step, ragged, layouts)
 
 
 @dataclass(frozen=True)

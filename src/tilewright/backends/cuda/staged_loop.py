@@ -27,6 +27,7 @@ class Staging:
     columns: int
     depth: int
     warps: int
+    stages: int  # Steps of float32 on their way from memory. Bytes are loaded as they are needed.
     swap: bool
     split: int
 
@@ -42,13 +43,14 @@ def stagings(factors: Factors) -> Iterator[Staging]:
     )
     for rows, columns, depth in product(heights, widths, depths):
         for warps in (4, 8) if rows == 64 and columns >= 32 else (rows // 16,):
-            yield Staging(rows, columns, depth, warps, swap, 1)
+            for stages in (1,) if factors.is_integer else (2, 3, 4):
+                yield Staging(rows, columns, depth, warps, stages, swap, 1)
 
 
 def _shared_bytes(factors: Factors, staging: Staging) -> int:
-    # Two stages, each with both halves of a float32, and scratch for the epilogue.
-    per_element = 2 if factors.is_integer else 16
-    return per_element * staging.depth * (staging.rows + staging.columns) + 4096
+    # Two converted steps, each with both halves of a float32, and the steps still to convert.
+    per_element = 2 if factors.is_integer else 16 + 4 * staging.stages
+    return per_element * staging.depth * (staging.rows + staging.columns) + 2048
 
 
 def _registers(factors: Factors, staging: Staging) -> int:
@@ -83,7 +85,13 @@ def estimate_us(factors: Factors, staging: Staging, device: Device) -> float:
     oriented = factors.swapped() if staging.swap else factors
     model = cost.STAGED_INT8 if factors.is_integer else cost.STAGED_F32
     loop = cost.Loop(
-        model, rows, columns, staging.depth, staging.warps, 1, resident(factors, staging, device)
+        model,
+        rows,
+        columns,
+        staging.depth,
+        staging.warps,
+        max(staging.stages - 1, 1),
+        resident(factors, staging, device),
     )
     return cost.loop_us(oriented, loop, device, staging.split)
 
@@ -116,6 +124,8 @@ def loop_launch(
         "tile_rows": rows,
         "tile_columns": columns,
         "depth": depth,
+        "stages": staging.stages,
+        "ragged": factors.k % depth > 0,
         "layouts": [block_layouts(f, lines, depth, warps, size) for f, lines in factors.sides(rows, columns)],
         "line_values": line_values(factors, summed="ab", with_bias=not split),
         "warp_grid": [rows // 16, column_warps],

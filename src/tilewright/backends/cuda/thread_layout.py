@@ -11,7 +11,9 @@ _LINE, _K = 0, 1
 class BlockLayouts:
     """As Gluon source. Both give a thread the same elements, so going from one to the other moves no data."""
 
-    read: str  # Registers run along the factor's contiguous axis, which lets loads be wide.
+    # Registers run along the factor's contiguous axis, which lets loads be wide. Triton 3.6 reduces
+    # wrongly over some linear layouts, so this one is for loading only.
+    read: str
     written: str  # Registers run along K.
 
 
@@ -20,33 +22,34 @@ def block_layouts(factor: Factor, lines: int, depth: int, warps: int, written_si
 
     Where the lines are what is contiguous, it holds several lines too, and so transposes in its registers.
     """
+    share = max(lines * depth // (32 * warps), 1)
+    own_lines = 1 if factor.along_k else min(4, lines, share)
+    own_depth = min(16 // written_size, depth, share // own_lines)
+    # Eight lanes across contiguous lines read at least a whole 32-byte sector.
+    line_lanes = 1 if factor.along_k else min(8, lines // own_lines)
+    depth_lanes = min(32 // line_lanes, depth // own_depth)
+    line_lanes = 32 // depth_lanes
+    line_warps = min(warps, max(lines // (own_lines * line_lanes), 1))
+    per_thread, per_warp = [own_lines, own_depth], [line_lanes, depth_lanes]
+    per_block = [line_warps, warps // line_warps]
+    written = f"gl.BlockedLayout({per_thread}, {per_warp}, {per_block}, [1, 0])"
+    if factor.along_k:
+        return BlockLayouts(written, written)
+
     extents, covered = (lines, depth), [1, 1]
 
-    def take(axis: int) -> list[int]:
-        """The next bit of an index along `axis`, or along the other once that is used up."""
-        for chosen in (axis, 1 - axis):
-            if covered[chosen] < extents[chosen]:
-                covered[chosen] *= 2
-                return [covered[chosen] // 2 * (chosen == _LINE), covered[chosen] // 2 * (chosen == _K)]
-        return [0, 0]
+    def bases(axis: int, count: int) -> list[list[int]]:
+        """The next bits of the index along `axis`. Past the block's edge, threads hold copies."""
+        steps = [covered[axis] << bit for bit in range(count.bit_length() - 1)]
+        covered[axis] *= count
+        steps = [step if step < extents[axis] else 0 for step in steps]
+        return [[step, 0] if axis == _LINE else [0, step] for step in steps]
 
-    def run(axis: int, length: int) -> list[list[int]]:
-        return [take(axis) for _ in range(min(length, extents[axis]).bit_length() - 1)]
-
-    share = max(lines * depth // (32 * warps), 1)
-    along_lines = run(_LINE, 1 if factor.along_k else min(4, share))
-    along_k = run(_K, min(16 // written_size, share // covered[_LINE]))
-    if factor.along_k:
-        lane_axes = [_K] * 5
-    else:
-        # Reads cover whole 32-byte sectors, and eight neighbouring lanes write to different banks.
-        lane_axes = [_LINE, _K, _K, _LINE, _LINE if factor.dtype.size == 1 else _K]
-    lanes = [take(axis) for axis in lane_axes]
-    warp_bits = [take(_LINE) for _ in range(warps.bit_length() - 1)]
-    repeats = run(_K, depth // covered[_K]) + run(_LINE, lines // covered[_LINE])
-
-    def source(registers: list[list[int]]) -> str:
-        bases = f"{registers + repeats},\n    {lanes}, {warp_bits}, []"
-        return f"gl.DistributedLinearLayout(\n    {bases}, {[lines, depth]})"
-
-    return BlockLayouts(source(along_lines + along_k), source(along_k + along_lines))
+    registers = bases(_LINE, own_lines) + bases(_K, own_depth)
+    lanes, warp_bits = (
+        bases(_K, counts[_K]) + bases(_LINE, counts[_LINE]) for counts in (per_warp, per_block)
+    )
+    for axis in (_K, _LINE):
+        registers += bases(axis, max(extents[axis] // covered[axis], 1))
+    read = f"gl.DistributedLinearLayout(\n    {registers},\n    {lanes}, {warp_bits}, [], {[lines, depth]})"
+    return BlockLayouts(read, written)

@@ -61,6 +61,9 @@ def pipelines(factors: Factors, device: Device) -> Iterator[Pipeline]:
             counts = {deepest}
             if tiles <= device.units or not persistent:
                 counts = {min(deepest, max(steps, 2))}
+            if tiles <= device.units and factors.is_integer:
+                # A launch that starts early can crowd onto the first free multiprocessors, unless it fills one.
+                counts.add(deepest)
             if tiles > device.units and not persistent:
                 # Shallower pipelines let two programs share a multiprocessor.
                 counts.add(min((room - device.shared_bytes // 2) // _stage_bytes(factors, bare), *counts))

@@ -1,0 +1,47 @@
+"""Compiles the best config of each family for one architecture, and prints what came out as JSON.
+
+It runs as a process of its own, because a Triton that interprets cannot also compile.
+"""
+
+import json
+import re
+import sys
+
+from cuda_devices import GPUS, gemm, quantised, trilu
+
+from tilewright.backends.cuda.backend import BACKEND
+from tilewright.backends.cuda.compiler import compile_kernel
+from tilewright.backends.cuda.rendering import render
+
+EVERYWHERE = {
+    "f32": gemm("f32", 1000, 1504, 1024, bias=True),
+    "f16": gemm("f16", 2048, 2048, 2048, trans_b=False),
+    "int8": quantised(600, 1024, 1030),
+    "f64-vector": gemm("f64", 1, 300, 50000),
+    "trilu": trilu("f16", 4, 333, 333),
+}
+ON_HOPPER = {
+    "f32-long-k": gemm("f32", 40, 520, 9000, trans_b=False),
+    "tf32": gemm("f32", 512, 512, 128, precision="tf32"),
+    "bf16-64-bit": gemm("bf16", 70000, 40000, 64),
+    "int8-packed": quantised(40, 80, 144, packed=True),
+}
+
+
+def compiled(device):
+    for name, problem in (EVERYWHERE | (ON_HOPPER if device.architecture == "sm_90" else {})).items():
+        best = {candidate.family: candidate for candidate in reversed(BACKEND.ranked(problem, device))}
+        for family, candidate in best.items():
+            launches = BACKEND.program(problem, candidate, device).launches
+            kernels = [compile_kernel(launch, render(launch), device) for launch in launches]
+            code = "".join(kernel.asm.get("ptx") or kernel.asm["amdgcn"] for kernel in kernels)
+            yield {
+                "problem": name,
+                "family": family,
+                "shared_bytes": max(kernel.metadata.shared for kernel in kernels),
+                "tensor_cores": bool(re.search(r"wgmma\.mma_async|mma\.sync|v_mfma", code)),
+            }
+
+
+if __name__ == "__main__":
+    print(json.dumps(list(compiled(GPUS[sys.argv[1]]))))

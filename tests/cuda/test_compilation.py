@@ -1,0 +1,36 @@
+"""Every family compiles, with no device, for each architecture that it claims."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from cuda_devices import GPUS
+
+from tilewright.backends.cuda.backend import BACKEND
+
+pytest.importorskip("triton")
+
+HOPPER_ONLY = {"tma", "staged", "split_f16_tma"}
+
+
+@pytest.mark.parametrize("architecture", GPUS)
+def test_each_family_compiles_within_the_device_limits(architecture):
+    here = Path(__file__).parent
+    paths = os.pathsep.join([str(here.parent), *sys.path])
+    environment = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": paths}
+    command = [sys.executable, here / "compile_for.py", architecture]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-4000:]
+
+    kernels = json.loads(done.stdout)
+    expected = {family.name for family in BACKEND.families} - (
+        HOPPER_ONLY if architecture != "sm_90" else set()
+    )
+    assert {kernel["family"] for kernel in kernels} == expected
+    for kernel in kernels:
+        assert kernel["shared_bytes"] <= GPUS[architecture].shared_bytes, kernel
+        if kernel["problem"] not in ("trilu", "f64-vector"):
+            assert kernel["tensor_cores"], kernel
