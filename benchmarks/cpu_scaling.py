@@ -5,6 +5,7 @@ threads, and time and memory at ten times the size. Kernels are the untuned defa
 """
 
 import ctypes
+import os
 import threading
 import time
 import tracemalloc
@@ -21,7 +22,6 @@ from tilewright.backends.cpu.codegen.routine import Routine
 from tilewright.backends.cpu.forms import form_of
 from tilewright.backends.cpu.product.arithmetic import Arithmetic
 from tilewright.dispatch.dispatcher import Dispatcher
-from tilewright.measure.host_rig import wait_until_idle
 from tilewright.problem.dtypes import DTYPES
 from tilewright.problem.lowering import lower
 from tilewright.problem.signature import Layout, Signature
@@ -51,14 +51,16 @@ def peak_gflops(threads):
     run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(jit.address_of(MultiplyAdds(FORM)))
     turns, together = 20_000_000, threading.Barrier(threads)
 
-    def rate(_):
+    def rate(number):
+        if threads > 1 and hasattr(os, "sched_setaffinity"):  # Two on one processor would halve the peak.
+            os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[number]])
         memory = np.random.default_rng(0).standard_normal(1024, np.float32)
         together.wait()
         start = time.perf_counter()
         run(memory.ctypes.data, turns)
         return turns * CHAINS * FORM.vector_bytes / 2 / (time.perf_counter() - start) / 1e9
 
-    wait_until_idle()
+    time.sleep(0.01)  # The pool's threads go to sleep.
     with ThreadPoolExecutor(threads) as pool:
         return sum(pool.map(rate, range(threads)))
 
@@ -115,15 +117,14 @@ def report_size():
 
 
 def report_peak():
-    print(
-        "\nShare of the multiply-add peak, measured in turns\nproblem                   threads  peak  GFLOP/s  share"
-    )
+    print("\nThe median speed against the best multiply-add peak, measured in turns")
+    print("problem                   threads  peak  GFLOP/s  share")
     for threads in dict.fromkeys((1, ALL.units)):
         product = Product(*[2048 if threads == 1 else 4096] * 3)
         call = product.on(threads)
         call()
         turns = [(peak_gflops(threads), product.flops / seconds(call) / 1e9) for _ in range(3)]
-        peak, rate = (median(column) for column in zip(*turns, strict=True))
+        peak, rate = max(peak for peak, _ in turns), median(rate for _, rate in turns)
         print(f"{product.name:26}{threads:7} {peak:5.0f} {rate:8.0f} {rate / peak:6.0%}")
 
 

@@ -88,6 +88,22 @@ def test_split_sums_give_the_same_bits_on_any_number_of_threads():
     assert len(set(results)) == 1
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16", "float64"])
+@pytest.mark.parametrize("k", [5, 333])
+def test_dot_products_give_the_same_bits_wherever_b_lies(dtype, k):
+    rng, problem, results = np.random.default_rng(0), product(2, 9, k, dtype, trans_b=True), set()
+    a, b, out = rng.standard_normal((2, k)).astype(dtype), rng.standard_normal(9 * k), np.empty((2, 9), dtype)
+    candidate = next(c for c in BACKEND.ranked(problem, HOST) if c.family == "gemv_dot")
+    kernel = BACKEND.load(problem, candidate, HOST)
+    for shift in range(16):
+        moved = np.full(b.size + 32, np.nan, dtype)[shift:]
+        moved[: b.size] = b
+        kernel(a, moved, out, None, None, None, 1.0, 1.0)
+        results.add(out.tobytes())
+    assert len(results) == 1
+    np.testing.assert_allclose(out, a @ b.reshape(9, k).T, atol=0.05)
+
+
 @pytest.mark.skipif(not hasattr(mmap, "PROT_READ"), reason="needs mprotect")
 @pytest.mark.parametrize(
     "form", dict.fromkeys([form_of(HOST), *filter(runs_here, ALL_FORMS[3::3])]), ids=repr

@@ -60,6 +60,19 @@ def test_threads_start_once_sleep_when_idle_and_wake_again():
     """)
 
 
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="this system has no affinity masks")
+def test_woken_workers_end_up_with_the_affinity_of_their_caller():
+    run("""
+        check = product(3)
+        for allowed in (os.sched_getaffinity(0), {min(os.sched_getaffinity(0))}):
+            os.sched_setaffinity(0, allowed)
+            for value in range(3):
+                check(value)
+                time.sleep(0.1)
+            assert all(os.sched_getaffinity(thread.id) == allowed for thread in psutil.Process().threads())
+    """)
+
+
 def test_many_python_threads_call_at_once():
     run("""
         from concurrent.futures import ThreadPoolExecutor

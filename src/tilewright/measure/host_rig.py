@@ -18,6 +18,8 @@ from tilewright.problem.case import Case
 TURN_S = 0.015
 WARM_UP_S = 0.004  # For threads to wake, and for caches to fill.
 LONG_CALL_S = 0.05  # So long that a cold start does not show.
+FEWEST_ROUNDS, MOST_ROUNDS = 3, 11
+ENOUGH_S = 1.0  # Of calls by the fastest contender.
 FAR_BEHIND = 1.5
 IDLE_PATIENCE_S = 1.0  # A thread of the caller's own may never rest.
 
@@ -49,13 +51,13 @@ class HostRig(Rig):
     def time_interleaved(self, contenders: Sequence[Sequence[Call]]) -> list[Timing]:
         samples: list[list[float]] = [[] for _ in contenders]
         with threadpool_limits(self._device.units, "blas"), _no_collections():
-            for round_number in range(7):
+            for round_number in range(MOST_ROUNDS):
                 # Each round starts with another contender, so that none always follows the same one.
                 for offset in range(len(contenders)):
                     index = (round_number + offset) % len(contenders)
                     wait_until_idle()
                     samples[index] += _turn(contenders[index], TURN_S)
-                if round_number >= 2 and min(map(sum, samples)) > 1e6:
+                if round_number + 1 >= FEWEST_ROUNDS and min(map(sum, samples)) > ENOUGH_S * 1e6:
                     break
         return [Timing.of(own) for own in samples]
 

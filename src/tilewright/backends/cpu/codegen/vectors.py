@@ -31,7 +31,12 @@ def read(form: Form, address: Value, type: Type, count: Count = None, stride: Va
         return address.load(type.times(count)).shuffle([min(lane, count) for lane in range(type.lanes)])
     if not form.masks(type.element_bytes):
         return _call_helper(_read_first, type, type, address, _clamped(f, count, type))
-    arguments = (address, f.constant(I32, 1), first_lanes(count, type.lanes), f.constant(type, 0))
+    return read_masked(address, type, first_lanes(count, type.lanes))
+
+
+def read_masked(address: Value, type: Type, mask: Value) -> Value:
+    f = address.function
+    arguments = (address, f.constant(I32, 1), mask, f.constant(type, 0))
     return f.call(f"llvm.masked.load.{type.suffix}.p0", type, *arguments)
 
 
@@ -108,12 +113,16 @@ def transpose(rows: Sequence[Value]) -> list[Value]:
 
 
 def lane_sums(vectors: Sequence[Value]) -> Value:
-    """Lane i is the sum of the lanes of vectors[i]; any further lanes mean nothing."""
+    """Lane i is the sum of the lanes of vectors[i]; any further lanes mean nothing.
+
+    Each step adds one half to the other, so rotating a vector's lanes leaves the bits of its sum the same.
+    """
     lanes, level = vectors[0].type.lanes, list(vectors)
-    evens, odds = range(0, 2 * lanes, 2), range(1, 2 * lanes, 2)
-    for _ in range(lanes.bit_length() - 1):
+    for halving in range(1, lanes.bit_length()):
+        half = lanes >> halving
+        lows, highs = ([lane for lane in range(2 * lanes) if lane // half % 2 == side] for side in (0, 1))
         pairs = [(level[at], level[min(at + 1, len(level) - 1)]) for at in range(0, len(level), 2)]
-        level = [left.shuffle(evens, right) + left.shuffle(odds, right) for left, right in pairs]
+        level = [left.shuffle(lows, right) + left.shuffle(highs, right) for left, right in pairs]
     return level[0]
 
 

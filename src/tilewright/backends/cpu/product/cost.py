@@ -21,6 +21,7 @@ _LEVEL_2, _LEVEL_3, _MEMORY = Level(40, 0.1), Level(20, 0.25), Level(9, 0.5)
 _MEMORY_FEED_OF_ALL_CORES = 70
 _TASK_CYCLES = 200
 _TILE_CYCLES = 25
+_SHARED_LINE_CYCLES = 10
 _STRIP_STALL_CYCLES = 300  # Until the hardware sees that new rows of X are being read.
 # To pack one vector of words.
 _PACK_X = {"depth": 1.5, "across": 6.0, "strided": 30.0}
@@ -48,6 +49,10 @@ def estimate_cycles(view: Oriented, method: Method, config: Blocking, device: De
     largest *= _largest_share(view.n, config.tile_columns, blocks.panels, blocks.column_blocks)
     waiting = 0 if threads == 1 else 0.06 + (largest - 1)
     per_task = view.batches * cycles / blocks.tasks + _TASK_CYCLES
+    # Blocks side by side share a cache line of the output in every row.
+    lines, sides = (view.m, blocks.column_blocks) if view.tiles_write else (view.n, blocks.row_blocks)
+    if threads > 1 and sides > 1 and level is _LEVEL_2:
+        per_task += lines * _SHARED_LINE_CYCLES * sides * view.batches / blocks.tasks
     return (rounds + waiting) * per_task + sharing_cycles(threads) * (1.5 if blocks.slices > 1 else 1)
 
 
@@ -101,7 +106,7 @@ def _tile_cycles(view: Oriented, method: Method, config: Blocking, blocks: Cut, 
             loads += 1 if view.m * view.k * size < level_1 else 8
     # Widened integers take a multiply and an add, and a Y read in place is summed by one more row.
     multiplies = (rows + (integer and method != "packed")) * width * (0.75 if view.group == 2 else 0.5)
-    multiplies = max(multiplies, 4 if method == "dot" else 1)
+    multiplies = max(multiplies, 3 if method == "dot" else 1)
     step = max(multiplies, loads) + 0.1 * min(multiplies, loads)
 
     # Y is read again for each strip, from wherever a block of it fits.
@@ -160,5 +165,7 @@ def _streaming_cycles(
         else:
             run = size * (min(blocks.columns, view.n) if blocks.depth <= 32 else config.tile_columns)
         slowness = 1 + (100 if level is _LEVEL_2 else 600) / run
+        if method == "dot" and level is _LEVEL_3:
+            slowness += abs(config.tile_columns - 4) / 100  # Memory wants more streams than this level.
         cycles += view.n * view.k * size * blocks.row_blocks / level.feed * slowness
     return cycles

@@ -54,14 +54,17 @@ class NestFamily(ProgramFamily[Product, Blocking]):
             # The hardware follows the long runs of a packed B by itself.
             can_prefetch = not (self.method == "direct" and view.y_order == "panels")
             large = can_prefetch and problem.bytes_moved > device.cache_bytes[1] // 2
+            # A GEMV's speed turns on its prefetching, and it has few other choices.
+            prefetches = (True, False) if large and self.method != "packed" and view.m <= 2 else (large,)
             pack_x = self._must_pack_x(view) or (
                 view.x_order != "depth" and view.m * view.k * view.word_bytes > device.cache_bytes[0]
             )
             found = dict.fromkeys(
-                Blocking(*tile, rows, columns, depth, slices, threads, swap, pack_x, large)
+                Blocking(*tile, rows, columns, depth, slices, threads, swap, pack_x, prefetch)
                 for tile in dict.fromkeys(self.tiles(view))
                 for depth, widest in dict.fromkeys(self.blocks(view, tile, device))
                 for threads in counts
+                for prefetch in prefetches
                 for rows, columns, slices in _splits(
                     view, tile, depth, widest, threads, self.method == "packed"
                 )
@@ -71,7 +74,7 @@ class NestFamily(ProgramFamily[Product, Blocking]):
                 # Variations are tried on the most promising blocking alone, to keep the space small.
                 best = min(found, key=lambda config: estimate_cycles(view, self.method, config, device))
                 if can_prefetch:
-                    yield replace(best, prefetch=not large)
+                    yield replace(best, prefetch=not best.prefetch)
                 yield replace(best, pack_x=not pack_x)
 
     def _must_pack_x(self, view: Oriented) -> bool:

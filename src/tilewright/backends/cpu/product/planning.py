@@ -4,13 +4,15 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from tilewright.backends.cpu.forms import CACHE_LINE, Form, portable_form
+from tilewright.backends.cpu.product.dot_tile import DotTile
 from tilewright.backends.cpu.product.epilogue import Finish
 from tilewright.backends.cpu.product.nest import Block, JoinSlices
 from tilewright.backends.cpu.product.oriented import Oriented, oriented
+from tilewright.backends.cpu.product.outer_tile import OuterTile, prefetches_per_turn
 from tilewright.backends.cpu.product.packing import PackX, PackY
 from tilewright.backends.cpu.product.plan import PLAN, Access, Epilogue, ZeroPoints
 from tilewright.backends.cpu.product.prepacking import packed_elements, padded_depth
-from tilewright.backends.cpu.product.tiles import DotTile, OuterTile, Tile, prefetches_per_turn
+from tilewright.backends.cpu.product.tile import Tile
 from tilewright.backends.cpu.runtime.program import OPERANDS, Program, Stage, Word
 from tilewright.problem.problem import Operand, Product
 

@@ -27,11 +27,13 @@ POOL = Record(
 FLAGS = Record(**integers("busy workers"))
 _MASK_OFFSET = _MASK_BYTES = 128  # The latest caller's affinity mask follows the flags.
 SEAT = Record(
-    **integers("state number thread"),
-    **pointers("pool stage plan call scratch wake_lock done_lock"),
-    **integers("threads"),
+    # All that changes with a stage is in one cache line, since each line that changes hands costs time.
+    **integers("state next_task threads"),
+    **pointers("stage plan call scratch"),
+    **integers("number"),
+    **pointers("pool wake_lock done_lock"),
+    **integers("thread"),
 )
-_NEXT_TASK = SEAT_BYTES // 2  # Where a seat counts the tasks claimed from its share.
 
 _IDLE, _ASLEEP, _OFFERED, _WORKING, _AWAITED = range(5)
 
@@ -115,9 +117,11 @@ class TakePart(Routine):
         task, tasks, grain = stage.task, stage.tasks, stage.grain
         plan, call, scratch = seat.plan, seat.call, seat.scratch
         scratch.store(f.index(0))
-        with f.loop("offset", 0, threads) as offset:
+        # With one task each, only the caller looks at the other shares: it has to see them done.
+        looks_around = (tasks > threads) | seat.number.equals(0)
+        with f.loop("offset", 0, looks_around.choose(threads, 1)) as offset:
             owner = (seat.number + offset) % threads
-            counter, stop = _seat(pool, owner).address + _NEXT_TASK, (owner + 1) * tasks // threads
+            counter, stop = _seat(pool, owner).field("next_task"), (owner + 1) * tasks // threads
             with f.repeat("claim") as end:
                 f.exit_if(peek(counter) >= stop, end)
                 first = update("add", counter, grain)
@@ -161,11 +165,12 @@ class RunJob(Routine):
             with f.when(shared.get()):
                 self._start_workers(pool, stage.threads - 1)
                 threads = stage.threads.at_most(flags.workers + 1)
+                _seat(pool, 0).set(pool=pool.address)
                 with f.loop("thread", 0, threads) as thread:
                     seat = _seat(pool, thread)
-                    seat.set(pool=pool.address, stage=stage.address, plan=plan, call=call.address)
+                    seat.set(stage=stage.address, plan=plan, call=call.address)
                     seat.set(scratch=scratch + thread * job.scratch_bytes, threads=threads)
-                    (seat.address + _NEXT_TASK).store(thread * stage.tasks // threads)
+                    seat.set(next_task=thread * stage.tasks // threads)
                 self._share(pool, threads)
                 update("xchg", flags.field("busy"), 0)
             with f.when(shared.get() ^ 1):
@@ -209,7 +214,8 @@ class RunJob(Routine):
         with f.loop("worker", 1, threads) as number:
             seat = _seat(pool, number)
             state = seat.field("state")
-            with f.when(replace_if(state, _OFFERED, _IDLE) ^ 1):
-                timed_out = _spin_while(self.form, state, _WORKING, pool.spins)
-                with f.when(timed_out), f.when(replace_if(state, _WORKING, _AWAITED)):
-                    _wait(pool, seat.done_lock)
+            with f.when(peek(state).equals(_OFFERED)):
+                replace_if(state, _OFFERED, _IDLE)
+            timed_out = _spin_while(self.form, state, _WORKING, pool.spins)
+            with f.when(timed_out), f.when(replace_if(state, _WORKING, _AWAITED)):
+                _wait(pool, seat.done_lock)
