@@ -8,8 +8,8 @@ from tilewright.kernel.family import ConfigT, Family, ProblemT
 
 # Estimates count cycles. These turn them into a time, and price what every family pays for.
 CYCLES_PER_US = 3500
-SHARING_CYCLES = 2000  # To hand a stage to the pool, and to learn that it is done.
-CYCLES_PER_WORKER = 300
+SHARING_CYCLES = 1400  # To hand a stage to the pool, and to learn that it is done.
+CYCLES_PER_WORKER = 600
 
 
 def sharing_cycles(threads: int) -> int:
@@ -19,7 +19,7 @@ def sharing_cycles(threads: int) -> int:
 def thread_counts(device: Device, work: float, work_per_thread: float) -> list[int]:
     """As many threads as the work can keep busy and, where that is in doubt, fewer."""
     busy = max(1, int(work / work_per_thread))
-    return sorted({min(max(busy // share, 1), device.units) for share in (1, 4)}, reverse=True)
+    return sorted({min(max(busy // share, 1), device.units) for share in (1, 2, 4)}, reverse=True)
 
 
 def why_illegal_threads(threads: int, device: Device) -> str | None:

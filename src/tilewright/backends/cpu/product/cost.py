@@ -31,7 +31,7 @@ _PACK_Y = {"depth": 4.0, "across": 3.0, "strided": 30.0, "panels": 2.5}
 def estimate_cycles(view: Oriented, method: Method, config: Blocking, device: Device) -> float:
     blocks = cut(view, config)
     threads = min(config.threads, blocks.tasks)
-    level = _level(view, threads, device)
+    level = _level(view, blocks, threads, device)
     working = _tile_cycles(view, method, config, blocks, device)
     working += _copy_cycles(view, method, config, blocks, level)
     streaming = _streaming_cycles(view, method, config, blocks, level, device)
@@ -63,12 +63,15 @@ def _largest_share(extent: int, tile: int, tiles: int, parts: int) -> float:
     return max(last, others) * parts / extent
 
 
-def _level(view: Oriented, threads: int, device: Device) -> Level:
-    inputs = (view.m + view.n) * view.k * view.y.dtype.size
-    footprint = view.batches * (inputs + view.m * view.n * view.out.dtype.size)
-    if footprint < device.cache_bytes[1] * threads * 0.7:
+def _level(view: Oriented, blocks: Cut, threads: int, device: Device) -> Level:
+    line, out = view.k * view.y.dtype.size, view.m * view.n * view.out.dtype.size
+    # Threads side by side each hold X in their own cache, and those above each other each hold Y.
+    sharers = ceiling(threads, view.batches * blocks.slices)
+    across = min(blocks.column_blocks, sharers)
+    copies = view.m * across + view.n * ceiling(sharers, across)
+    if view.batches * (copies * line + out) < device.cache_bytes[1] * threads * 0.7:
         return _LEVEL_2
-    if footprint < device.cache_bytes[2] / 2:
+    if view.batches * ((view.m + view.n) * line + out) < device.cache_bytes[2] / 2:
         return _LEVEL_3
     return Level(min(_MEMORY.feed, _MEMORY_FEED_OF_ALL_CORES / threads), _MEMORY.exposed)
 
