@@ -31,6 +31,9 @@ def pytest_configure(config):
     os.environ["TILEWRIGHT_LIBRARY"] = str(folder / "library.sqlite")
     os.environ["TILEWRIGHT_CACHE"] = str(folder / "cache")
     os.environ["TRITON_CACHE_DIR"] = str(folder / "triton")
+    os.environ["MESA_SHADER_CACHE_DIR"] = str(folder / "mesa")
+    os.environ.setdefault("GALLIVM_PERF", "nopt")  # Halves the time that lavapipe takes to compile.
+    os.environ.setdefault("TILEWRIGHT_WEBGPU", "wgpu")  # The tests of Dawn ask for it.
     if not torch_sees_a_gpu():
         os.environ["TRITON_INTERPRET"] = "1"
 

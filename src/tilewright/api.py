@@ -46,6 +46,7 @@ class Options(TypedDict, total=False):
     packed: bool
     backend: str | None
     device: int
+    limits: str | None
     threads: int | None
     trials: int | None
     time_limit: str | float | None  # Such as "10m", or seconds.
@@ -88,6 +89,7 @@ def _run(
     run_options = RunOptions(
         backend=_text(options.get("backend"), "backend") or "auto",
         device=options.get("device") or 0,
+        limits=_text(options.get("limits"), "limits") or "device",
         threads=options.get("threads"),
         trials=options.get("trials"),
         time_limit_s=None if (limit := options.get("time_limit")) is None else parse_duration(str(limit)),

@@ -30,10 +30,14 @@ _OPERATORS = {
 class Target:
     def __init__(self, name):
         self.name, self.device, self.backend = name, find_device(name), backend_named(name)
+        self.holds_tensors = name == "cuda"
+        # WGSL has neither of these types, and lets a device treat subnormal float32 as zero.
+        self.lacks = ("bfloat16", "float64") if name == "webgpu" else ()
+        self.keeps_subnormals = name != "webgpu"
 
     def native(self, value):
         """A NumPy array as this back end's users would hold it. Anything else stays as it is."""
-        if self.name == "cpu" or not isinstance(value, np.ndarray):
+        if not self.holds_tensors or not isinstance(value, np.ndarray):
             return value
         return as_tensor(value, self.backend.torch_device(self.device))
 

@@ -105,6 +105,7 @@ PLANTS = [
     zero_rows_and_columns,
     only_a_tiny_value_counts,
 ]
+WITH_SUBNORMALS = (subnormal_inputs, subnormal_results)
 
 
 @pytest.mark.parametrize(
@@ -122,6 +123,8 @@ def test_hard_values(target, m, n, k, packed):
     # One test for all the plants, so that one process compiles the kernels.
     faults = []
     for plant in PLANTS:
+        if plant in WITH_SUBNORMALS and not target.keeps_subnormals:
+            continue
         a, b = data("float32", m, k), data("float32", k, n)
         plant(a, b)
         try:

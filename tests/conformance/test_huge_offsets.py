@@ -12,7 +12,7 @@ pytestmark = pytest.mark.large
 
 def untouched(target, dtype, *shape):
     target.require_memory(np.dtype(dtype).itemsize * np.prod(shape))
-    if target.name == "cpu":
+    if not target.holds_tensors:
         return np.empty(shape, dtype)
     import torch
 

@@ -8,7 +8,7 @@ from tilewright.kernel.backend import Backend
 from tilewright.kernel.device import Device
 from tilewright.problem.errors import InputError, UnsupportedError
 
-BACKEND_NAMES = ("cuda", "cpu")  # In the order that `auto` prefers them.
+BACKEND_NAMES = ("cuda", "webgpu", "cpu")  # In the order that `auto` prefers them.
 
 
 @cache
@@ -30,6 +30,6 @@ def _best_devices(threads: int | None) -> list[Device]:
     for name in BACKEND_NAMES[:-1]:
         with suppress(UnsupportedError):
             devices = backend_named(name).devices(threads)
-            if not devices[0].emulated:
+            if not (devices[0].emulated or devices[0].software):
                 return devices
     return backend_named(BACKEND_NAMES[-1]).devices(threads)

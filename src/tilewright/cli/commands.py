@@ -85,6 +85,7 @@ def _run_command(mode: Literal["check", "tune", "bench"]) -> Callable[..., None]
         packed: opt.Packed = False,
         backend: opt.Backend = "auto",
         device: opt.DeviceIndex = 0,
+        limits: opt.Limits = "device",
         threads: opt.Threads = None,
         trials: opt.Trials = None,
         time_limit: opt.TimeLimit = None,
@@ -106,6 +107,7 @@ def _run_command(mode: Literal["check", "tune", "bench"]) -> Callable[..., None]
                 trials=trials,
                 time_limit_s=None if time_limit is None else parse_duration(time_limit),
                 library=library,
+                limits=limits,
             )
             result = actions.run(mode, inputs or [], selection, options, json)
         if result.interrupted:

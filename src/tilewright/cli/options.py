@@ -34,7 +34,16 @@ Precision = Annotated[
 ]
 Packed = Annotated[bool, Option("--packed", help="Pack B beforehand, as for constant weights.")]
 Backend = Annotated[
-    str, Option("--backend", metavar="auto|cpu|cuda", help="auto is cuda where there is a GPU, or else cpu.")
+    str,
+    Option(
+        "--backend",
+        metavar="auto|cpu|cuda|webgpu",
+        help="auto is cuda or else webgpu where they find a GPU, and otherwise cpu.",
+    ),
+]
+Limits = Annotated[
+    str,
+    Option("--limits", metavar="device|browser", help="browser keeps webgpu to what every browser grants."),
 ]
 DeviceIndex = Annotated[int, Option("--device", metavar="N", help="The number that `devices` lists.")]
 Threads = Annotated[int | None, Option("--threads", metavar="N", help="Threads of the cpu back end.")]

@@ -43,7 +43,7 @@ class Planner:
         gpu = common_gpu(arrays)
         if backend is None or backend == "auto":
             backend = "cuda" if gpu is not None else packed.backend if packed else "cpu"
-        index = 0 if backend == "cpu" else gpu if gpu is not None else packed.device_index if packed else 0
+        index = gpu if gpu is not None and backend == "cuda" else packed.device_index if packed else 0
         place = self._fixed_place or self._places.get((backend, index))
         if place is None:
             with _planning:

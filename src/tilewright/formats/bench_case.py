@@ -8,7 +8,7 @@ from tilewright.formats.bench_tensors import Tensor, as_dtype, as_shape, read_te
 from tilewright.formats.expression import Scope, evaluate
 from tilewright.formats.fields import Fields, as_finite, as_flag, as_is, as_number, as_text, one_of, shown
 from tilewright.formats.spelling import hint
-from tilewright.problem.case import Case, Cycle, Linspace, Metric, Normal, Uniform
+from tilewright.problem.case import Case, Cycle, Linspace, Metric, Normal, Pin, Uniform
 from tilewright.problem.errors import InputError
 from tilewright.problem.lowering import lower
 from tilewright.problem.signature import Layout, Op, Role, Signature
@@ -81,7 +81,7 @@ def read_tunables(fields: Fields) -> Tunables:
     space, pins = fields.child("tunableSpace"), fields.child("tunables")
     return {
         **{key: space.need(key, _as_sweep) for key in space},
-        **{key: (pins.need(key, _as_setting),) for key in pins},
+        **{key: Pin([pins.need(key, _as_setting)]) for key in pins},
     }
 
 

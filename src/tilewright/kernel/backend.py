@@ -9,6 +9,9 @@ from tilewright.kernel.calling import Array, Kernel
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.kernel.family import Family
+from tilewright.kernel.space import InputSpace
+from tilewright.problem.case import Case
+from tilewright.problem.errors import InputError
 from tilewright.problem.problem import Problem
 
 
@@ -19,6 +22,8 @@ class Backend(ABC):
     families: Sequence[Family[Any, Any]]
     # Whether compiling takes the processors that kernels run on, so that timing has to wait for it.
     runs_on_host: bool
+    # Whether `compile` in another process saves `load` any time. If not, `preload` takes its place.
+    compiles_ahead = True
 
     @abstractmethod
     def devices(self, threads: int | None = None) -> list[Device]:
@@ -38,6 +43,32 @@ class Backend(ABC):
     @abstractmethod
     def pack(self, b: Array, device: Device) -> Any:
         """`Packed.contents` for a view of shape [..., K, N] with any strides."""
+
+    def preload(self, problem: Problem, candidates: Sequence[Candidate], device: Device) -> None:
+        """Get these ready together, in the process that is about to load them one by one."""
+        return
+
+    def keep(self, array: Array, guard_bytes: int = 0) -> None:
+        """Lets a back end that copies operands hold its copy: as an input, this array will never change.
+
+        The bytes that follow it are the caller's too, and should show whatever a kernel does to them.
+        """
+        return
+
+    def synchronize(self, device: Device) -> None:
+        """Raises if the device is lost, where the arrays' own library would not notice."""
+        return
+
+    def within_browser_limits(self, device: Device) -> Device:
+        raise InputError(f"browser limits apply to the webgpu back end, not to {self.name}")
+
+    def tunables_used(self, case: Case, device: Device) -> set[str]:
+        """Those of the case's tunables that have a counterpart here."""
+        return set()
+
+    def input_space(self, case: Case, device: Device) -> InputSpace:
+        """Raises UnsupportedError for a pin that no kernel can obey."""
+        return InputSpace()
 
     def compile_key(self, problem: Problem, candidate: Candidate, device: Device) -> str:
         """Equal for kernels that one `compile` serves."""

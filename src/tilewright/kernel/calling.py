@@ -1,6 +1,6 @@
 """How a built kernel is called.
 
-Arrays are NumPy arrays on `cpu` and torch tensors on `cuda`. A kernel uses only the address of an array's
+Arrays are torch tensors on `cuda`, and NumPy arrays elsewhere. A kernel uses only the address of an array's
 first element: its problem holds the shapes and strides. The output overlaps no input.
 """
 

@@ -17,3 +17,6 @@ class Device:
     shared_bytes: int = 0  # The most that one thread block may use.
     features: tuple[str, ...] = ()
     emulated: bool = False  # Results are right, and times mean nothing.
+    software: bool = False  # A GPU's interface that runs on the processor: slow, but its times are real.
+    group_threads: int = 0  # The most in one thread block, where devices differ in that.
+    binding_bytes: int = 0  # The most of a buffer that a kernel can address, where that is limited.

@@ -71,6 +71,8 @@ class CompilePool:
 
     def submit(self, problem: Problem, candidate: Candidate, priority: float) -> Compilation:
         """The lowest priority goes first. Kernels with one compile key share a compilation."""
+        if not self._backend.compiles_ahead:
+            return Compilation(problem, candidate, started=True, done=True)
         try:
             key = self._backend.compile_key(problem, candidate, self._device)
         except Exception as error:

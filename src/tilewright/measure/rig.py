@@ -49,3 +49,7 @@ class Rig(ABC):
     @abstractmethod
     def time_interleaved(self, contenders: Sequence[Sequence[Call]]) -> list[Timing]:
         """Time several contenders in turns, carefully enough to report."""
+
+    def clock_caveat(self, contenders: Sequence[Sequence[Call]]) -> str | None:
+        """Says so if these contenders are not timed by the usual clock."""
+        return None

@@ -19,6 +19,7 @@ from tilewright.problem.case import Case
 from tilewright.problem.errors import UnsupportedError
 from tilewright.problem.signature import Role
 from tilewright.reference.sample import Sample, scalars_of
+from tilewright.reference.storage import guard_bytes
 from tilewright.reference.toolkit import HostToolkit, Toolkit
 
 __all__ = ["DeviceLost", "Workbench", "bytes_needed", "toolkit_for"]
@@ -45,11 +46,17 @@ class _Data:
         self.sets: list[OperandSet] = []
         self.arguments: list[Mapping[Role, Array]] = []  # Each set's inputs, with B packed if the case asks.
         self._signature, self._packer = case.signature, Dispatcher(device=device)
+        self._backend = backend_named(device.backend)
+        for role, layout in case.signature.inputs.items():
+            self._backend.keep(self.sample.inputs[role], guard_bytes(layout))
+        self._backend.keep(self.sample.out, guard_bytes(case.lowered.out))
         self._add(self.sample.inputs, self.sample.out)
 
     def resize(self, count: int) -> None:
         del self.sets[count:], self.arguments[count:]
         for inputs, out in self.sample.copies(count - len(self.sets)):
+            for array in (*inputs.values(), out):
+                self._backend.keep(array)
             self._add(inputs, out)
 
     def _add(self, inputs: Mapping[Role, Array], out: Array) -> None:
@@ -112,7 +119,8 @@ class Workbench:
                     notes.append(f"{peer.name} is left out: {reason}")
         fastest = min(peers, key=lambda peer: peer.timing.median_us, default=None)
         fits_cache = rig.fits_cache(set_bytes(self._case))
-        return Comparison(tuple(trials[c] for c in candidates), fastest, fits_cache, tuple(notes))
+        caveat = rig.clock_caveat([contender.calls for contender in contenders])
+        return Comparison(tuple(trials[c] for c in candidates), fastest, fits_cache, tuple(notes), caveat)
 
     def close(self) -> None:
         self._samples.clear()
@@ -208,6 +216,7 @@ class Workbench:
             reason = f"{reason[: _MAX_REASON // 2]} … {reason[-_MAX_REASON // 2 :]}"
         try:
             self._toolkit.synchronize()
+            backend_named(self._device.backend).synchronize(self._device)
         except Exception:
             raise DeviceLost(reason) from error
         return reason
@@ -227,6 +236,10 @@ def _rig_for(device: Device) -> Rig:
         from tilewright.measure.cuda_rig import CudaRig
 
         return CudaRig(device)
+    if device.backend == "webgpu":
+        from tilewright.measure.webgpu_rig import WebGpuRig
+
+        return WebGpuRig(device)
     from tilewright.measure.host_rig import HostRig
 
     return HostRig(device)

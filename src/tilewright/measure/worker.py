@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -117,6 +118,13 @@ class Worker:
             raise CaseRefused(case, "skipped", f"needs {_size(needed)} of memory; {_size(free)} is free")
         self._case = case
 
+    def preload(self, case: Case, candidates: Sequence[Candidate]) -> None:
+        """If this breaks down, the candidates' own trials show which is at fault."""
+        self.open(case)
+        timeout_s = self._equipment.timeouts.compile_s
+        with suppress(ProcessLost, RemoteError):
+            self._call("preload", "preload", case.problem, list(candidates), timeout_s=timeout_s)
+
     def check(self, case: Case, candidate: Candidate) -> Trial:
         return self._attempt(case, "checks", "check", candidate)
 
@@ -134,7 +142,7 @@ class Worker:
         except (ProcessLost, RemoteError) as error:
             again = Comparison((), None, False, (f"timed without a peer, as the comparison failed: {error}",))
         trials = alone | {trial.candidate: trial for trial in again.trials}
-        return Comparison(tuple(trials.values()), again.peer, again.fits_cache, again.notes)
+        return replace(again, trials=tuple(trials.values()))
 
     def _compare(self, case: Case, candidates: Sequence[Candidate]) -> Comparison:
         self.open(case)

@@ -13,6 +13,7 @@ from tilewright.measure import workbench
 from tilewright.measure.comparison import Comparison
 from tilewright.measure.worker_timeouts import Timeouts
 from tilewright.problem.case import Case
+from tilewright.problem.problem import Problem
 
 
 class Bench(Protocol):
@@ -54,6 +55,9 @@ class BenchService:
             return free
         self._bench = self._open_bench(case, self._device)
         return None
+
+    def preload(self, problem: Problem, candidates: Sequence[Candidate]) -> None:
+        self._backend.preload(problem, candidates, self._device)
 
     def check(self, candidate: Candidate) -> Trial:
         assert self._bench is not None

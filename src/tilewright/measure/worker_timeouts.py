@@ -17,6 +17,8 @@ class Timeouts:
         """To check and time one candidate: ten calls of a kernel far slower than any that could win."""
         if device.emulated:
             flops_per_s, bytes_per_s = 1e6, 1e5
+        elif device.software:
+            flops_per_s, bytes_per_s = 5e7, 2e7
         elif runs_on_host:
             flops_per_s, bytes_per_s = 2e9 * device.units, 2e8
         else:

@@ -58,6 +58,10 @@ class Metric:
     amount: float
 
 
+class Pin(tuple[object, ...]):
+    """A tunable's one permitted value. A sweep of one value still lets other kernels compete."""
+
+
 @dataclass(frozen=True)
 class Case:
     name: str
@@ -69,12 +73,16 @@ class Case:
     metrics: tuple[Metric, ...] = ()
     preset: str | None = None
     primary: bool = False
-    tunables: Mapping[str, tuple[object, ...]] = field(default_factory=dict)  # A pin has one value.
+    tunables: Mapping[str, tuple[object, ...]] = field(default_factory=dict)  # Sweeps, and pins.
     source: str = ""  # The file or suite, for messages.
 
     @cached_property
     def lowered(self) -> Lowered:
         return lower(self.signature)
+
+    @property
+    def pins(self) -> set[str]:
+        return {name for name, values in self.tunables.items() if isinstance(values, Pin)}
 
     @property
     def problem(self) -> Problem:

@@ -24,9 +24,8 @@ def show_lines(cases: Sequence[Case], notices: Sequence[str], width: int | None)
 def device_lines(devices: Sequence[Device], unavailable: Mapping[str, str], width: int | None) -> list[str]:
     lines = []
     for device in devices:
-        units = counted(device.units, "thread" if device.backend == "cpu" else "multiprocessor")
         facts = [
-            f"{device.architecture}, {units}, {size(device.memory_bytes)} of memory",
+            f"{device.architecture}, {_size_of(device)}",
             device.cache_bytes and f"caches: {', '.join(map(size, device.cache_bytes))}",
             device.features and f"features: {' '.join(device.features)}",
             f"compiler: {device.compiler}" + (f"; driver: {device.driver}" if device.driver else ""),
@@ -37,6 +36,16 @@ def device_lines(devices: Sequence[Device], unavailable: Mapping[str, str], widt
     for backend, reason in unavailable.items():
         lines += paragraph(f"{backend}: not available: {reason}", width)
     return lines
+
+
+def _size_of(device: Device) -> str:
+    if device.binding_bytes:  # Such an interface tells its limits, and not the hardware's size.
+        return (
+            f"up to {device.group_threads} invocations and {size(device.shared_bytes)} in a workgroup, "
+            f"and {size(device.binding_bytes)} in a binding"
+        )
+    units = counted(device.units, "thread" if device.backend == "cpu" else "multiprocessor")
+    return f"{units}, {size(device.memory_bytes)} of memory"
 
 
 def _problem_row(case: Case) -> Row:

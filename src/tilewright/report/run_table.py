@@ -45,6 +45,7 @@ def _timings(cases: Sequence[CaseResult], width: int | None) -> list[str]:
                 _rate(case),
                 _file_metric(case),
                 _ratio(speedup(case.time_us, case.default_us)),
+                _ratio(speedup(case.time_us, case.space_us)),
                 _ratio(speedup(case.time_us, case.peer_us)),
                 "".join(sorted(marks[note] for note in _notes(case, name_peer=len(peers) > 1))),
             ],
@@ -52,11 +53,13 @@ def _timings(cases: Sequence[CaseResult], width: int | None) -> list[str]:
         )
         for case in cases
     ]
-    headings = ["case", "kernel", ">time", ">rate", ">file's metric", ">default", ">peer", ""]
+    headings = ["case", "kernel", ">time", ">rate", ">file's metric", ">default", ">file's best", ">peer", ""]
     lines = table(headings, rows, width)
     if any(case.default_us or case.peer_us for case in cases):
         peer = peers[0] if len(peers) == 1 else "the peer"
         legend = f"Ratios above 1× are faster than the untuned default, or than {peer}."
+        if any(case.space_us for case in cases):
+            legend += " The file's best is the fastest kernel that its tunables name."
         lines += ["", *paragraph(legend, width)]
     return lines + [line for note, mark in marks.items() for line in paragraph(f"{mark}: {note}", width)]
 
@@ -73,6 +76,7 @@ def _notes(case: CaseResult, *, name_peer: bool) -> list[str]:
         (case.fits_cache, "the data fits in the cache, so these are warm times"),
         (case.packed, "B was packed beforehand, and the packing is not in the time"),
         (case.precision != "full", f"lower precision ({case.precision}) was allowed"),
+        *((True, note) for note in case.notes),
     )
     return [note for applies, note in notes if applies and case.time_us]
 

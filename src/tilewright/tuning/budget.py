@@ -38,7 +38,10 @@ class Effort:
 def expected_effort(cases: Sequence[Case], device: Device, runs_on_host: bool, trials: int | None) -> Effort:
     """For cases that share a problem. With no `trials`, the default number for its size."""
     flops, moved = cases[0].problem.flops, cases[0].bytes_moved
-    if runs_on_host:
+    if device.software:
+        call_s = flops / 1e9 + moved / 1e9
+        most, trial_overhead_s, case_overhead_s = _MOST_TRIALS_ON_HOST, 0.3, 0.7
+    elif runs_on_host:
         call_s = flops / (40e9 * device.units) + moved / 5e9
         most, trial_overhead_s, case_overhead_s = _MOST_TRIALS_ON_HOST, 0.2, 0.7
     else:

@@ -15,7 +15,8 @@ class _DispatchedJob(Job):
         station = self.station
         # Dispatch may carry on without a library that it cannot read; a command says so.
         station.library.winner(self.problem, station.device)
-        return choose(station.backend, self.problem, station.device, station.library)
+        chosen = choose(station.backend, self.problem, station.device, station.library)
+        return chosen if self.space.allows(chosen) else self.ranked()[0]
 
     def depose_if_unsound(self, trial: Trial) -> None:
         station = self.station

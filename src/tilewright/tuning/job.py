@@ -3,10 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from tilewright.kernel.backend import Backend
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
+from tilewright.kernel.space import InputSpace
 from tilewright.kernel.trial import Trial
 from tilewright.library.store import Library
 from tilewright.measure.comparison import Comparison
@@ -45,7 +47,7 @@ Steps = Generator[Needs, Compiled, None]
 
 class Job(ABC):
     def __init__(self, station: Station, cases: Mapping[int, Case], effort: Effort) -> None:
-        """`cases` share one problem, and are keyed by their place in the run."""
+        """`cases` share one problem and its tunables, and are keyed by their place in the run."""
         self.station = station
         self.cases = dict(cases)  # Those that have no result yet.
         self.effort = effort
@@ -55,6 +57,10 @@ class Job(ABC):
     @property
     def first_case(self) -> Case:
         return next(iter(self.cases.values()))
+
+    @cached_property
+    def space(self) -> InputSpace:
+        return self.station.backend.input_space(self.first_case, self.station.device)
 
     def steps(self) -> Steps:
         while self.cases:
@@ -70,7 +76,8 @@ class Job(ABC):
         """Settle every case. If one is refused, this is called again for the others."""
 
     def ranked(self) -> list[Candidate]:
-        ranked = self.station.backend.ranked(self.problem, self.station.device)
+        """The candidates that the cases' pins allow."""
+        ranked = self.space.restricted(self.station.backend.ranked(self.problem, self.station.device))
         if not ranked:
             raise UnsupportedError(f"no kernel for this problem runs on {self.station.device.name}")
         return ranked
@@ -87,8 +94,11 @@ class Job(ABC):
     def settle(
         self, place: int, trial: Trial, comparison: Comparison | None = None, default: Trial | None = None
     ) -> None:
+        space = self.space  # It is worked out from a case that has no result yet.
         case = self.cases.pop(place)
         self.station.scoreboard.settle(place, trial, comparison, default)
+        if comparison is not None:
+            self.station.scoreboard.compare_with_space(place, space, comparison)
         if trial.outcome == "ok" and default is not None and default.outcome != "ok":
             self.station.scoreboard.notice(
                 f"{case.name}: the default kernel, {default.candidate}, is unusable "

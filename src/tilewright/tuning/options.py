@@ -22,12 +22,15 @@ class RunOptions:
     trials: int | None = None  # Per problem; None lets the back end and the problem's size decide.
     time_limit_s: float | None = None  # For the whole run.
     library: Path | None = None  # None is TILEWRIGHT_LIBRARY, or else the user's data folder.
+    limits: str = "device"  # Or `browser`: only what every browser grants.
 
     def __post_init__(self) -> None:
         counts = (("device", self.device, 0), ("threads", self.threads, 1), ("trials", self.trials, 1))
         for name, count, least in counts:
             if count is not None and not (isinstance(count, Integral) and count >= least):
                 raise InputError(f"{name} must be a whole number of at least {least}, not {count!r}")
+        if self.limits not in ("device", "browser"):
+            raise InputError(f"limits is 'device' or 'browser', not {self.limits!r}")
         if self.time_limit_s is not None and not self.time_limit_s > 0:
             raise InputError(f"the time limit must be above zero, not {self.time_limit_s!r}")
 

@@ -47,6 +47,12 @@ class CaseResult:
     peer_error: float | None = None
     peer_caveat: str | None = None
     fits_cache: bool = False
+    # The best kernel that the input's tunables name, and the best that their upstream defaults do.
+    space_kernel: str | None = None
+    space_config: dict[str, Setting] = field(default_factory=dict)
+    space_us: float | None = None
+    upstream_default_us: float | None = None
+    notes: tuple[str, ...] = ()
     metrics: tuple[MetricResult, ...] = ()
 
 

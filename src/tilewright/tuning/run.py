@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 from typing import Literal
 
 from tilewright.dispatch.dispatcher import forget_choices
+from tilewright.kernel.backend import Backend
 from tilewright.kernel.device import Device
 from tilewright.library.ledger import Ledger
 from tilewright.library.store import Library
@@ -41,7 +42,7 @@ def run_cases(
 ) -> RunResult:
     start = time.monotonic()
     equipment = equipment or Equipment()
-    device = equipment.find_device(options.backend, options.device, options.threads)
+    device = _device(equipment, options)
     if device.emulated and mode != "check":
         raise UnsupportedError(
             f"{mode} needs real times, and the {device.backend} device ({device.name}) is emulated; "
@@ -51,16 +52,17 @@ def run_cases(
     library = Library(options.library)
     limit = TimeLimit.of(start, options.time_limit_s)
 
+    used = [_tunables_used(backend, case, device) for case in cases]
     trials = options.trials if mode == "tune" else 0
     plan = [
         (group, expected_effort(list(group.values()), device, backend.runs_on_host, trials))
-        for group in _groups(cases, by_problem=mode == "tune")
+        for group in _groups(cases, used, by_problem=mode == "tune")
     ]
     if options.time_limit_s is not None:
         plan.sort(key=lambda entry: entry[1].fixed_s)  # So that one huge case cannot crowd out the rest.
     efforts = [effort for _, effort in plan]
     scoreboard = Scoreboard(cases, efforts, progress)
-    _notice_tunables(cases, device, scoreboard)
+    _notice_tunables(cases, used, device, scoreboard)
 
     worker = Worker(equipment, device, limit.cutoff)
     size = pool_size(runs_on_host=backend.runs_on_host)
@@ -97,17 +99,32 @@ def run_cases(
     )
 
 
-def _groups(cases: Sequence[Case], *, by_problem: bool) -> list[dict[int, Case]]:
+def _device(equipment: Equipment, options: RunOptions) -> Device:
+    if options.limits == "device":
+        return equipment.find_device(options.backend, options.device, options.threads)
+    name = "webgpu" if options.backend == "auto" else options.backend
+    device = equipment.find_device(name, options.device, options.threads)
+    return equipment.backend_named(name).within_browser_limits(device)
+
+
+def _tunables_used(backend: Backend, case: Case, device: Device) -> set[str]:
+    return set() if case.problem.is_empty else backend.tunables_used(case, device)
+
+
+def _groups(cases: Sequence[Case], used: Sequence[set[str]], *, by_problem: bool) -> list[dict[int, Case]]:
     """The cases of each job, keyed by their place in the run. An empty problem needs no job."""
     groups: dict[object, dict[int, Case]] = {}
     for place, case in enumerate(cases):
         if not case.problem.is_empty:
-            groups.setdefault(case.problem if by_problem else place, {})[place] = case
+            space = frozenset((name, case.tunables[name], name in case.pins) for name in used[place])
+            groups.setdefault((case.problem, space) if by_problem else place, {})[place] = case
     return list(groups.values())
 
 
-def _notice_tunables(cases: Sequence[Case], device: Device, scoreboard: Scoreboard) -> None:
-    if names := sorted({name for case in cases for name in case.tunables}):
+def _notice_tunables(
+    cases: Sequence[Case], used: Sequence[set[str]], device: Device, scoreboard: Scoreboard
+) -> None:
+    if names := sorted({name for case in cases for name in case.tunables}.difference(*used)):
         scoreboard.notice(
             f"the {device.backend} back end has no counterpart for these tunables, "
             f"and ignores them: {', '.join(names)}"

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tilewright.kernel.space import InputSpace
 from tilewright.kernel.trial import Trial
 from tilewright.measure.comparison import Comparison
 from tilewright.problem.case import Case
+from tilewright.search.strategy import fastest_first
 from tilewright.tuning.budget import Effort
 from tilewright.tuning.progress import Progress
 from tilewright.tuning.results import CaseResult, MetricResult, Status, describe
@@ -69,6 +71,7 @@ class Scoreboard:
                 spread_us=timing.spread_us,
                 default_us=default.timing.median_us if default and default.timing else None,
                 fits_cache=comparison.fits_cache,
+                notes=(comparison.clock_caveat,) if comparison.clock_caveat else (),
                 metrics=tuple(
                     MetricResult(metric.kind, metric.amount / timing.median_us / 1e3)
                     for metric in self._cases[place].metrics
@@ -86,6 +89,14 @@ class Scoreboard:
                 )
         self._rows[place] = row
         self._settled.add(place)
+
+    def compare_with_space(self, place: int, space: InputSpace, comparison: Comparison) -> None:
+        """Adds the best of the input's own kernels, as far as they were in the comparison."""
+        row, times = self._rows[place], fastest_first({trial.candidate: trial for trial in comparison.trials})
+        if best := next((entry for entry in times if entry[0] in space.swept), None):
+            row = replace(row, space_kernel=best[0].family, space_config=best[0].config, space_us=best[1])
+        default_us = next((time_us for candidate, time_us in times if candidate in space.defaults), None)
+        self._rows[place] = replace(row, upstream_default_us=default_us, notes=(*row.notes, *space.notes))
 
     def advance(self, effort: Effort, expected_s: float, label: str) -> None:
         """A job has done this much of its expected work; never more than all of it."""

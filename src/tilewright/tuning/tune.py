@@ -28,26 +28,55 @@ class TuneJob(Job):
         self._ledger = ledger
         self._strategy = strategy
         self._trials: dict[Candidate, Trial] = {}
+        self._stores_winner = True
 
     def work(self) -> Steps:
         backend, device = self.station.backend, self.station.device
         ranked = self.ranked()
         stored = self.station.library.winner(self.problem, device)
         hints = [stored] if stored and backend.why_illegal(self.problem, stored, device) is None else []
-        self._trials = self._ledger.trials(self.problem, self._source_hash)
+        # A pin's winner says nothing against a stored one that the pin rules out.
+        self._stores_winner = all(map(self.space.allows, hints))
+        hints = hints if self._stores_winner else []
+        known = self._ledger.trials(self.problem, self._source_hash)
+        self._trials = {
+            candidate: trial for candidate, trial in known.items() if self.space.allows(candidate)
+        }
         if all(trial.outcome == "failed" for trial in self._trials.values()):
             # When nothing at all could be built, the machine was at fault, and may have been mended.
             self._trials = {}
-        yield from self._search(Search(ranked, self._estimate_us, self.effort.trials, hints))
+        asked = list(dict.fromkeys([*self.space.swept, *self.space.defaults]))
+        if rest := [candidate for candidate in ranked if candidate not in asked]:
+            own_hints = [hint for hint in hints if hint not in asked]
+            yield from self._search(Search(rest, self._estimate_us, self.effort.trials, own_hints), asked)
+        yield from self._measure_all(asked)
         yield from self._decide(ranked[0], hints)
 
-    def _search(self, search: Search) -> Steps:
-        while self._may_search() and (batch := self._strategy(search, self._trials)):
+    def _search(self, search: Search, asked: Sequence[Candidate]) -> Steps:
+        """What the input asks for comes on top of the budget."""
+
+        def next_batch() -> list[Candidate]:
+            own = {candidate: trial for candidate, trial in self._trials.items() if candidate not in asked}
+            return self._strategy(search, own)
+
+        while self._may_search() and (batch := next_batch()):
             required = 0 if self._leader_us() else 1
             compiled = yield Needs(batch[:required], batch[required:])
+            self._preload(batch)
             for candidate in batch:
                 if compiled[candidate].done and self._may_search():
                     self._try(candidate, compiled[candidate].failure)
+
+    def _measure_all(self, candidates: Sequence[Candidate]) -> Steps:
+        if untried := [candidate for candidate in candidates if candidate not in self._trials]:
+            compiled = yield Needs(untried)
+            self._preload(untried)
+            for candidate in untried:
+                self._try(candidate, compiled[candidate].failure)
+
+    def _preload(self, candidates: Sequence[Candidate]) -> None:
+        if not self.station.backend.compiles_ahead:
+            self.station.worker.preload(self.first_case, candidates)
 
     def _may_search(self) -> bool:
         return self._leader_us() is None or self.station.shares.search_left_s(self.effort) > 0
@@ -88,7 +117,9 @@ class TuneJob(Job):
 
             times = {candidate: [_time_us(heat[candidate]) for heat in heats.values()] for candidate in sound}
             winner = _winner(times, default)
-            self._ledger.store_winner(self.problem, winner, self._source_hash(winner) or "", times[winner][0])
+            if self._stores_winner:
+                source_hash = self._source_hash(winner) or ""
+                self._ledger.store_winner(self.problem, winner, source_hash, times[winner][0])
             for place, heat in heats.items():
                 default_trial = heat[default] if default in sound else self._trials[default]
                 self.settle(place, heat[winner], comparisons[place], default_trial)
@@ -97,8 +128,10 @@ class TuneJob(Job):
             self.settle(place, self._trials[default])
 
     def _finalists(self, always: Sequence[Candidate]) -> list[Candidate]:
-        times = fastest_first(self._trials)[:_FINALISTS]
-        leaders = [candidate for candidate, time_us in times if time_us <= _FINALIST_MARGIN * times[0][1]]
+        times = fastest_first(self._trials)
+        leaders = [c for c, time_us in times[:_FINALISTS] if time_us <= _FINALIST_MARGIN * times[0][1]]
+        for group in (self.space.swept, self.space.defaults):
+            leaders += [candidate for candidate, _ in times if candidate in group][:1]
         return [candidate for candidate in dict.fromkeys([*always, *leaders]) if not self._is_out(candidate)]
 
     def _is_out(self, candidate: Candidate) -> bool:

@@ -1,0 +1,1 @@
+"""WGSL kernels for any GPU, run through wgpu or Dawn."""

@@ -1,0 +1,134 @@
+"""The webgpu back end's entry point. wgpu loads only when adapters are listed."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import psutil
+
+from tilewright.backends.webgpu import tunables
+from tilewright.backends.webgpu.adapters import find_devices
+from tilewright.backends.webgpu.capabilities import within_browser_limits
+from tilewright.backends.webgpu.families.base import WebGpuFamily
+from tilewright.backends.webgpu.families.few_rows import FewRows, Gemv
+from tilewright.backends.webgpu.families.matrix import SubgroupMatrix
+from tilewright.backends.webgpu.families.tiled import PackedDot, Square, Tiled
+from tilewright.backends.webgpu.families.trilu import TriluFlat, TriluStrided
+from tilewright.backends.webgpu.program import Program
+from tilewright.kernel.backend import Backend
+from tilewright.kernel.calling import Array, Kernel
+from tilewright.kernel.candidate import Candidate
+from tilewright.kernel.device import Device
+from tilewright.kernel.space import InputSpace
+from tilewright.problem.case import Case
+from tilewright.problem.dtypes import BFLOAT16, FLOAT64, DType
+from tilewright.problem.errors import UnsupportedError
+from tilewright.problem.problem import Problem, Product, Triangle
+
+if TYPE_CHECKING:
+    from tilewright.backends.webgpu.runner import Runner
+
+
+class WebGpuBackend(Backend):
+    name = "webgpu"
+    families = (
+        Tiled(),
+        SubgroupMatrix(),
+        Gemv(),
+        FewRows(),
+        Square(),
+        PackedDot(),
+        TriluFlat(),
+        TriluStrided(),
+    )
+    runs_on_host = False
+    compiles_ahead = False  # A pipeline belongs to the process that made it.
+
+    def __init__(self) -> None:
+        self._ranked = lru_cache(64)(super().ranked)
+
+    def devices(self, threads: int | None = None) -> list[Device]:
+        return find_devices()
+
+    def within_browser_limits(self, device: Device) -> Device:
+        return within_browser_limits(device)
+
+    def free_bytes(self, device: Device) -> int:
+        """Of the host. WebGPU tells a lack of device memory only when an allocation fails."""
+        return psutil.virtual_memory().available
+
+    def ranked(self, problem: Problem, device: Device) -> list[Candidate]:
+        if isinstance(problem, Product):
+            _require_wgsl_type(problem.dtype)
+        return list(self._ranked(problem, device))
+
+    def why_illegal(self, problem: Problem, candidate: Candidate, device: Device) -> str | None:
+        try:
+            if isinstance(problem, Product):
+                _require_wgsl_type(problem.dtype)
+            return super().why_illegal(problem, candidate, device)
+        except UnsupportedError as error:
+            return str(error)
+
+    def tunables_used(self, case: Case, device: Device) -> set[str]:
+        return tunables.used_by(case, device)
+
+    def input_space(self, case: Case, device: Device) -> InputSpace:
+        if isinstance(case.problem, Product):
+            _require_wgsl_type(case.problem.dtype)
+        return tunables.input_space(case, device)
+
+    def program(self, piece: Problem, candidate: Candidate, device: Device) -> Program:
+        """For a problem whose operands each fit one binding."""
+        family, config = self.resolve(candidate)
+        assert isinstance(family, WebGpuFamily)
+        return family.program(piece, config, device)
+
+    def compile(self, problem: Problem, candidate: Candidate, device: Device) -> None:
+        self._runner(problem, candidate, device).compile()
+
+    def preload(self, problem: Problem, candidates: Sequence[Candidate], device: Device) -> None:
+        from tilewright.backends.webgpu.gpu import gpu_of
+
+        def compile_quietly(candidate: Candidate) -> None:
+            with suppress(Exception):  # Its trial meets the same error, and records it.
+                self.compile(problem, candidate, device)
+
+        if gpu_of(device).compiles_in_parallel:
+            with ThreadPoolExecutor(psutil.cpu_count()) as threads:
+                threads.map(compile_quietly, candidates)
+
+    def load(self, problem: Problem, candidate: Candidate, device: Device) -> Kernel:
+        runner = self._runner(problem, candidate, device)
+        return runner.trilu if isinstance(problem, Triangle) else runner.product
+
+    def pack(self, b: Array, device: Device) -> Any:
+        """A dense copy, which is uploaded once."""
+        contents = b.copy(order="C")
+        self.keep(contents)
+        return contents
+
+    def keep(self, array: Array, guard_bytes: int = 0) -> None:
+        from tilewright.backends.webgpu.transfers import keep
+
+        keep(array, guard_bytes)
+
+    def synchronize(self, device: Device) -> None:
+        from tilewright.backends.webgpu.gpu import gpu_of
+
+        gpu_of(device).wait()
+
+    def _runner(self, problem: Problem, candidate: Candidate, device: Device) -> "Runner":
+        from tilewright.backends.webgpu.runner import Runner
+
+        return Runner(problem, lambda piece: self.program(piece, candidate, device), device)
+
+
+def _require_wgsl_type(dtype: DType) -> None:
+    if dtype in (BFLOAT16, FLOAT64):
+        raise UnsupportedError(f"WGSL has no {dtype}; the cpu and cuda back ends multiply it")
+
+
+BACKEND = WebGpuBackend()

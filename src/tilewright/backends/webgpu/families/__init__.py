@@ -1,0 +1,1 @@
+"""The kernel families: their spaces, limits and estimates."""

@@ -1,0 +1,113 @@
+"""The families for a result of one row or column, and of a few."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import product as every
+
+from tilewright.backends.webgpu import cost
+from tilewright.backends.webgpu.capabilities import SUBGROUPS
+from tilewright.backends.webgpu.families.base import WebGpuFamily, why_not_counts, why_over_limits
+from tilewright.backends.webgpu.program import Program, ceil_div
+from tilewright.backends.webgpu.wgsl.few_rows import Streaming, few_rows_program, units_per_step
+from tilewright.backends.webgpu.wgsl.output import partial_bytes
+from tilewright.backends.webgpu.wgsl.reading import factors_of
+from tilewright.backends.webgpu.wgsl.shader import heading
+from tilewright.kernel.device import Device
+from tilewright.problem.problem import Operand, Product
+
+_MOST_ROWS = 32
+
+
+class FewRows(WebGpuFamily[Product, Streaming]):
+    name = "few_rows"
+    problem_type = Product
+    config_type = Streaming
+
+    def applies(self, problem: Product, device: Device) -> bool:
+        return 1 < min(problem.m, problem.n) <= _MOST_ROWS
+
+    def piece_configs(self, piece: Product, device: Device) -> Iterator[Streaming]:
+        for threads in (32, 64) if device.software else (32, 64, 128, 256):
+            yield from self.configs_with(piece, threads, device)
+
+    def configs_with(self, piece: Product, threads: int, device: Device) -> Iterator[Streaming]:
+        swap = piece.n < piece.m
+        piece = _transposed(piece) if swap else piece
+        b = factors_of(piece)[1]
+        heights = [rows for rows in (1, 2, 4, 8) if min(piece.m, 4) <= rows < 2 * piece.m]
+        heights = [min(piece.m, 2)] if device.software else heights
+        if b.along_k:
+            shapes = [(1, columns) for columns in (1, 2, 4, 8)]
+        else:
+            shapes = list(every((1, 2, 4, 8, 16, 32), {4, 16 // b.dtype.size}))
+        for rows, (across, columns) in every(heights, shapes):
+            too_wide = across * columns >= max(2 * piece.n, 8)
+            if too_wide or threads % across or rows * columns > (8 if device.software else 64):
+                continue
+            tiles = ceil_div(piece.m, rows) * ceil_div(piece.n, across * columns) * piece.batches
+            steps = ceil_div(piece.k, threads // across * units_per_step(piece) * b.unit)
+            subgroups = across == 1 and SUBGROUPS in device.features
+            for split_k in cost.split_counts(tiles, steps, (2 * device.units, 8 * device.units)):
+                yield Streaming(threads, across, rows, columns, split_k, subgroups, swap)
+
+    def why_piece_illegal(self, piece: Product, config: Streaming, device: Device) -> str | None:
+        if reason := why_not_counts(threads=config.threads, across=config.across, split_k=config.split_k):
+            return reason
+        if not {config.rows, config.columns} <= {1, 2, 4, 8, 16} or config.threads % config.across:
+            return "rows and columns are powers of two up to 16, and across divides threads"
+        if config.subgroups and (SUBGROUPS not in device.features or config.across > 1):
+            return "subgroup sums need the subgroups feature, and all threads along K"
+        return why_over_limits(config.threads, config.shared_bytes, device)
+
+    def piece_us(self, piece: Product, config: Streaming, device: Device) -> float:
+        piece = _transposed(piece) if config.swap else piece
+        b, units, outputs = factors_of(piece)[1], units_per_step(piece), config.rows * config.columns
+        width, step = config.across * config.columns, config.slices * units * b.unit
+        loaded = (config.rows + config.columns) * units
+        # Memory is read in sectors of 32 bytes, and rows of A mostly come from the nearest cache.
+        row_bytes = b.dtype.size * width if b.along_k else max(b.dtype.size * width, 48)
+        work = cost.Work(
+            groups=ceil_div(piece.m, config.rows) * ceil_div(piece.n, width) * piece.batches * config.split_k,
+            threads=config.threads,
+            steps=ceil_div(ceil_div(piece.k, config.split_k), step),
+            instructions=outputs * units * (1 + piece.is_integer) + 3 * loaded + 20,
+            closing_instructions=60 + (12 * outputs if config.subgroups else 2 * outputs + 6 * config.slices),
+            registers=outputs + loaded + 24,
+            shared_bytes=config.shared_bytes,
+            loaded_bytes=step * (row_bytes + config.rows * b.dtype.size // 4),
+            prefetches=False,
+        )
+        return cost.product_us(piece, work, config.split_k, device)
+
+    def piece_workspace(self, piece: Product, config: Streaming) -> Mapping[str, int]:
+        return partial_bytes(_transposed(piece) if config.swap else piece, config.split_k)
+
+    def program(self, piece: Product, config: Streaming, device: Device) -> Program:
+        title = heading(self.name, config)
+        if config.swap:
+            return few_rows_program(_transposed(piece), config, device, title).with_factors_swapped()
+        return few_rows_program(piece, config, device, title)
+
+
+class Gemv(FewRows):
+    name = "gemv"
+
+    def applies(self, problem: Product, device: Device) -> bool:
+        return min(problem.m, problem.n) == 1
+
+
+def _transposed(product: Product) -> Product:
+    def turned(operand: Operand | None) -> Operand | None:
+        return operand and operand.transposed()
+
+    return replace(
+        product,
+        m=product.n,
+        n=product.m,
+        a=product.b.transposed(),
+        b=product.a.transposed(),
+        out=product.out.transposed(),
+        bias=turned(product.bias),
+        a_zero=turned(product.b_zero),
+        b_zero=turned(product.a_zero),
+    )

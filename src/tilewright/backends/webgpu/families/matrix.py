@@ -1,0 +1,117 @@
+"""The subgroup-matrix family."""
+
+from collections.abc import Iterator, Mapping
+from itertools import product as every
+
+from tilewright.backends.webgpu import cost
+from tilewright.backends.webgpu.capabilities import MatrixShape, matrix_shape
+from tilewright.backends.webgpu.families.base import WebGpuFamily, why_not_counts, why_over_limits
+from tilewright.backends.webgpu.program import Program, ceil_div
+from tilewright.backends.webgpu.wgsl.halves import split_bytes
+from tilewright.backends.webgpu.wgsl.matrix import Arrangement, MatrixTiling, matrix_program
+from tilewright.backends.webgpu.wgsl.output import partial_bytes
+from tilewright.backends.webgpu.wgsl.shader import heading
+from tilewright.kernel.device import Device
+from tilewright.problem.dtypes import FLOAT32
+from tilewright.problem.problem import Product
+
+# Two halves keep 22 bits, so one product may be off by more than float32 allows a very short sum.
+_SHORTEST_SPLIT_K = 32
+_HALF_PRODUCTS_PER_INSTRUCTION = 12  # What a tensor core does in the time of a thread's multiply-add.
+
+# A workgroup's tile, then its subgroups along M and N.
+_SHAPES = (
+    *((128, 256, 2, 4), (256, 128, 4, 2), (128, 128, 2, 2), (128, 128, 2, 4), (128, 64, 2, 2)),
+    *((64, 128, 2, 2), (64, 64, 2, 2), (32, 64, 2, 2), (32, 32, 2, 2), (16, 64, 1, 4), (16, 32, 1, 2)),
+)
+_SOFTWARE_SHAPES = ((16, 16, 2, 1), (16, 32, 1, 2))
+
+
+class SubgroupMatrix(WebGpuFamily[Product, MatrixTiling]):
+    name = "subgroup_matrix"
+    problem_type = Product
+    config_type = MatrixTiling
+
+    def applies(self, problem: Product, device: Device) -> bool:
+        long_enough = problem.k >= (_SHORTEST_SPLIT_K if problem.dtype == FLOAT32 else 1)
+        return long_enough and matrix_shape(device, integer=problem.is_integer) is not None
+
+    def piece_configs(self, piece: Product, device: Device) -> Iterator[MatrixTiling]:
+        depths = [step // piece.dtype.size for step in ((64,) if device.software else (64, 128, 256))]
+        for (rows, columns, *subgroups), depth in every(
+            _SOFTWARE_SHAPES if device.software else _SHAPES, depths
+        ):
+            if rows >= max(2 * piece.m, 32) or columns >= max(2 * piece.n, 64):
+                continue
+            tiles = ceil_div(piece.m, rows) * ceil_div(piece.n, columns) * piece.batches
+            splits = cost.split_counts(tiles, ceil_div(piece.k, depth), (device.units, 3 * device.units))
+            for split_k, double_buffer in every(splits, (False, True)):
+                yield MatrixTiling(rows, columns, depth, subgroups[0], subgroups[1], split_k, double_buffer)
+
+    def tiling_of_macro_tile(
+        self, problem: Product, tile: tuple[int, int, int], device: Device
+    ) -> MatrixTiling:
+        """Subgroups for a tile that was named without them."""
+        shape, (rows, columns, depth) = _shape(problem, device), tile
+        down, across = (
+            1 if side % (2 * least) else 2 for side, least in ((rows, shape.m), (columns, shape.n))
+        )
+        return MatrixTiling(rows, columns, depth, down, across)
+
+    def why_piece_illegal(self, piece: Product, config: MatrixTiling, device: Device) -> str | None:
+        if reason := why_not_counts(**{k: v for k, v in vars(config).items() if k != "double_buffer"}):
+            return reason
+        shape = _shape(piece, device)
+        multiples = (config.subgroups_m * shape.m, config.subgroups_n * shape.n, shape.k)
+        if any(
+            size % m for size, m in zip((config.rows, config.columns, config.depth), multiples, strict=True)
+        ):
+            return f"its subgroups' tiles are not made of {shape.m}×{shape.n}×{shape.k} matrices"
+        if config.double_buffer and piece.dtype == FLOAT32:
+            return "split sums leave through the tiles' memory, which a second buffer would keep busy"
+        threads = config.subgroups_m * config.subgroups_n * shape.lanes
+        return why_over_limits(threads, Arrangement(piece, config, shape).shared_bytes, device)
+
+    def piece_us(self, piece: Product, config: MatrixTiling, device: Device) -> float:
+        shape, is_split = _shape(piece, device), piece.dtype == FLOAT32
+        threads = config.subgroups_m * config.subgroups_n * shape.lanes
+        outputs = config.rows * config.columns / threads
+        loaded = (config.rows + config.columns) * config.depth * piece.dtype.size
+        sides = config.rows / config.subgroups_m + config.columns / config.subgroups_n
+        products = outputs * config.depth * (3 if is_split else piece.dtype.size / 2)
+        # Workgroup memory gives each lane a word in every fourth cycle.
+        shared = sides * config.depth * piece.dtype.size / shape.lanes + loaded / threads
+        tiles = ceil_div(piece.m, config.rows) * ceil_div(piece.n, config.columns) * piece.batches
+        work = cost.Work(
+            groups=tiles * config.split_k,
+            threads=threads,
+            steps=ceil_div(ceil_div(piece.k, config.split_k), config.depth),
+            instructions=products / _HALF_PRODUCTS_PER_INSTRUCTION
+            + shared
+            + is_split * outputs * config.depth / 16
+            + (30 if config.double_buffer else 60),
+            closing_instructions=100 + outputs * (40 if is_split else 20),
+            registers=int(outputs * (1 + is_split) + loaded / threads / 4 + 56),
+            shared_bytes=Arrangement(piece, config, shape).shared_bytes,
+            loaded_bytes=loaded,
+            prefetches=True,
+        )
+        splitting = (
+            2 * cost.LAUNCH_US
+            + 4
+            + cost.memory_us(10 * piece.batches * (piece.m + piece.n) * piece.k, device)
+        )
+        return cost.product_us(piece, work, config.split_k, device) + is_split * splitting
+
+    def piece_workspace(self, piece: Product, config: MatrixTiling) -> Mapping[str, int]:
+        halves = split_bytes(piece, config.depth) if piece.dtype == FLOAT32 else {}
+        return halves | partial_bytes(piece, config.split_k)
+
+    def program(self, piece: Product, config: MatrixTiling, device: Device) -> Program:
+        return matrix_program(piece, config, _shape(piece, device), device, heading(self.name, config))
+
+
+def _shape(product: Product, device: Device) -> MatrixShape:
+    shape = matrix_shape(device, integer=product.is_integer)
+    assert shape is not None
+    return shape

@@ -1,0 +1,200 @@
+"""The register-tiled family, and the two narrower ones that the suites' tunables describe."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import product as every
+from math import gcd
+
+from tilewright.backends.webgpu import cost
+from tilewright.backends.webgpu.capabilities import PACKED_DOT
+from tilewright.backends.webgpu.families.base import WebGpuFamily, why_not_counts, why_over_limits
+from tilewright.backends.webgpu.program import Program, ceil_div
+from tilewright.backends.webgpu.wgsl.output import partial_bytes
+from tilewright.backends.webgpu.wgsl.reading import factors_of
+from tilewright.backends.webgpu.wgsl.shader import heading
+from tilewright.backends.webgpu.wgsl.tiled import EDGES, Tiling, tiled_program
+from tilewright.kernel.device import Device
+from tilewright.problem.problem import Product
+
+_MOST_PRODUCTS_PER_STEP = 16384  # A step is unrolled, and compilers take too long beyond this.
+
+# A thread's tile, then the workgroup's threads along M, N and K.
+_LARGE_SHAPES = (
+    *((8, 8, 16, 16, 1), (16, 8, 8, 16, 1), (8, 16, 16, 8, 1), (8, 8, 8, 16, 1), (8, 8, 16, 8, 1)),
+    *((12, 8, 8, 16, 1), (8, 8, 8, 8, 1), (8, 8, 8, 8, 2), (8, 8, 8, 8, 4), (8, 8, 4, 8, 4)),
+    *((8, 4, 8, 16, 1), (8, 4, 4, 8, 4), (8, 4, 2, 8, 8)),
+)
+_SMALL_SHAPES = (
+    *((4, 4, 16, 16, 1), (4, 4, 8, 16, 1), (4, 4, 8, 8, 1), (4, 4, 8, 8, 4), (4, 4, 4, 8, 4)),
+    *((4, 4, 4, 4, 8), (4, 4, 2, 8, 8), (2, 2, 8, 8, 1), (2, 2, 8, 8, 4)),
+)
+# A processor has too few registers for large tiles, and is slow to compile them.
+_SOFTWARE_SHAPES = ((2, 4, 8, 8, 1), (2, 2, 8, 8, 1), (2, 2, 4, 4, 2))
+
+
+def why_tiling_illegal(piece: Product, tiling: Tiling, device: Device) -> str | None:
+    counts = ("thread_m", "thread_n", "group_m", "group_n", "group_k", "depth", "split_k", "read_width")
+    if reason := why_not_counts(**{name: getattr(tiling, name) for name in counts}):
+        return reason
+    if tiling.vector_width not in (1, 2, 4) or tiling.read_width not in (1, 2, 4, 8, 16):
+        return "vector_width is 1, 2 or 4, and read_width a power of two up to 16"
+    if min(tiling.pad_a, tiling.pad_b) < 0 or tiling.edge not in EDGES:
+        return f"padding is never negative, and edge is one of {', '.join(EDGES)}"
+    if tiling.depth % tiling.group_k:
+        return f"a depth of {tiling.depth} cannot be shared among {tiling.group_k} sets of threads"
+    if tiling.edge == "none" and (piece.m % tiling.rows or piece.n % tiling.columns):
+        return f"has no edge guards, and {tiling.rows}×{tiling.columns} tiles do not divide the result"
+    if tiling.thread_m * tiling.thread_n * tiling.depth // tiling.group_k > _MOST_PRODUCTS_PER_STEP:
+        return f"unrolls more than {_MOST_PRODUCTS_PER_STEP} products in one step"
+    summed = any(factor.has_offset for factor in factors_of(piece))
+    return why_over_limits(tiling.threads, tiling.shared_bytes(summed=summed), device)
+
+
+def tiling_us(piece: Product, tiling: Tiling, device: Device) -> float:
+    unit = 4 if piece.is_integer else 1
+    outputs, fragments = tiling.thread_m * tiling.thread_n, tiling.thread_m + tiling.thread_n
+    product_cost = 1 if unit == 1 else 2 if PACKED_DOT in device.features else 5
+    reads = tiling.thread_m / tiling.widths[0] + tiling.thread_n / tiling.widths[1]
+    per_k = max(outputs * product_cost + 1.5 * reads, 8 * reads, 2.5 * fragments)
+    staged = (tiling.rows + tiling.columns) * tiling.depth / tiling.threads
+    tiles = ceil_div(piece.m, tiling.rows) * ceil_div(piece.n, tiling.columns) * piece.batches
+    work = cost.Work(
+        groups=tiles * tiling.split_k,
+        threads=tiling.threads,
+        steps=ceil_div(ceil_div(piece.k, tiling.split_k), tiling.depth * unit),
+        instructions=per_k * tiling.depth / tiling.group_k
+        + staged * (2 + 6 / tiling.read_width)
+        + (40 if tiling.double_buffer else 70),
+        closing_instructions=60 + outputs * (6 + 8 * (tiling.group_k - 1)),
+        registers=int(outputs + 1.5 * fragments + staged * tiling.prefetch_global + 24),
+        shared_bytes=tiling.shared_bytes(summed=False),
+        loaded_bytes=(tiling.rows + tiling.columns) * tiling.depth * unit * piece.dtype.size,
+        prefetches=tiling.prefetch_global,
+    )
+    return cost.product_us(piece, work, tiling.split_k, device)
+
+
+def tiling_of_macro_tile(rows: int, columns: int, depth: int) -> Tiling:
+    """Threads for a tile that was named without them."""
+    thread_m, thread_n = gcd(rows, 4 if rows >= 32 else 2), gcd(columns, 4)
+    if rows * columns > 256 * thread_m * thread_n:
+        thread_m = gcd(rows, 8)
+    if rows * columns > 256 * thread_m * thread_n:
+        thread_n = gcd(columns, 8)
+    return Tiling(thread_m, thread_n, rows // thread_m, columns // thread_n, depth)
+
+
+class Tiled(WebGpuFamily[Product, Tiling]):
+    name = "tiled"
+    problem_type = Product
+    config_type = Tiling
+
+    def applies(self, problem: Product, device: Device) -> bool:
+        return True
+
+    def piece_configs(self, piece: Product, device: Device) -> Iterator[Tiling]:
+        unit, (a, b) = 4 if piece.is_integer else 1, factors_of(piece)
+        shapes = _SOFTWARE_SHAPES if device.software else _LARGE_SHAPES + _SMALL_SHAPES
+        for thread_m, thread_n, group_m, group_n, group_k in shapes:
+            rows, columns = thread_m * group_m, thread_n * group_n
+            if rows >= max(2 * piece.m, 32) or columns >= max(2 * piece.n, 32):
+                continue
+            tiles = ceil_div(piece.m, rows) * ceil_div(piece.n, columns) * piece.batches
+            for share in (2,) if device.software else (8, 16, 32) if group_k == 1 else (4, 8, 16):
+                depth = share * group_k
+                steps = ceil_div(piece.k, depth * unit)
+                splits = cost.split_counts(tiles, steps, (device.units, 2 * device.units, 4 * device.units))
+                widest = 2 if device.software else 8 if piece.dtype.size == 2 else 4
+                for split_k, double_buffer, read_width in every(splits, (False, True), (widest, widest // 2)):
+                    yield Tiling(
+                        *(thread_m, thread_n, group_m, group_n, depth, group_k, split_k),
+                        read_width=read_width,
+                        # A factor along K is stored in columns, which padding spreads over the banks.
+                        pad_a=4 * a.along_k,
+                        pad_b=4 * b.along_k,
+                        double_buffer=double_buffer,
+                    )
+
+    def why_piece_illegal(self, piece: Product, config: Tiling, device: Device) -> str | None:
+        return why_tiling_illegal(piece, config, device)
+
+    def piece_us(self, piece: Product, config: Tiling, device: Device) -> float:
+        return tiling_us(piece, config, device)
+
+    def piece_workspace(self, piece: Product, config: Tiling) -> Mapping[str, int]:
+        return partial_bytes(piece, config.split_k)
+
+    def program(self, piece: Product, config: Tiling, device: Device) -> Program:
+        return tiled_program(piece, config, device, heading(self.name, config))
+
+
+@dataclass(frozen=True)
+class SquareTile:
+    tile: int
+
+    def tiling(self) -> Tiling:
+        return Tiling(
+            *(1, 1, self.tile, self.tile, self.tile),
+            vector_width=1,
+            read_width=1,
+            prefetch_global=False,
+            order=0,
+            edge="branch",
+        )
+
+
+class Square(WebGpuFamily[Product, SquareTile]):
+    """The textbook kernel: a square workgroup, and one output for each thread."""
+
+    name = "square"
+    problem_type = Product
+    config_type = SquareTile
+
+    def applies(self, problem: Product, device: Device) -> bool:
+        return not problem.is_integer
+
+    def piece_configs(self, piece: Product, device: Device) -> Iterator[SquareTile]:
+        return map(SquareTile, (4, 8, 16))
+
+    def why_piece_illegal(self, piece: Product, config: SquareTile, device: Device) -> str | None:
+        return why_not_counts(tile=config.tile) or why_tiling_illegal(piece, config.tiling(), device)
+
+    def piece_us(self, piece: Product, config: SquareTile, device: Device) -> float:
+        return tiling_us(piece, config.tiling(), device)
+
+    def program(self, piece: Product, config: SquareTile, device: Device) -> Program:
+        return tiled_program(piece, config.tiling(), device, heading(self.name, config))
+
+
+@dataclass(frozen=True)
+class WordTile:
+    tile_m: int
+    tile_n: int
+    words: int  # Of four int8 along K.
+
+    def tiling(self) -> Tiling:
+        return tiling_of_macro_tile(self.tile_m, self.tile_n, self.words)
+
+
+class PackedDot(WebGpuFamily[Product, WordTile]):
+    """int8, sized by its workgroup's tile alone."""
+
+    name = "packed_dot"
+    problem_type = Product
+    config_type = WordTile
+
+    def applies(self, problem: Product, device: Device) -> bool:
+        return problem.is_integer
+
+    def piece_configs(self, piece: Product, device: Device) -> Iterator[WordTile]:
+        space = ((8,), (16, 32), (2,)) if device.software else ((8, 16, 32), (32, 64, 128), (16, 32))
+        return (WordTile(*sizes) for sizes in every(*space))
+
+    def why_piece_illegal(self, piece: Product, config: WordTile, device: Device) -> str | None:
+        return why_not_counts(**vars(config)) or why_tiling_illegal(piece, config.tiling(), device)
+
+    def piece_us(self, piece: Product, config: WordTile, device: Device) -> float:
+        return tiling_us(piece, config.tiling(), device)
+
+    def program(self, piece: Product, config: WordTile, device: Device) -> Program:
+        return tiled_program(piece, config.tiling(), device, heading(self.name, config))

@@ -1,0 +1,67 @@
+"""The Trilu families."""
+
+from collections.abc import Iterator
+from itertools import product as every
+from math import log2, prod
+
+from tilewright.backends.webgpu import cost
+from tilewright.backends.webgpu.families.base import WebGpuFamily, why_not_counts, why_over_limits
+from tilewright.backends.webgpu.program import Program
+from tilewright.backends.webgpu.wgsl.shader import heading
+from tilewright.backends.webgpu.wgsl.trilu import Sweep, flat_program, strided_program
+from tilewright.kernel.device import Device
+from tilewright.problem.problem import Triangle
+
+TURNS = (1, 2, 4)
+_MOST_TURNS = 16
+
+
+class _Trilu(WebGpuFamily[Triangle, Sweep]):
+    problem_type = Triangle
+    config_type = Sweep
+
+    def piece_configs(self, piece: Triangle, device: Device) -> Iterator[Sweep]:
+        return (Sweep(*sizes) for sizes in every((64, 128, 256), TURNS))
+
+    def why_piece_illegal(self, piece: Triangle, config: Sweep, device: Device) -> str | None:
+        if reason := why_not_counts(**vars(config)):
+            return reason
+        if config.turns > _MOST_TURNS:
+            return f"a thread takes at most {_MOST_TURNS} turns"
+        return why_over_limits(config.threads, 0, device)
+
+    def piece_us(self, piece: Triangle, config: Sweep, device: Device) -> float:
+        # A workgroup should move enough to pay for its start, yet leave work for every unit.
+        size = piece.elements * piece.dtype.size
+        ideal = min(max(size / (4 * device.units), 1024), 8192)
+        misfit = abs(log2(16 * config.threads * config.turns / ideal)) + config.turns / 10
+        return (cost.LAUNCH_US + cost.memory_us(1.5 * size, device)) * (1 + misfit / 20)
+
+
+class TriluFlat(_Trilu):
+    name = "trilu_flat"
+
+    def applies(self, problem: Triangle, device: Device) -> bool:
+        return all(map(_is_row_major, self.distinct_pieces(problem, device)))
+
+    def program(self, piece: Triangle, config: Sweep, device: Device) -> Program:
+        return flat_program(piece, config, heading(self.name, config))
+
+
+class TriluStrided(_Trilu):
+    name = "trilu_strided"
+
+    def applies(self, problem: Triangle, device: Device) -> bool:
+        return not all(map(_is_row_major, self.distinct_pieces(problem, device)))
+
+    def program(self, piece: Triangle, config: Sweep, device: Device) -> Program:
+        return strided_program(piece, config, heading(self.name, config))
+
+
+def _is_row_major(problem: Triangle) -> bool:
+    shape = (*problem.batch, problem.rows, problem.columns)
+    return all(
+        extent == 1 or operand.strides[axis] == prod(shape[axis + 1 :])
+        for operand in (problem.x, problem.out)
+        for axis, extent in enumerate(shape)
+    )

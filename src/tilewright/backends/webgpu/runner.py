@@ -1,0 +1,66 @@
+"""Calling a kernel: for each piece of its problem, upload, dispatch and download."""
+
+from collections.abc import Callable, Mapping
+
+from tilewright.backends.webgpu.gpu import gpu_of
+from tilewright.backends.webgpu.pieces import Piece, distinct_problems, pieces_of
+from tilewright.backends.webgpu.program import Program
+from tilewright.backends.webgpu.transfers import Transfer
+from tilewright.kernel.calling import Array, Scalar
+from tilewright.kernel.device import Device
+from tilewright.problem.problem import Problem, Triangle
+
+
+class Runner:
+    def __init__(self, problem: Problem, generate: Callable[[Problem], Program], device: Device) -> None:
+        self._gpu, self._binding_bytes = gpu_of(device), device.binding_bytes
+        self._pieces = pieces_of(problem, device.binding_bytes)
+        self._programs = {
+            piece: generate(piece) for piece in distinct_problems(problem, device.binding_bytes)
+        }
+
+    def compile(self) -> None:
+        for program in self._programs.values():
+            for launch in program.launches:
+                self._gpu.pipeline(launch)
+
+    def product(
+        self,
+        a: Array,
+        b: Array,
+        out: Array,
+        bias: Array | None,
+        a_zero: Array | None,
+        b_zero: Array | None,
+        alpha: Scalar,
+        beta: Scalar,
+    ) -> None:
+        arrays = {"a": a, "b": b, "out": out, "bias": bias, "a_zero": a_zero, "b_zero": b_zero}
+        for piece in self._pieces:
+            self._run(piece, arrays, {"alpha": alpha, "beta": beta})
+
+    def trilu(self, x: Array, out: Array, diagonal: Scalar) -> None:
+        for piece in self._pieces:
+            problem, (row, column) = piece.problem, piece.origin[-2:]
+            assert isinstance(problem, Triangle)
+            own = min(max(diagonal + row - column, -problem.rows), problem.columns)
+            self._run(piece, {"x": x, "out": out}, {"diagonal": own})
+
+    def _run(self, piece: Piece, arrays: Mapping[str, Array], scalars: Mapping[str, float]) -> None:
+        gpu, program = self._gpu, self._programs[piece.problem]
+        with gpu.lock:
+            moves = {
+                role: Transfer(gpu, arrays[role], piece, role, self._binding_bytes) for role in piece.on_host
+            }
+            for role, transfer in moves.items():
+                if role != "out" and transfer.is_new:
+                    transfer.upload()
+            buffers = {role: transfer.buffer for role, transfer in moves.items()}
+            buffers |= {name: gpu.workspace(name, size) for name, size in program.workspace.items()}
+            dispatches = [gpu.bind(launch, buffers, scalars) for launch in program.launches]
+            if gpu.tape is not None:
+                gpu.tape += dispatches
+                return
+            moves["out"].prepare_output()
+            gpu.submit(gpu.encode(dispatches))
+            moves["out"].download()

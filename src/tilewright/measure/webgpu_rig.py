@@ -1,0 +1,128 @@
+"""Time on a WebGPU adapter. Calls are recorded with their operands on the device, and replayed in one pass.
+
+The clock is the device's timestamps. Where it has none, or a peer takes part, every contender is timed by
+the host's clock instead: from submitting a batch until it has run, less the time of an empty one.
+"""
+
+from collections.abc import Sequence
+from math import ceil
+from time import perf_counter
+from typing import Protocol
+
+from tilewright.backends.webgpu.gpu import Gpu, gpu_of
+from tilewright.kernel.device import Device
+from tilewright.kernel.trial import Timing
+from tilewright.measure.rig import Call, Peer, Rig
+from tilewright.measure.webgpu_peer import PeerCall, PeerReplay, webgpu_peers
+from tilewright.problem.case import Case
+
+_MOST_SETS = 64
+_ASSUMED_CACHE_BYTES = 48 << 20  # WebGPU does not tell. This is about the L2 of a large GPU.
+_STAMPED_BATCH_US = 100.0
+_CLOCKED_BATCH_US = 3000.0  # The host's clock jitters by tens of microseconds.
+_MOST_CALLS = 256  # In a batch.
+_LONG_US = 5000.0
+_FAR_BEHIND = 1.25
+
+
+class _Replay(Protocol):
+    def clocked_us(self, passes: int) -> float:
+        """The host's time for this many passes over the sets, which may be none."""
+
+
+class _OwnReplay:
+    def __init__(self, gpu: Gpu, calls: Sequence[Call]) -> None:
+        self._gpu = gpu
+        with gpu.recording() as self._dispatches:
+            for call in calls:
+                call()
+        gpu.wait()
+
+    def stamped_us(self, passes: int) -> float:
+        self._gpu.submit(self._gpu.encode(self._dispatches * passes, stamped=True))
+        return self._gpu.stamped_us()
+
+    def clocked_us(self, passes: int) -> float:
+        commands = self._gpu.encode(self._dispatches * passes)
+        start = perf_counter()
+        self._gpu.submit(commands)
+        self._gpu.wait()
+        return 1e6 * (perf_counter() - start)
+
+
+class _Stopwatch:
+    """Microseconds per call, from batches that are long enough for their clock."""
+
+    def __init__(self, replay: _Replay, sets: int, *, stamped: bool) -> None:
+        self._sets = sets
+        self._batch_us = (
+            replay.stamped_us if stamped and isinstance(replay, _OwnReplay) else replay.clocked_us
+        )
+        self._idle_us = 0.0 if stamped else sorted(replay.clocked_us(0) for _ in range(5))[2]
+        self._passes = 1
+        self.first_us = self.sample()  # It may include a first use of the buffers.
+        wanted = (_STAMPED_BATCH_US if stamped else _CLOCKED_BATCH_US) / (self.first_us * sets)
+        self._passes = max(min(ceil(wanted), _MOST_CALLS // sets), 1)
+
+    @property
+    def is_long(self) -> bool:
+        return self.first_us * self._sets > _LONG_US
+
+    def sample(self) -> float:
+        batch_us = self._batch_us(self._passes)
+        # Should jitter swallow the whole batch, its own time still bounds the calls' from above.
+        net_us = batch_us - self._idle_us if batch_us > self._idle_us else batch_us
+        if net_us <= 0:
+            raise RuntimeError("the adapter's timestamps did not advance")
+        return net_us / (self._passes * self._sets)
+
+
+class WebGpuRig(Rig):
+    def __init__(self, device: Device) -> None:
+        self._device, self._gpu = device, gpu_of(device)
+
+    def sets_needed(self, set_bytes: int) -> int:
+        """Twice the cache passes between two uses of an operand. A software adapter is too slow to care."""
+        if self._device.software or set_bytes > 2 * _ASSUMED_CACHE_BYTES:
+            return 1
+        return min(ceil(2 * _ASSUMED_CACHE_BYTES / max(set_bytes, 1)) + 1, _MOST_SETS)
+
+    def fits_cache(self, set_bytes: int) -> bool:
+        return self.sets_needed(set_bytes) * set_bytes <= _ASSUMED_CACHE_BYTES
+
+    def peers(self, case: Case) -> list[Peer]:
+        return webgpu_peers(case, self._device)
+
+    def time_trial(self, calls: Sequence[Call], leader_us: float | None) -> Timing:
+        watch = self._stopwatch(calls, stamped=self.clock_caveat([calls]) is None)
+        if leader_us is not None and watch.is_long and watch.first_us > 2 * leader_us:
+            return Timing.of([watch.first_us])
+        samples = [watch.sample()]
+        if leader_us is None or samples[0] < _FAR_BEHIND * leader_us:
+            samples += [watch.sample() for _ in range(1 if watch.is_long else 2)]
+        return Timing.of(samples)
+
+    def time_interleaved(self, contenders: Sequence[Sequence[Call]]) -> list[Timing]:
+        stamped = self.clock_caveat(contenders) is None
+        watches = [self._stopwatch(calls, stamped=stamped) for calls in contenders]
+        samples: list[list[float]] = [[] for _ in watches]
+        for round_number in range(3 if all(watch.is_long for watch in watches) else 7):
+            # The order turns, so that no contender always inherits the same one's clocks and cache.
+            for offset in range(len(watches)):
+                index = (round_number + offset) % len(watches)
+                samples[index].append(watches[index].sample())
+        return [Timing.of(times) for times in samples]
+
+    def clock_caveat(self, contenders: Sequence[Sequence[Call]]) -> str | None:
+        if any(isinstance(calls[0], PeerCall) for calls in contenders):
+            return "both sides were timed by the host's clock, since the peer gives no timestamps"
+        return (
+            None
+            if self._gpu.has_timestamps
+            else "timed by the host's clock, since the adapter has no timestamps"
+        )
+
+    def _stopwatch(self, calls: Sequence[Call], *, stamped: bool) -> _Stopwatch:
+        peer_calls = [call for call in calls if isinstance(call, PeerCall)]
+        replay = PeerReplay(peer_calls) if peer_calls else _OwnReplay(self._gpu, calls)
+        return _Stopwatch(replay, len(calls), stamped=stamped)

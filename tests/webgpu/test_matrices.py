@@ -1,0 +1,52 @@
+"""The subgroup-matrix family, on Dawn."""
+
+import numpy as np
+import pytest
+from conformance.target import data, near_product
+from conformance.test_edge_shapes import dense, gemm, integer
+from conformance.test_float32_range import PLANTS, WITH_SUBNORMALS
+from webgpu.kernels import assert_correct, named
+
+from tilewright.backends.webgpu.capabilities import matrix_shape
+from tilewright.backends.webgpu.wgsl.matrix import MatrixTiling
+from tilewright.dispatch.dispatcher import Dispatcher
+from tilewright.problem.signature import Signature
+
+
+def kernel(device, *, integers=False, **more):
+    shape = matrix_shape(device, integer=integers)
+    return named("subgroup_matrix", MatrixTiling(2 * shape.m, 2 * shape.n, 2 * shape.k, 2, 1, **more))
+
+
+@pytest.mark.parametrize(
+    ("signature", "options"),
+    [
+        (gemm("f16", 40, 72, 136, "b", bias=(72,)), {"double_buffer": True}),
+        (gemm("f16", 35, 41, 77, "a"), {"split_k": 2}),
+        (gemm("f32", 35, 41, 301, "a", bias=(35, 1)), {"split_k": 2}),
+        (Signature("MatMul", dense("f32", 2, 1, 9, 40), dense("f32", 3, 40, 18)), {}),
+        (integer("u8", (2, 35, 131), "u8", (2, 131, 33), (35,), (33,)), {"split_k": 2}),
+        (integer("s8", (40, 144), "s8", (144, 80)), {"double_buffer": True}),
+    ],
+)
+def test_each_type_and_layout(dawn, signature, options):
+    assert_correct(signature, dawn, kernel(dawn, integers=signature.op == "MatMulInteger", **options))
+
+
+def test_split_float32_is_right_for_hard_values(dawn):
+    matmul = Dispatcher(kernel(dawn), dawn).matmul
+    faults = []
+    for plant in (plant for plant in PLANTS if plant not in WITH_SUBNORMALS):
+        a, b = data("float32", 20, 168), data("float32", 168, 24)
+        plant(a, b)
+        try:
+            near_product(a, b)(matmul(a, b))
+        except AssertionError as fault:
+            faults.append(f"{plant.__name__}: {fault}")
+    assert faults == []
+
+
+def test_split_float32_does_not_drift_on_positive_data(dawn):
+    a, b = abs(data("float32", 16, 4096)), abs(data("float32", 4096, 16))
+    exact = a.astype(np.float64) @ b
+    assert np.linalg.norm(Dispatcher(kernel(dawn), dawn).matmul(a, b) - exact) < 2e-6 * np.linalg.norm(exact)
