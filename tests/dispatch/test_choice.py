@@ -10,6 +10,7 @@ import pytest
 from scripted_backend import scripted, standing_in
 
 import tilewright as tw
+from tilewright.backends import backend_named
 from tilewright.dispatch import planner
 from tilewright.dispatch.dispatcher import DISPATCHER, Dispatcher, forget_choices
 from tilewright.dispatch.forms import address_of
@@ -47,6 +48,23 @@ def test_a_legal_winner_comes_before_the_default(cpu, monkeypatch, winner, chose
     monkeypatch.setattr(Library, "winner", lambda *_: winner)
     assert np.array_equal(tw.matmul(A, B), A @ B)
     assert cpu.loaded == [chosen]
+
+
+def test_a_kernel_that_does_not_compile_gives_way_to_another_family(monkeypatch):
+    backend = backend_named("cpu")
+    load, tried = backend.load, []
+
+    def load_or_crash(problem, candidate, device):
+        tried.append(candidate.family)
+        if len(tried) == 1:
+            raise RuntimeError("the compiler crashed")
+        return load(problem, candidate, device)
+
+    monkeypatch.setattr(backend, "load", load_or_crash)
+    forget_choices()
+    with pytest.warns(RuntimeWarning, match="did not compile: the compiler crashed"):
+        assert np.array_equal(tw.matmul(A, B), A @ B)
+    assert len(set(tried)) == 2
 
 
 def test_a_choice_is_kept_until_it_is_forgotten(cpu, monkeypatch):

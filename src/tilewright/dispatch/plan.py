@@ -1,5 +1,6 @@
 """A plan: all that is worked out once for calls of one form."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ from tilewright.dispatch.place import Launch, Place
 from tilewright.kernel.calling import Array
 from tilewright.kernel.candidate import Candidate
 from tilewright.library.store import Library
-from tilewright.problem.errors import UnsupportedError
+from tilewright.problem.errors import TilewrightError, UnsupportedError
 from tilewright.problem.lowering import lower
 from tilewright.problem.problem import Problem
 from tilewright.problem.signature import Layout, Signature
@@ -36,10 +37,27 @@ def _kernel(problem: Problem, place: Place, fixed: Candidate | None) -> Launch:
     if problem.is_empty:
         return lambda *arguments: None
     if fixed is None:
-        return place.load_with_fallback(problem, choose(place.backend, problem, place.device, Library(None)))
+        return _chosen_kernel(problem, place)
     if (reason := place.backend.why_illegal(problem, fixed, place.device)) is not None:
         raise UnsupportedError(reason)
     return place.load(problem, fixed)
+
+
+def _chosen_kernel(problem: Problem, place: Place) -> Launch:
+    """Compilers crash on a rare config, and another family then still gives the result."""
+    chosen = choose(place.backend, problem, place.device, Library(None))
+    try:
+        return place.load_with_fallback(problem, chosen)
+    except (TilewrightError, OSError, MemoryError):
+        raise
+    except Exception as error:
+        others = (c for c in place.backend.ranked(problem, place.device) if c.family != chosen.family)
+        if (other := next(others, None)) is None:
+            raise
+        warnings.warn(
+            f"using {other}, because {chosen} did not compile: {error}", RuntimeWarning, stacklevel=2
+        )
+        return place.load_with_fallback(problem, other)
 
 
 def _span(layout: Layout | None) -> int:

@@ -22,7 +22,8 @@ def torch_peers(case: Case) -> list[Peer]:
 
 
 def _trilu(case: Case, operands: OperandSet) -> Call:
-    x, out = operands.inputs["a"], operands.out
+    x = operands.inputs["a"]
+    out: torch.Tensor = operands.out
     keep = torch.triu if case.signature.upper else torch.tril
     diagonal = min(max(case.diagonal, -x.shape[-2]), x.shape[-1])
     if x.dtype.is_complex or x.dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64):
@@ -45,7 +46,8 @@ def _matrices(case: Case, operands: OperandSet) -> tuple[torch.Tensor, torch.Ten
 
 def _float_product(case: Case, operands: OperandSet) -> Call:
     torch.backends.cuda.matmul.allow_tf32 = case.signature.precision == "tf32"
-    (a, b), out, bias = _matrices(case, operands), operands.out, operands.inputs.get("bias")
+    (a, b), bias = _matrices(case, operands), operands.inputs.get("bias")
+    out: torch.Tensor = operands.out
     if bias is None and case.alpha == 1:
         return lambda: torch.matmul(a, b, out=out)
     flat = out.view(prod(out.shape[:-1]), out.shape[-1])

@@ -18,7 +18,7 @@ from tilewright.measure.rig import Call, OperandSet, Peer, Rig
 from tilewright.problem.case import Case
 from tilewright.problem.errors import UnsupportedError
 from tilewright.problem.signature import Role
-from tilewright.reference.sample import Sample, scalars_of
+from tilewright.reference.sample import Sample, Scalars, scalars_of
 from tilewright.reference.storage import guard_bytes
 from tilewright.reference.toolkit import HostToolkit, Toolkit
 
@@ -154,8 +154,13 @@ class Workbench:
     def _check(self, candidate: Candidate, random: bool) -> Trial:
         data, dispatcher, signature = self._data(random), self._dispatcher(candidate), self._case.signature
         inputs, out = data.arguments[0], data.sample.out
+
+        def run(scalars: Scalars) -> None:
+            self._poison_workspace(candidate)
+            bind(dispatcher, signature, inputs, out, scalars)()
+
         try:
-            verdict = data.sample.check(lambda scalars: bind(dispatcher, signature, inputs, out, scalars)())
+            verdict = data.sample.check(run)
         except Exception as error:
             return Trial(candidate, "failed", self._survived(error))
         if verdict.fault is None:
@@ -164,6 +169,12 @@ class Workbench:
         del self._samples[random]
         where = "random data" if random else "the case's own data"
         return Trial(candidate, "wrong", f"on {where}: {verdict.fault}", error=verdict.error)
+
+    def _poison_workspace(self, candidate: Candidate) -> None:
+        """torch gives a kernel the block that was freed last, where earlier work could hide a fault."""
+        device, problem = self._device, self._case.problem
+        if device.backend == "cuda" and not device.emulated:
+            self._toolkit.full(backend_named("cuda").workspace_bytes(problem, candidate, device), -1, "int8")
 
     def _calls(self, candidate: Candidate, data: _Data) -> list[Call]:
         dispatcher, signature, scalars = (
