@@ -62,7 +62,7 @@ def pipelines(factors: Factors, device: Device) -> Iterator[Pipeline]:
             if tiles <= device.units or not persistent:
                 counts = {min(deepest, max(steps, 2))}
             if tiles <= device.units and factors.is_integer:
-                # A launch that starts early can crowd onto the first free multiprocessors, unless it fills one.
+                # Programs that start early crowd onto the first free multiprocessors, unless one fills it.
                 counts.add(deepest)
             if tiles > device.units and not persistent:
                 # Shallower pipelines let two programs share a multiprocessor.

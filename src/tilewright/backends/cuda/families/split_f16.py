@@ -39,7 +39,7 @@ def _repair_tiling(config: Tiling) -> Tiling:
 
 
 def _repair_staging(problem: Product, config: Pipeline, device: Device) -> Staging:
-    """As deep as fits. Programs that start early would otherwise crowd onto the first free multiprocessors."""
+    """As deep as fits, or programs that start early would crowd onto the first free multiprocessors."""
     warps = 8 if config.columns >= 32 else config.warps
     deepest_first = [
         Staging(config.rows, config.columns, SPLIT_DEPTH, warps, stages, swap=False, split=1)
