@@ -22,7 +22,7 @@ _MEMORY_FEED_OF_ALL_CORES = 70
 _TASK_CYCLES = 200
 _TILE_CYCLES = 25
 _SHARED_LINE_CYCLES = 10
-_STRIP_STALL_CYCLES = 300  # Until the hardware sees that new rows of X are being read.
+_STALL_CYCLES_PER_WORD = 0.4  # When a strip of X is first read, if nothing has prefetched it.
 # To pack one vector of words.
 _PACK_X = {"depth": 1.5, "across": 6.0, "strided": 30.0}
 _PACK_Y = {"depth": 4.0, "across": 3.0, "strided": 30.0, "panels": 2.5}
@@ -40,7 +40,7 @@ def estimate_cycles(view: Oriented, method: Method, config: Blocking, device: De
         # Prefetching hides traffic behind arithmetic. With little arithmetic it only gets in the way.
         exposed, streaming = 0.1, streaming * (1 if method == "packed" or view.y.dtype.size < 4 else 1.1)
     elif method == "packed" and level is not _LEVEL_2:
-        working += blocks.strips * blocks.column_blocks * blocks.depth_blocks * _STRIP_STALL_CYCLES
+        working += blocks.strips * blocks.column_blocks * view.k / view.group * _STALL_CYCLES_PER_WORD
     cycles = max(working, streaming) + exposed * min(working, streaming)
 
     # The slowest thread decides. With several tasks each, the threads even out.
@@ -101,7 +101,7 @@ def _tile_cycles(view: Oriented, method: Method, config: Blocking, blocks: Cut, 
     else:
         width, steps = ceiling(view.n, lanes) / blocks.panels, words
         loads = (rows + width) * 0.5
-        leaving = rows * width * (1.5 + integer) + config.prefetch * rows * (width + 1) * 0.7
+        leaving = rows * width * (1.5 + integer) + config.prefetch * rows * (width + 1) * 1.1
         if method == "direct":
             loads += width * ({"across": 0.4 * view.group, "panels": 0.4}.get(view.y_order, 30) + widens)
             loads += 20 * view.group * (view.n % lanes > 0 and not form.masks(size)) / blocks.panels

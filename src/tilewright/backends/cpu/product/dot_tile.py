@@ -21,12 +21,12 @@ class DotTile(Tile):
     def counts(self, place: Place) -> list[Count]:
         return [self.columns]
 
-    def multiply(self, f: Function, place: Place) -> Grid:
+    def multiply(self, f: Function, place: Place, start: Grid) -> Grid:
         math, plan, stored = self.math, place.plan, self.math.stored(self.dtype)
         x_rows = [place.x + plan.x_pitch * i for i in range(self.rows)]
         y_columns = [place.y + plan.y_column * j for j in range(self.columns)]
         next_tile = plan.y_column * self.columns
-        [chain] = self.accumulators(f, self.columns, 1)
+        [chain] = self.accumulators(f, self.columns, 1, start)
 
         def step(k: Value, read: Callable[[Value, Type], Value], whole: bool) -> None:
             def read_x(i: int) -> Value:
@@ -55,17 +55,17 @@ class DotTile(Tile):
         # A load that straddles two cache lines costs two. So the first step starts before Y, on a boundary.
         # That only rotates the lanes, and the result has the same bits wherever Y lies.
         aligns = not math.is_integer and self.form.masks(stored.element_bytes)
-        depth, start = place.frame.depth, f.index(0)
+        depth, aligned = place.frame.depth, f.index(0)
         if aligns:
             skipped = place.y.cast("ptrtoint", I64) % stored.bytes // stored.element_bytes
-            start = (start - skipped) & (stored.lanes - 1)
+            aligned = (aligned - skipped) & (stored.lanes - 1)
             with f.when(skipped > 0):
                 mask = vectors.first_lanes(depth + skipped, stored.lanes)
                 mask &= vectors.first_lanes(skipped, stored.lanes) ^ 1
                 step(f.index(0) - skipped, partial(vectors.read_masked, mask=mask), whole=False)
 
         def later_step(k: Value, count: Value | None) -> None:
-            step(start + k, partial(vectors.read, self.form, count=count), whole=count is None)
+            step(aligned + k, partial(vectors.read, self.form, count=count), whole=count is None)
 
-        in_steps((depth - start).at_least(0), stored.lanes, "k", later_step)
+        in_steps((depth - aligned).at_least(0), stored.lanes, "k", later_step)
         return [[vectors.lane_sums([total.get() for total in row])] for row in chain]

@@ -37,13 +37,13 @@ class OuterTile(Tile):
         last = place.columns - (self.vectors - 1) * self.math.lanes if self.masked else None
         return [*[None] * (self.vectors - 1), last]
 
-    def multiply(self, f: Function, place: Place) -> Grid:
+    def multiply(self, f: Function, place: Place, start: Grid) -> Grid:
         math, plan, depth = self.math, place.plan, place.frame.depth
         size, group, stored = self.form.vector_bytes, math.group, math.stored(self.dtype)
         x_step = plan.x_depth if self.x_is_strided else math.word.bytes
         x_rows = [place.x + plan.x_pitch * i for i in range(self.rows)]
         y_depth, y_vector = plan.y_depth, plan.y_column * math.lanes
-        chains = self.accumulators(f, self.vectors, UNROLL)
+        chains = self.accumulators(f, self.vectors, UNROLL, start)
 
         def read_y(word: Value, elements: Value | None) -> list[Value]:
             if self.y_order is None:

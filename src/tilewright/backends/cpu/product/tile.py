@@ -59,7 +59,8 @@ class Tile(Routine):
         """The columns in each vector of a row."""
 
     @abstractmethod
-    def multiply(self, f: Function, place: Place) -> Grid: ...
+    def multiply(self, f: Function, place: Place, start: Grid) -> Grid:
+        """The products, added to `start` unless that is empty."""
 
     def write(self, f: Function) -> None:
         plan, frame, *rest = f.parameters(
@@ -68,10 +69,15 @@ class Tile(Routine):
             ahead=POINTER,
         )
         place = Place(PLAN.at(plan), FRAME.at(frame), *rest)
-        grid = self.multiply(f, place)
-        counts = self.counts(place)
-        if self.zero_points:
-            grid = self._less_zero_points(f, place, grid, self.zero_points)
+        counts, zeros = self.counts(place), self.zero_points
+        start: Grid = []
+        if zeros and self.y_order is None:
+            # Packing has made every sum that the correction needs, and starting from it saves an addition.
+            nothing = [[f.constant(self.math.vector, 0)] * len(counts) for _ in range(self.rows)]
+            start = self._less_zero_points(f, place, nothing, zeros)
+        grid = self.multiply(f, place, start)
+        if zeros and not start:
+            grid = self._less_zero_points(f, place, grid, zeros)
         totals = [[Variable("total", value) for value in row] for row in grid]
         size, pitch = self.form.vector_bytes, place.plan.sum_pitch
         cells = [(i, j, total) for i, row in enumerate(totals) for j, total in enumerate(row)]
@@ -128,11 +134,14 @@ class Tile(Routine):
                     row[j] -= q * x_sum
         return result
 
-    def accumulators(self, f: Function, columns: int, most_chains: int) -> list[list[list[Variable]]]:
+    def accumulators(
+        self, f: Function, columns: int, most_chains: int, start: Grid
+    ) -> list[list[list[Variable]]]:
         """A small tile has several chains of them, which take turns along K."""
         chains = min(most_chains, -(-SUMS_IN_FLIGHT // (self.summed_rows * columns)))
         zero = f.constant(self.math.vector, 0)
+        nothing = [[zero] * columns] * self.summed_rows
         return [
-            [[Variable(f"sum.{i}.{j}", zero) for j in range(columns)] for i in range(self.summed_rows)]
-            for _ in range(chains)
+            [[Variable(f"sum.{i}.{j}", value) for j, value in enumerate(row)] for i, row in enumerate(grid)]
+            for grid in (start or nothing, *[nothing] * (chains - 1))
         ]

@@ -13,11 +13,11 @@ from tilewright.backends.cpu.family import (
 )
 from tilewright.backends.cpu.forms import form_of
 from tilewright.backends.cpu.runtime.program import Program, Stage, Word
-from tilewright.backends.cpu.triangle.tasks import PLAN, Elements, Pattern, Rows
+from tilewright.backends.cpu.triangle.tasks import LONGEST_SHORT_ROW, PLAN, Elements, Pattern, Rows, ShortRows
 from tilewright.kernel.device import Device
 from tilewright.problem.problem import Triangle
 
-_BYTES_PER_THREAD = 48 << 10  # Less than this does not pay for sharing it.
+_BYTES_PER_THREAD = 24 << 10  # Less than this does not pay for sharing it.
 _TASK_BYTES = 64 << 10
 _LARGEST_PATTERN = 16 << 10  # The mask must stay in the level 1 cache.
 
@@ -73,7 +73,7 @@ class TriangleFamily(ProgramFamily[Triangle, Sweep]):
     def _by_rows(self, problem: Triangle, config: Sweep, task: Routine, fewest_rows: int) -> Program:
         share = min(_TASK_BYTES * 4, _size(problem) // (2 * config.threads))
         span = max(fewest_rows, share // (problem.columns * problem.dtype.size))
-        return self._program(problem, config, task, problem.rows, span, len(problem.batch), 64)
+        return self._program(problem, config, task, problem.rows, span, len(problem.batch), 4096)
 
 
 class TriluRows(TriangleFamily):
@@ -86,11 +86,27 @@ class TriluRows(TriangleFamily):
     def estimate_us(self, problem: Triangle, config: Sweep, device: Device) -> float:
         cached = 2 * _size(problem) <= device.cache_bytes[2]
         per_byte = 0.07 if config.streams else 0.04 if cached else 0.1
-        overheads = problem.batches * (60 + problem.rows * (60 if config.streams else 20))
+        overheads = problem.batches * (60 + problem.rows * (80 if config.streams else 35))
         return self._time_us(_size(problem) * per_byte + overheads, config)
 
     def program(self, problem: Triangle, config: Sweep, device: Device) -> Program:
         return self._by_rows(problem, config, Rows(form_of(device), config.streams), 1)
+
+
+class TriluShortRows(TriangleFamily):
+    name = "trilu_short_rows"
+
+    def applies(self, problem: Triangle, device: Device) -> bool:
+        short = form_of(device).vector_bytes <= problem.columns * problem.dtype.size <= LONGEST_SHORT_ROW
+        return short and problem.x.column_stride == problem.out.column_stride == 1
+
+    def estimate_us(self, problem: Triangle, config: Sweep, device: Device) -> float:
+        cached = 2 * _size(problem) <= device.cache_bytes[2]
+        overheads = problem.batches * (60 + problem.rows * 5)
+        return self._time_us(_size(problem) * (0.06 if cached else 0.14) + overheads, config)
+
+    def program(self, problem: Triangle, config: Sweep, device: Device) -> Program:
+        return self._by_rows(problem, config, ShortRows(form_of(device)), 1)
 
 
 class TriluPattern(TriangleFamily):
@@ -128,4 +144,4 @@ class TriluElements(TriangleFamily):
         return self._by_rows(problem, config, Elements(form_of(device), problem.dtype.size), 64)
 
 
-FAMILIES = (TriluRows(), TriluPattern(), TriluElements())
+FAMILIES = (TriluRows(), TriluShortRows(), TriluPattern(), TriluElements())

@@ -11,6 +11,7 @@ from tilewright.backends.cpu.runtime.program import batch_operands, task_paramet
 
 # Strides are in bytes. A task takes `span` units, and `parts` tasks cover the `units` of one batch.
 PLAN = Record(**integers("rows columns size upper axes x_row x_column out_row out_column units span parts"))
+LONGEST_SHORT_ROW = 1024  # In bytes.
 
 
 def _kept_columns(plan: View, call: View, row: Value) -> tuple[Value, Value]:
@@ -73,6 +74,40 @@ class Rows(Routine):
                 vectors.write(self.form, target + tail, mixed(tail), length - tail)
         if self.streams:
             f.emit("fence seq_cst")  # Streaming stores are ordered by nothing weaker.
+
+
+@dataclass(frozen=True)
+class ShortRows(Routine):
+    """Rows of a few vectors, where finding the runs would cost more than reading the masked part."""
+
+    def write(self, f: Function) -> None:
+        plan, call, task, scratch = task_parameters(f, PLAN)
+        x, out, first, last = _task_share(plan, call, task)
+        size, vector = self.form.vector_bytes, I8.times(self.form.vector_bytes)
+        length, upper, x_row, out_row = (
+            plan.columns * plan.size,
+            plan.upper.differs(0),
+            plan.x_row,
+            plan.out_row,
+        )
+        # Every row's mask is a window on one step between zeros and ones.
+        step = scratch + (2 * CACHE_LINE + LONGEST_SHORT_ROW)
+        with f.when(scratch.load(I64, "has_mask").equals(0)):
+            scratch.store(f.index(1))
+            after = upper.choose(f.constant(vector, -1), 0)
+            with f.loop("offset", 0, length, size) as at:
+                (step + at).store(after)
+                (step + (f.index(-size) - at)).store(after ^ -1)
+        with f.loop("row", first, last) as row:
+            source, target = x + row * x_row, out + row * out_row
+            mask = step + (f.index(0) - upper.choose(*_kept_columns(plan, call, row)) * plan.size)
+
+            def masked(at: Value) -> None:
+                (target + at).store((source + at).load(vector) & (mask + at).load(vector))
+
+            with f.loop("offset", 0, length - size, size) as at:
+                masked(at)
+            masked(length - size)  # It may overlap the one before.
 
 
 @dataclass(frozen=True)
