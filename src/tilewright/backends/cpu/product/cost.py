@@ -102,6 +102,8 @@ def _tile_cycles(view: Oriented, method: Method, config: Blocking, blocks: Cut, 
         width, steps = ceiling(view.n, lanes) / blocks.panels, words
         loads = (rows + width) * 0.5
         leaving = rows * width * (1.5 + integer) + config.prefetch * rows * (width + 1) * 1.1
+        if ceiling(view.n, lanes) % (config.tile_columns // lanes) == 1 and blocks.panels > 1:
+            loads += rows / blocks.panels  # An edge tile of one vector loads more than it multiplies.
         if method == "direct":
             loads += width * ({"across": 0.4 * view.group, "panels": 0.4}.get(view.y_order, 30) + widens)
             loads += 20 * view.group * (view.n % lanes > 0 and not form.masks(size)) / blocks.panels

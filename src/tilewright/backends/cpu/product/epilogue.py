@@ -9,7 +9,10 @@ from tilewright.backends.cpu.codegen.records import View
 from tilewright.backends.cpu.codegen.routine import Routine
 from tilewright.backends.cpu.codegen.vectors import Count
 from tilewright.backends.cpu.forms import Form
+from tilewright.backends.cpu.product.packing import in_steps
 from tilewright.backends.cpu.product.plan import FRAME, PLAN, Access, Epilogue
+
+_SQUARES = 3
 
 
 def sum_vector(form: Form, out_dtype: str) -> Type:
@@ -78,24 +81,26 @@ class Finish(Routine):
         plan, frame, vector = PLAN.at(plan_at), FRAME.at(frame_at), sum_vector(self.form, self.epilogue.dtype)
         lanes, pitch = vector.lanes, plan.sum_pitch
 
-        def put(down: Value, along: Value, value: Value, count: Value) -> None:
-            output = Output(self.form, self.epilogue, plan, frame, (down, along), self.transposes)
-            with f.when(count >= lanes):
-                output.write(0, 0, value, None)
-            output = Output(self.form, self.epilogue, plan, frame, (down, along), self.transposes)
-            with f.when(count < lanes):
-                output.write(0, 0, value, count)
+        def put_line(down: Value, along: Value, source: Value, length: Value) -> None:
+            def put(at: Value, count: Value | None) -> None:
+                output = Output(self.form, self.epilogue, plan, frame, (down, along + at), self.transposes)
+                output.write(0, 0, (source + at * vector.element_bytes).load(vector), count)
+
+            in_steps(length, lanes, "along", put)
 
         if not self.transposes:
-            with f.loop("row", 0, rows) as i, f.loop("column", 0, columns, lanes) as j:
-                value = (sums + i * pitch + j * vector.element_bytes).load(vector)
-                put(row + i, column + j, value, columns - j)
+            with f.loop("row", 0, rows) as i:
+                put_line(row + i, column, sums + i * pitch, columns)
             return
-        square = f.allocate(f"[{lanes} x {vector}]", "square")
-        with f.loop("column", 0, columns, lanes) as j, f.loop("row", 0, rows, lanes) as i:
-            first = sums + j * vector.element_bytes
-            loaded = [(first + (i + lane).at_most(rows - 1) * pitch).load(vector) for lane in range(lanes)]
-            for lane, value in enumerate(vectors.transpose(loaded)):
-                (square + lane * vector.bytes).store(value)
-            with f.loop("lane", 0, (columns - j).at_most(lanes)) as line:
-                put(column + j + line, row + i, (square + line * vector.bytes).load(vector), rows - i)
+        # Several squares are turned at once, so that the output is written in runs of several cache lines.
+        run, run_bytes = _SQUARES * lanes, _SQUARES * vector.bytes
+        turned = f.allocate(f"[{_SQUARES * lanes} x {vector}]", "turned")
+        with f.loop("column", 0, columns, lanes) as j, f.loop("run", 0, rows, run) as top:
+            first, length = sums + j * vector.element_bytes, (rows - top).at_most(run)
+            with f.loop("row", 0, length, lanes) as i:
+                lines = ((top + i + lane).at_most(rows - 1) for lane in range(lanes))
+                square = vectors.transpose([(first + line * pitch).load(vector) for line in lines])
+                for lane, value in enumerate(square):
+                    (turned + i * vector.element_bytes + lane * run_bytes).store(value)
+            with f.loop("line", 0, (columns - j).at_most(lanes)) as line:
+                put_line(column + j + line, row + top, turned + line * run_bytes, length)

@@ -112,7 +112,7 @@ class PackY(Routine):
                     address = first + column * y_column
                     for offset in range(0, 0 if stride else width * stored.element_bytes, CACHE_LINE):
                         for element in range(group):
-                            vectors.prefetch(address + y_depth * (2 * group + 4 + element) + offset, 2)
+                            vectors.prefetch(address + y_depth * (2 * group + 1 + element) + offset, 1)
                     into = target + column // width * panel_bytes + word * pitch
                     read = read_across(
                         math, address, y_depth, self.vectors, count=count, depth=left, stride=stride
