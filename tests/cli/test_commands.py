@@ -9,7 +9,7 @@ import pytest
 from bench_files import gemm_case, saved, suite, tensor
 from typer.testing import CliRunner
 
-from tilewright.cli.commands import app
+from tilewright.cli.app import app
 from tilewright.kernel.device import Device
 from tilewright.tuning.options import RunOptions
 from tilewright.tuning.results import RunResult, describe

@@ -8,7 +8,7 @@ import pytest
 from bench_files import load
 from typer.main import get_command
 
-from tilewright.cli.commands import app
+from tilewright.cli.app import app
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -8,7 +8,7 @@ _IN_ASCII = {"µ": "u", "×": "x"}
 
 
 def main() -> None:
-    from tilewright.cli.commands import app
+    from tilewright.cli.app import app
 
     codecs.register_error("tilewright", _spell_in_ascii)
     for stream in (sys.stdout, sys.stderr):

@@ -1,58 +1,22 @@
-"""The commands: their options, and their exit statuses."""
+"""The commands that read problems and run them. Their work is imported only when one runs."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Annotated, Literal
+from collections.abc import Callable
+from typing import Literal
 
 import typer
 
 from tilewright.cli import options as opt
-from tilewright.problem.errors import TilewrightError
-
-NO_CORRECT_KERNEL, BAD_INPUT, INTERRUPTED = 1, 2, 130
-
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+from tilewright.cli.exits import INTERRUPTED, NO_CORRECT_KERNEL, exit_statuses
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import PackageNotFoundError, version
-
-        try:
-            print(f"tilewright {version('tilewright')}")
-        except PackageNotFoundError:
-            print("tilewright (run from source, not installed)")
-        raise typer.Exit
-
-
-@app.callback()
-def _tilewright(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
-    """Generate, check and tune kernels for Gemm, MatMul, MatMulInteger and Trilu.
-
-    Start with `tilewright tune`, which tunes a small demo suite.
-    """
-
-
-@app.command()
 def devices(backend: opt.Backend = "auto", threads: opt.Threads = None, json: opt.Json = None) -> None:
     """List the devices that kernels can run on."""
-    with _exit_statuses():
+    with exit_statuses():
         from tilewright.cli import actions
 
         actions.list_devices(backend, threads, json)
 
 
-@app.command()
 def show(
     inputs: opt.Inputs = None,
     gemm: opt.Gemm = None,
@@ -65,7 +29,7 @@ def show(
     json: opt.Json = None,
 ) -> None:
     """List the problems, search space and ignored keys of an input. Nothing runs."""
-    with _exit_statuses():
+    with exit_statuses():
         from tilewright.cli import actions
         from tilewright.formats.selection import Selection
 
@@ -73,7 +37,7 @@ def show(
         actions.show(inputs or [], selection, json)
 
 
-def _run_command(mode: Literal["check", "tune", "bench"]) -> Callable[..., None]:
+def run_command(mode: Literal["check", "tune", "bench"]) -> Callable[..., None]:
     def command(
         inputs: opt.Inputs = None,
         gemm: opt.Gemm = None,
@@ -92,7 +56,7 @@ def _run_command(mode: Literal["check", "tune", "bench"]) -> Callable[..., None]
         library: opt.Library = None,
         json: opt.Json = None,
     ) -> None:
-        with _exit_statuses():
+        with exit_statuses():
             from tilewright.cli import actions
             from tilewright.formats.selection import Selection
             from tilewright.tuning.options import RunOptions, parse_duration
@@ -116,21 +80,3 @@ def _run_command(mode: Literal["check", "tune", "bench"]) -> Callable[..., None]
             raise typer.Exit(NO_CORRECT_KERNEL)
 
     return command
-
-
-app.command("check", help="Check kernels against the reference. Nothing is timed.")(_run_command("check"))
-app.command("tune", help="Search for the fastest correct kernels, and store them.")(_run_command("tune"))
-app.command("bench", help="Time the kernels that calls use today, beside the peer.")(_run_command("bench"))
-
-
-@contextmanager
-def _exit_statuses() -> Iterator[None]:
-    try:
-        yield
-    except TilewrightError as error:
-        from tilewright.cli.output import tell
-
-        tell("error", str(error))
-        raise typer.Exit(BAD_INPUT) from None
-    except KeyboardInterrupt:
-        raise typer.Exit(INTERRUPTED) from None
