@@ -24,7 +24,7 @@ from tilewright.problem.problem import Operand, Product
 
 LINE_BYTES = 128  # A prepared line is padded with zeros to whole cache lines.
 MOST_CHUNKS = 8
-_LONGEST_PLAIN_SUM = 6144
+_CHUNK_K = 4096
 
 
 def _reach(extents: tuple[int, ...], strides: tuple[int, ...]) -> int:
@@ -147,9 +147,9 @@ class Factors:
         return self.out.dtype == FLOAT32 and self.left.dtype == FLOAT16
 
     @property
-    def is_compensated(self) -> bool:
-        """Whether a split product has so many blocks that the rounding in adding them up would show."""
-        return self.is_split and self.k > _LONGEST_PLAIN_SUM
+    def chunk_k(self) -> int:
+        """Over a long K, a split product restarts its sums this often, to keep their rounding small. Else 0."""
+        return _CHUNK_K if self.is_split and 2 * self.k > 3 * _CHUNK_K else 0
 
     @property
     def sum_type(self) -> DType:

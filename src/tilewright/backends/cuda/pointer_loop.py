@@ -66,8 +66,8 @@ def tilings(factors: Factors, device: Device) -> Iterator[Tiling]:
             area = rows * columns
             if columns > 4 * rows:
                 continue
-            for depth, stages in product(depths, (3, 5, 7)):
-                if (stages > 3 and factors.k <= 2 * depth) or (stages > 5 and area > 1024):
+            for depth, stages in product(depths, (3, 5)):
+                if stages > 3 and factors.k <= 2 * depth:
                     continue
                 for warps in (
                     (2,) if area <= 256 else (4,) if area <= 4096 else (8,) if area > 16384 else (4, 8)

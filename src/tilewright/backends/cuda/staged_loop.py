@@ -19,6 +19,7 @@ from tilewright.backends.cuda.thread_layout import block_layouts
 from tilewright.kernel.device import Device
 
 SPLIT_DEPTH = 32  # Four tensor-core instructions, as in the pointer loop.
+_SCRATCH_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,6 @@ class Staging:
     columns: int
     depth: int
     warps: int
-    stages: int  # Steps of float32 on their way from memory. Bytes are loaded as they are needed.
     swap: bool
     split: int
 
@@ -43,14 +43,16 @@ def stagings(factors: Factors) -> Iterator[Staging]:
     )
     for rows, columns, depth in product(heights, widths, depths):
         for warps in (4, 8) if rows == 64 and columns >= 32 else (rows // 16,):
-            for stages in (1,) if factors.is_integer else (2, 3, 4):
-                yield Staging(rows, columns, depth, warps, stages, swap, 1)
+            yield Staging(rows, columns, depth, warps, swap, 1)
+
+
+def _stage_bytes(factors: Factors, staging: Staging) -> int:
+    per_element = 1 if factors.is_integer else 8  # Both halves of a float32.
+    return per_element * staging.depth * (staging.rows + staging.columns)
 
 
 def _shared_bytes(factors: Factors, staging: Staging) -> int:
-    # Two converted steps, each with both halves of a float32, and the steps still to convert.
-    per_element = 2 if factors.is_integer else 16 + 4 * staging.stages
-    return per_element * staging.depth * (staging.rows + staging.columns) + 2048
+    return 2 * _stage_bytes(factors, staging) + _SCRATCH_BYTES
 
 
 def _registers(factors: Factors, staging: Staging) -> int:
@@ -90,7 +92,7 @@ def estimate_us(factors: Factors, staging: Staging, device: Device) -> float:
         columns,
         staging.depth,
         staging.warps,
-        max(staging.stages - 1, 1),
+        1,
         resident(factors, staging, device),
     )
     return cost.loop_us(oriented, loop, device, staging.split)
@@ -112,10 +114,13 @@ def loop_launch(
     arguments["padded_k"] = Size.vectorisable(max(factors.left.padded_k, factors.right.padded_k))
     if split:
         arguments |= split.arguments()
-    grid, repairs = placement.grid, 0
+    grid, repairs, stages, together = placement.grid, 0, 2, resident(factors, staging, device)
     if flags is not None:
         arguments["flags"] = flags
-        grid, repairs = placement.repair_grid(device.units * resident(factors, staging, device))
+        grid, repairs = placement.repair_grid(device.units * together)
+        if placement.tiles <= device.units:
+            # Programs that start early would crowd onto the first free multiprocessors. Unused stages stop that.
+            stages, together = max(device.shared_bytes // (2 * _stage_bytes(factors, staging)) + 1, 2), 1
     column_warps = warps // (rows // 16)
     settings = {
         "factors": factors,
@@ -124,7 +129,7 @@ def loop_launch(
         "tile_rows": rows,
         "tile_columns": columns,
         "depth": depth,
-        "stages": staging.stages,
+        "stages": stages,
         "ragged": factors.k % depth > 0,
         "layouts": [block_layouts(f, lines, depth, warps, size) for f, lines in factors.sides(rows, columns)],
         "line_values": line_values(factors, summed="ab", with_bias=not split),
@@ -134,5 +139,5 @@ def loop_launch(
     }
     wide = factors.wide or bool(split and split.wide)
     # Left to itself, the compiler would size the kernel for its rare path, and fewer programs would fit.
-    registers = min(65536 // (32 * warps * resident(factors, staging, device)) // 8 * 8, 255)
+    registers = min(65536 // (32 * warps * together) // 8 * 8, 255)
     return Launch("staged", grid, warps, arguments, settings, wide=wide, gluon=True, most_registers=registers)

@@ -23,7 +23,8 @@ def block_layouts(factor: Factor, lines: int, depth: int, warps: int, written_si
     Where the lines are what is contiguous, it holds several lines too, and so transposes in its registers.
     """
     share = max(lines * depth // (32 * warps), 1)
-    own_lines = 1 if factor.along_k else min(4, lines, share)
+    # Bytes are summed in fours along K, so no run may be shorter.
+    own_lines = 1 if factor.along_k else min(4, lines, max(share // 4, 1))
     own_depth = min(16 // written_size, depth, share // own_lines)
     # Eight lanes across contiguous lines read at least a whole 32-byte sector.
     line_lanes = 1 if factor.along_k else min(8, lines // own_lines)

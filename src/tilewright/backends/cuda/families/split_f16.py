@@ -38,15 +38,8 @@ def _repair_tiling(config: Tiling) -> Tiling:
     return Tiling(config.rows, config.columns, SPLIT_DEPTH, warps, stages=3, sliced=False, swap=False)
 
 
-def _repair_staging(problem: Product, config: Pipeline, device: Device) -> Staging:
-    """As deep as fits, or programs that start early would crowd onto the first free multiprocessors."""
-    warps = 8 if config.columns >= 32 else config.warps
-    deepest_first = [
-        Staging(config.rows, config.columns, SPLIT_DEPTH, warps, stages, swap=False, split=1)
-        for stages in (6, 4, 3)
-    ]
-    fitting = (s for s in deepest_first if staged_loop.why_illegal(factors_of(problem), s, device) is None)
-    return next(fitting, deepest_first[-1])
+def _repair_staging(config: Pipeline) -> Staging:
+    return Staging(config.rows, config.columns, SPLIT_DEPTH, config.warps, swap=False, split=1)
 
 
 def _program(problem: Product, loop: Launch, repair: Launch, workspace: Arena, device: Device) -> Program:
@@ -101,7 +94,7 @@ class SplitF16Tma(CudaFamily[Product, Pipeline]):
     def why_illegal(self, problem: Product, config: Pipeline, device: Device) -> str | None:
         halves, given = _preparation(problem).factors, factors_of(problem)
         return tma_loop.why_illegal(halves, config, device) or staged_loop.why_illegal(
-            given, _repair_staging(problem, config, device), device
+            given, _repair_staging(config), device
         )
 
     def estimate_us(self, problem: Product, config: Pipeline, device: Device) -> float:
@@ -112,7 +105,5 @@ class SplitF16Tma(CudaFamily[Product, Pipeline]):
     def program(self, problem: Product, config: Pipeline, device: Device) -> Program:
         flags, workspace = _flags(problem, config.rows, config.columns, device)
         loop = tma_loop.loop_launch(_preparation(problem).factors, config, device, flags)
-        repair = staged_loop.loop_launch(
-            factors_of(problem), _repair_staging(problem, config, device), device, flags=flags
-        )
+        repair = staged_loop.loop_launch(factors_of(problem), _repair_staging(config), device, flags=flags)
         return _program(problem, loop, repair, workspace, device)

@@ -18,11 +18,12 @@ from tilewright.problem.problem import Product
 @dataclass(frozen=True)
 class FedPipeline(Pipeline):
     prepare_a: bool  # An 8-bit A is flipped and summed beforehand, and not in the main loop.
+    swap: bool  # Compute the transposed output, so that few rows need not fill a tile's 64.
 
 
 @lru_cache(maxsize=16)
-def _preparation(problem: Product, prepare_a: bool) -> Preparation:
-    given = factors_of(problem)
+def _preparation(problem: Product, prepare_a: bool, swap: bool) -> Preparation:
+    given = factors_of(problem).swapped() if swap else factors_of(problem)
     a, b = given.left, given.right
     lacks_sums = a.is_offset and b.notes is None
     left = prepare_a or not tma_loop.is_readable(a, problem.k)
@@ -41,19 +42,22 @@ class Tma(CudaFamily[Product, FedPipeline]):
         return HOPPER in device.features and native and problem.k > 0
 
     def configs(self, problem: Product, device: Device) -> Iterator[FedPipeline]:
-        factors = _preparation(problem, False).factors
-        for pipeline in tma_loop.pipelines(factors, device):
-            for prepare_a in (False, True) if tma_loop.through_registers(factors) else (False,):
-                yield FedPipeline(**vars(pipeline), prepare_a=prepare_a)
+        for swap in (False, True) if problem.m < min(64, problem.n) else (False,):
+            factors = _preparation(problem, False, swap).factors
+            for pipeline in tma_loop.pipelines(factors, device):
+                for prepare_a in (False, True) if tma_loop.through_registers(factors) else (False,):
+                    yield FedPipeline(**vars(pipeline), prepare_a=prepare_a, swap=swap)
 
     def why_illegal(self, problem: Product, config: FedPipeline, device: Device) -> str | None:
-        return tma_loop.why_illegal(_preparation(problem, config.prepare_a).factors, config, device)
+        return tma_loop.why_illegal(
+            _preparation(problem, config.prepare_a, config.swap).factors, config, device
+        )
 
     def estimate_us(self, problem: Product, config: FedPipeline, device: Device) -> float:
-        preparation = _preparation(problem, config.prepare_a)
+        preparation = _preparation(problem, config.prepare_a, config.swap)
         return preparation.estimate_us() + tma_loop.estimate_us(preparation.factors, config, device)
 
     def program(self, problem: Product, config: FedPipeline, device: Device) -> Program:
-        preparation = _preparation(problem, config.prepare_a)
+        preparation = _preparation(problem, config.prepare_a, config.swap)
         launches = [*preparation.launches(device), tma_loop.loop_launch(preparation.factors, config, device)]
         return Program.chain(launches, preparation.workspace(), overlap=True)
