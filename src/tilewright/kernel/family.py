@@ -2,13 +2,29 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import Generic, TypeVar
+from dataclasses import dataclass
+from typing import Generic, Self, TypeVar
 
 from tilewright.kernel.device import Device
 from tilewright.problem.problem import Problem
 
 ProblemT = TypeVar("ProblemT", bound=Problem)
 ConfigT = TypeVar("ConfigT")
+
+
+@dataclass(frozen=True, slots=True)
+class Tile:
+    """What a kernel computes at once, along a product's m and n."""
+
+    rows: int
+    columns: int
+    parts: int = 1  # Of K.
+    waves: bool = True  # Whether tiles are dealt out to the device's units one by one.
+
+    @classmethod
+    def swapped_if(cls, swap: bool, rows: int, columns: int, parts: int = 1, *, waves: bool = True) -> Self:
+        """For a kernel that may compute the transposed product."""
+        return cls(columns, rows, parts, waves) if swap else cls(rows, columns, parts, waves)
 
 
 class Family(ABC, Generic[ProblemT, ConfigT]):
@@ -36,3 +52,7 @@ class Family(ABC, Generic[ProblemT, ConfigT]):
     def workspace_bytes(self, problem: ProblemT, config: ConfigT, device: Device) -> int:
         """Memory that a call needs beyond its operands."""
         return 0
+
+    def tile(self, problem: ProblemT, config: ConfigT) -> Tile | None:
+        """Of a family that cuts a product into equal tiles."""
+        return None
