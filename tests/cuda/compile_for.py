@@ -24,6 +24,8 @@ ON_HOPPER = {
     "f32-long-k": gemm("f32", 40, 520, 9000, trans_b=False),
     "tf32": gemm("f32", 512, 512, 128, precision="tf32"),
     "bf16-64-bit": gemm("bf16", 70000, 40000, 64),
+    "f32-gelu": gemm("f32", 200, 256, 128, bias=True, extended=True, activation="gelu"),
+    "int8-scaled": gemm("s8", 200, 256, 128, extended=True),
     "int8-packed": quantised(40, 80, 144, packed=True),
 }
 

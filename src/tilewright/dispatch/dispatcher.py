@@ -18,10 +18,10 @@ from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.problem.dtypes import PRODUCT_FLOATS, PRODUCT_INTEGERS
 from tilewright.problem.errors import InputError
-from tilewright.problem.signature import Layout, Op, Precision, Signature
+from tilewright.problem.signature import Activation, Layout, Op, Precision, Signature
 
-# The operator, trans_a, trans_b, the precision and the back end.
-Options = tuple[Op, bool, bool, Precision, str | None]
+# The operator, trans_a, trans_b, the precision, the back end, whether it is extended, and the activation.
+Options = tuple[Op, bool, bool, Precision, str | None, bool, Activation | None]
 
 # An option that cannot be hashed, or a tensor with no strides. Staging says what is wrong with it.
 _NO_FORM = (TypeError, RuntimeError)
@@ -49,7 +49,26 @@ class Dispatcher:
         backend: str | None = None,
     ) -> Array:
         """ONNX Gemm: alpha·a·b + beta·c. c broadcasts to the result, and is ignored when beta is 0."""
-        options: Options = ("Gemm", trans_a, trans_b, precision, backend)
+        options: Options = ("Gemm", trans_a, trans_b, precision, backend, False, None)
+        return self._product(options, a, b, c, None, None, alpha, beta, out)
+
+    def fused(
+        self,
+        a: Array,
+        b: Array | Packed,
+        c: Array | None = None,
+        *,
+        alpha: Scalar = 1.0,
+        beta: Scalar = 1.0,
+        trans_a: bool = False,
+        trans_b: bool = False,
+        activation: Activation | None = None,
+        precision: Precision = "full",
+        out: Array | None = None,
+        backend: str | None = None,
+    ) -> Array:
+        """The extended Gemm of `Signature`, which models and Tensile configs need. It is not public."""
+        options: Options = ("Gemm", trans_a, trans_b, precision, backend, True, activation)
         return self._product(options, a, b, c, None, None, alpha, beta, out)
 
     def matmul(
@@ -62,7 +81,7 @@ class Dispatcher:
         backend: str | None = None,
     ) -> Array:
         """ONNX MatMul: the product of floats, with NumPy's rules for batches and vectors."""
-        options: Options = ("MatMul", False, False, precision, backend)
+        options: Options = ("MatMul", False, False, precision, backend, False, None)
         return self._product(options, a, b, None, None, None, 1.0, 1.0, out)
 
     def matmul_integer(
@@ -76,7 +95,7 @@ class Dispatcher:
         backend: str | None = None,
     ) -> Array:
         """ONNX MatMulInteger: (a − a_zero_point)·(b − b_zero_point) of 8-bit integers, in int32."""
-        options: Options = ("MatMulInteger", False, False, "full", backend)
+        options: Options = ("MatMulInteger", False, False, "full", backend, False, None)
         return self._product(options, a, b, None, a_zero_point, b_zero_point, 1.0, 1.0, out)
 
     def trilu(
@@ -168,10 +187,11 @@ class Dispatcher:
     def _stage_product(
         self, options: Options, a: Any, b: Any, extras: tuple[Any, ...], alpha: Scalar, beta: Scalar, out: Any
     ) -> Array:
-        op, trans_a, trans_b, precision, backend = options
+        op, trans_a, trans_b, precision, backend, extended, activation = options
         if not (isinstance(precision, str) and precision in ("full", "tf32")):
             raise InputError(f"precision is 'full' or 'tf32', not {precision!r}")
-        options = (op, _flag(trans_a, "trans_a"), _flag(trans_b, "trans_b"), precision, backend)
+        trans_a, trans_b = _flag(trans_a, "trans_a"), _flag(trans_b, "trans_b")
+        options = (op, trans_a, trans_b, precision, backend, extended, activation)
         packed = b if isinstance(b, Packed) else None
         given = dict(zip(("c", "a_zero_point", "b_zero_point"), extras, strict=True))
         arrays = {"a": checked_array(a, "a")} | ({} if packed else {"b": checked_array(b, "b")})
@@ -238,7 +258,7 @@ class Dispatcher:
 def _signature(
     options: Options, a: Array, b: Array, c: Array, a_zero: Array, b_zero: Array, out: Array
 ) -> Signature:
-    op, trans_a, trans_b, precision, _ = options
+    op, trans_a, trans_b, precision, _, extended, activation = options
     packed = isinstance(b, Packed)
     if packed and trans_b and not b.trans_b:
         raise InputError("trans_b=True, but b was packed without it; use pack(b, trans_b=True)")
@@ -254,6 +274,8 @@ def _signature(
         trans_b=trans_b and not packed,
         precision=precision,
         packed=packed,
+        extended=extended,
+        activation=activation,
     )
 
 

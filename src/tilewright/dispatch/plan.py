@@ -3,7 +3,9 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
+from tilewright.dispatch import scalars
 from tilewright.dispatch.choice import choose
 from tilewright.dispatch.place import Launch, Place
 from tilewright.kernel.calling import Array
@@ -30,7 +32,17 @@ def make_plan(signature: Signature, place: Place, fixed: Candidate | None) -> Pl
     b = None if signature.packed else signature.b
     layouts = (lowered.out, signature.a, b, signature.bias, signature.a_zero, signature.b_zero)
     kernel = _kernel(lowered.problem, place, fixed)
+    if signature.extended and signature.is_integer:
+        kernel = _with_whole_factors(kernel)
     return Plan(place, kernel, place.allocator(lowered.out), signature.packed, tuple(map(_span, layouts)))
+
+
+def _with_whole_factors(kernel: Launch) -> Launch:
+    def launch(*arguments: Any) -> None:
+        *arrays, alpha, beta = arguments
+        kernel(*arrays, scalars.whole(alpha, "alpha"), scalars.whole(beta, "beta"))
+
+    return launch
 
 
 def _kernel(problem: Problem, place: Place, fixed: Candidate | None) -> Launch:

@@ -27,6 +27,13 @@ def factor(value: Scalar, name: str, place: Place, out: Array | None) -> Scalar:
         raise InputError(f"{name} is too large for a float") from None
 
 
+def whole(value: Scalar, name: str) -> int:
+    """A factor of an integer product."""
+    if is_tensor(value) or not (float(value).is_integer() and -(2**31) <= value < 2**31):
+        raise InputError(f"{name} is {value!r}; for integers it must be a whole number that fits int32")
+    return int(value)
+
+
 def diagonal(value: Scalar, place: Place, out: Array | None) -> Scalar:
     value = _unwrapped(value, "k", place, out)
     if is_tensor(value):

@@ -1,6 +1,7 @@
 """A case as a call of the public functions."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from tilewright.dispatch.dispatcher import Dispatcher
 from tilewright.kernel.calling import Array
@@ -31,6 +32,10 @@ def bind(
         signature.upper,
     )
     match signature.op:
+        case "Gemm" if signature.extended:
+            options = {"trans_a": trans_a, "trans_b": trans_b, "activation": signature.activation}
+            scaled = partial(dispatcher.fused, a, b, c, alpha=alpha, beta=beta, precision=precision, out=out)
+            return partial(scaled, **options)
         case "Gemm":
             return lambda: dispatcher.gemm(
                 a,

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from math import prod
+from typing import Any
 
 import torch
 
@@ -16,7 +17,7 @@ def torch_peers(case: Case) -> list[Peer]:
     amd = bool(torch.version.hip)
     if case.signature.op == "Trilu":
         return [Peer("torch", partial(_trilu, case))]
-    if case.signature.op == "MatMulInteger":
+    if case.signature.is_integer:
         return [Peer("hipBLASLt" if amd else "cuBLASLt", partial(_bare_product, case), _BARE_PRODUCT)]
     return [Peer("rocBLAS" if amd else "cuBLAS", partial(_float_product, case))]
 
@@ -41,15 +42,33 @@ def _trilu(case: Case, operands: OperandSet) -> Call:
 
 def _matrices(case: Case, operands: OperandSet) -> tuple[torch.Tensor, torch.Tensor]:
     a, b = operands.inputs["a"], operands.inputs["b"]
-    return a.mT if case.signature.trans_a and a.ndim > 1 else a, b.mT if case.signature.trans_b else b
+    return (
+        a.mT if case.signature.trans_a and a.ndim > 1 else a,
+        b.mT if case.signature.trans_b and b.ndim > 1 else b,
+    )
 
 
 def _float_product(case: Case, operands: OperandSet) -> Call:
     torch.backends.cuda.matmul.allow_tf32 = case.signature.precision == "tf32"
     (a, b), bias = _matrices(case, operands), operands.inputs.get("bias")
-    out: torch.Tensor = operands.out
-    if bias is None and case.alpha == 1:
+    product = _scaled_product(case, a, b, bias, operands.out)
+    match case.signature.activation:
+        case None:
+            return product
+        case "relu":
+            return lambda: torch.relu_(product())
+        case gelu:
+            approximate = "tanh" if gelu == "gelu_tanh" else "none"
+            return lambda: torch.ops.aten.gelu_(product(), approximate=approximate)
+
+
+def _scaled_product(
+    case: Case, a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None, out: torch.Tensor
+) -> Callable[[], torch.Tensor]:
+    if bias is None and case.alpha == 1 and out.dtype == a.dtype:
         return lambda: torch.matmul(a, b, out=out)
+    if b.ndim > 2 or out.dtype != a.dtype:
+        return _batched_product(case, a, b, bias, out)
     flat = out.view(prod(out.shape[:-1]), out.shape[-1])
     # With beta = 0, addmm ignores its addend; naming the output saves it a copy.
     addend, beta = (flat, 0.0) if bias is None else (bias, case.beta)
@@ -57,6 +76,23 @@ def _float_product(case: Case, operands: OperandSet) -> Call:
     def call() -> torch.Tensor:
         rows = addend if addend.ndim <= 1 or addend is flat else addend.expand(out.shape).reshape(flat.shape)
         torch.addmm(rows, a.reshape(len(flat), a.shape[-1]), b, beta=beta, alpha=case.alpha, out=flat)
+        return out
+
+    return call
+
+
+def _batched_product(
+    case: Case, a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None, out: torch.Tensor
+) -> Callable[[], torch.Tensor]:
+    """The strided-batched GEMM."""
+    batch = out.shape[:-2]
+    flat = out.view(prod(batch), *out.shape[-2:])
+    addend, beta = (out, 0.0) if bias is None else (bias.expand(out.shape), case.beta)
+    widening: dict[str, Any] = {} if out.dtype == a.dtype else {"out_dtype": out.dtype}
+
+    def call() -> torch.Tensor:
+        batches = (x.expand(*batch, -1, -1).reshape(len(flat), *x.shape[-2:]) for x in (addend, a, b))
+        torch.baddbmm(*batches, **widening, beta=beta, alpha=case.alpha, out=flat)
         return out
 
     return call

@@ -29,10 +29,8 @@ def bytes_needed(case: Case, device: Device) -> int:
         references = 3 * outputs * signature.a.dtype.size  # Random data may be checked at two diagonals.
         transient = max(16, 2 * signature.a.dtype.size) * inputs
     else:
-        references = 2 * outputs * (4 if signature.op == "MatMulInteger" else 16)
-        transient = (
-            16 * inputs + 16 * outputs * (signature.op == "MatMulInteger") + _expanded_bytes(case, device)
-        )
+        references = 2 * outputs * (4 if signature.is_integer else 16)
+        transient = 16 * inputs + 16 * outputs * signature.is_integer + _expanded_bytes(case, device)
     held = 2 * (one_set + sum(2 * guard_bytes(layout) for layout in _layouts(case))) + references
 
     sets = 1

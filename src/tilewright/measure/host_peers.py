@@ -15,11 +15,20 @@ from tilewright.problem.case import Case
 from tilewright.problem.signature import Role
 
 _OPSET, _IR_VERSION = 21, 10
+_ACTIVATIONS: dict[str, tuple[str, dict[str, Any]]] = {
+    "relu": ("Relu", {}),
+    "gelu": ("Gelu", {}),
+    "gelu_tanh": ("Gelu", {"approximate": "tanh"}),
+}
 
 
 def host_peers(case: Case, threads: int) -> list[Peer]:
     """The rig limits NumPy's threads, since that setting belongs to the process."""
-    peers = [Peer("NumPy", partial(_numpy_trilu if case.signature.op == "Trilu" else _numpy_product, case))]
+    peers = []
+    if case.signature.activation is None:
+        peers += [
+            Peer("NumPy", partial(_numpy_trilu if case.signature.op == "Trilu" else _numpy_product, case))
+        ]
     if _onnx_runtime_has(case):
         peers.append(Peer("ONNX Runtime", partial(_onnx_runtime, case, threads)))
     return peers
@@ -38,7 +47,7 @@ def _numpy_product(case: Case, operands: OperandSet) -> Call:
         for array, transposed in ((inputs["a"], signature.trans_a), (inputs["b"], signature.trans_b))
     )
     # BLAS has neither 16-bit floats nor integers. Integer sums are exact while they fit the mantissa.
-    too_long = signature.op == "MatMulInteger" and a.shape[-1] * _largest_product(inputs) > 1 << 24
+    too_long = signature.is_integer and a.shape[-1] * _largest_product(inputs) > 1 << 24
     wide = np.dtype(np.float64 if too_long or a.dtype == np.float64 else np.float32)
     steps: list[Callable[[], object]] = []
 
@@ -61,12 +70,16 @@ def _numpy_product(case: Case, operands: OperandSet) -> Call:
     a = widened(a, a_zero[:, None] if a_zero is not None and a_zero.ndim == 1 else a_zero)
     sums = out if out.dtype == wide else np.empty(out.shape, wide)
     steps.append(partial(np.matmul, a, b, sums))
-    if signature.op == "Gemm" and case.alpha != 1:
-        steps.append(partial(np.multiply, sums, case.alpha, sums))
-    if "bias" in inputs and case.beta != 0:
+    alpha, beta = case.alpha, case.beta
+    if signature.is_integer:
+        steps.append(partial(np.copyto, out, sums, "unsafe"))
+        sums, wide, alpha, beta = out, out.dtype, int(alpha), int(beta)
+    if signature.op == "Gemm" and alpha != 1:
+        steps.append(partial(np.multiply, sums, alpha, sums))
+    if "bias" in inputs and beta != 0:
         bias = widened(inputs["bias"], None)
-        if case.beta != 1:
-            steps.append(partial(np.multiply, bias, case.beta, bias := np.empty_like(bias)))
+        if beta != 1:
+            steps.append(partial(np.multiply, bias, beta, bias := np.empty_like(bias)))
         steps.append(partial(np.add, sums, bias, sums))
     if sums is not out:
         steps.append(partial(np.copyto, out, sums, "unsafe"))
@@ -89,6 +102,8 @@ def _onnx_runtime_has(case: Case) -> bool:
 
     signature = case.signature
     if signature.op == "Gemm" and signature.trans_a and len(signature.a.shape) > 2:
+        return False
+    if signature.extended and (signature.is_integer or signature.b is None or len(signature.b.shape) != 2):
         return False
     if signature.a_zero is not None and signature.a_zero.span > 1:
         return False  # It takes only one zero point for A.
@@ -178,10 +193,14 @@ def _model(case: Case, constant_b: Array | None) -> Any:
         arguments.append("k")
     elif "b_zero" in names and "a_zero" not in names:
         arguments.insert(2, "")
-    nodes.append(helper.make_node(signature.op, arguments, ["wide_out" if widens else "out"], **attributes))
     out_type = _element_type(case.lowered.out.dtype.name)
-    if widens:
-        nodes.append(helper.make_node("Cast", ["wide_out"], ["out"], to=out_type))
+    chain = [(str(signature.op), attributes)]
+    chain += [_ACTIVATIONS[signature.activation]] if signature.activation else []
+    chain += [("Cast", {"to": out_type})] * widens
+    for link, (op, settings) in enumerate(chain, 1):
+        results = ["out" if link == len(chain) else f"step_{link}"]
+        nodes.append(helper.make_node(op, arguments, results, **settings))
+        arguments = results
     inputs = [
         helper.make_tensor_value_info(role, _element_type(layout.dtype.name), None)
         for role, layout in layouts.items()

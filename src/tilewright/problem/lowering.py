@@ -3,11 +3,12 @@
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from math import prod
+from typing import get_args
 
-from tilewright.problem.dtypes import FLOAT32, INT32, PRODUCT_FLOATS, PRODUCT_INTEGERS, DType
+from tilewright.problem.dtypes import FLOAT32, FLOAT64, INT32, PRODUCT_FLOATS, PRODUCT_INTEGERS, DType
 from tilewright.problem.errors import InputError
 from tilewright.problem.problem import Operand, Problem, Product, Triangle
-from tilewright.problem.signature import Layout, Signature
+from tilewright.problem.signature import Activation, Layout, Signature
 
 Shape = tuple[int, ...]
 
@@ -58,7 +59,7 @@ def _lower_product(signature: Signature) -> Lowered:
     # A vector operand has no row or column axis in the result.
     has_rows, has_columns = len(signature.a.shape) > 1, len(signature.b.shape) > 1
     out_shape = batch + (m,) * has_rows + (n,) * has_columns
-    out = _output(signature, INT32 if signature.op == "MatMulInteger" else a.dtype, out_shape)
+    out = _output(signature, _result_type(signature), out_shape)
 
     def like_output(layout: Layout, name: str) -> Operand:
         layout = _broadcast(layout, out_shape, name)
@@ -84,7 +85,17 @@ def _lower_product(signature: Signature) -> Lowered:
     merged, operands = _merge_batch_axes(batch, operands)
     merged, rows, operands = _fold_batch_into_rows(merged, m, operands)
     precision = signature.precision if a.dtype == FLOAT32 else "full"
-    problem = Product(merged, rows, n, k, precision=precision, packed=signature.packed, **operands)
+    problem = Product(
+        merged,
+        rows,
+        n,
+        k,
+        precision=precision,
+        packed=signature.packed,
+        activation=signature.activation,
+        scales_integers=signature.extended and signature.is_integer,
+        **operands,
+    )
     return Lowered(problem, out, prod(batch), m, n, k)
 
 
@@ -94,25 +105,43 @@ def _matrices(signature: Signature) -> tuple[Layout, Layout]:
     if b is None:
         raise InputError(f"{signature.op} needs an input b")
     _check_types(signature, b)
+    _check_activation(signature)
     for name, layout in (("a", a), ("b", b)):
         if not layout.shape:
             raise InputError(f"{name} is a scalar; {signature.op} needs at least one axis")
-    if signature.op == "Gemm" and len(b.shape) != 2:
+    if signature.op == "Gemm" and len(b.shape) != 2 and not signature.extended:
         raise InputError(f"b has shape {list(b.shape)}; Gemm needs two axes (MatMul takes batches)")
     a = _with_axis(a, 0) if len(a.shape) == 1 else _transposed(a) if signature.trans_a else a
     b = _with_axis(b, 1) if len(b.shape) == 1 else _transposed(b) if signature.trans_b else b
     return a, Layout.dense(b.dtype, b.shape) if signature.packed else b
 
 
+def _result_type(signature: Signature) -> DType:
+    dtype, out = signature.a.dtype, signature.out
+    widens = signature.extended and dtype.size == 2 and out is not None and out.dtype == FLOAT32
+    return INT32 if signature.is_integer else FLOAT32 if widens else dtype
+
+
+def _check_activation(signature: Signature) -> None:
+    activation, known = signature.activation, get_args(Activation)
+    if activation is None:
+        return
+    if activation not in known:
+        raise InputError(f"unknown activation {activation!r}; the activations are {', '.join(known)}")
+    if not signature.extended or signature.is_integer or signature.a.dtype == FLOAT64:
+        raise InputError("an activation needs an extended Gemm of float32, float16 or bfloat16")
+
+
 def _check_types(signature: Signature, b: Layout) -> None:
-    integer = signature.op == "MatMulInteger"
+    integer = signature.op == "MatMulInteger" or (signature.extended and signature.a.dtype.size == 1)
     allowed = PRODUCT_INTEGERS if integer else PRODUCT_FLOATS
     for name, layout in (("a", signature.a), ("b", b)):
         if layout.dtype not in allowed:
             raise InputError(f"{name} is {layout.dtype}; {signature.op} takes {', '.join(map(str, allowed))}")
+    result = replace(signature.a, dtype=_result_type(signature))
     twins = (
         ("b", None if integer else b, "a", signature.a),
-        ("the bias", signature.bias, "a", signature.a),
+        ("the bias", signature.bias, "the result" if signature.extended else "a", result),
         ("a_zero_point", signature.a_zero, "a", signature.a),
         ("b_zero_point", signature.b_zero, "b", b),
     )

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from math import prod
 
 from tilewright.problem.dtypes import DType
-from tilewright.problem.signature import Precision
+from tilewright.problem.signature import Activation, Precision
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +36,7 @@ class Operand:
 
 @dataclass(frozen=True, slots=True)
 class Product:
-    """out = alpha·a·b + beta·bias for floats, and (a − a_zero)·(b − b_zero) for integers.
+    """out = activation(alpha·a·b + beta·bias) where `scaled`, and else (a − a_zero)·(b − b_zero).
 
     `a` is m×k and `b` is k×n. The bias and both zero points are indexed as `out` is, by row and column.
     A packed `b` has the strides of a dense batch of k×n matrices: they tell which matrix a batch uses, and
@@ -55,6 +55,8 @@ class Product:
     b_zero: Operand | None = None
     precision: Precision = "full"
     packed: bool = False
+    activation: Activation | None = None
+    scales_integers: bool = False  # By whole numbers, wrapping round as int32 does.
 
     @property
     def dtype(self) -> DType:
@@ -63,6 +65,10 @@ class Product:
     @property
     def is_integer(self) -> bool:
         return self.a.dtype.kind != "float"
+
+    @property
+    def scaled(self) -> bool:
+        return self.scales_integers or not self.is_integer
 
     @property
     def batches(self) -> int:

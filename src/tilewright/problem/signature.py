@@ -8,6 +8,7 @@ from tilewright.problem.dtypes import DType
 
 Op = Literal["Gemm", "MatMul", "MatMulInteger", "Trilu"]
 Precision = Literal["full", "tf32"]
+Activation = Literal["relu", "gelu", "gelu_tanh"]
 Role = Literal["a", "b", "bias", "a_zero", "b_zero"]
 
 ALIGNMENT = 16
@@ -37,7 +38,11 @@ class Layout:
 
 @dataclass(frozen=True, slots=True)
 class Signature:
-    """Trilu's input is `a`. With no `out`, the result is dense."""
+    """Trilu's input is `a`. With no `out`, the result is dense.
+
+    An `extended` Gemm goes beyond ONNX: B may be a batch, 8-bit integers give int32, `out` may be float32
+    for 16-bit inputs, and an activation may follow. Its bias has the type of the result.
+    """
 
     op: Op
     a: Layout
@@ -51,6 +56,12 @@ class Signature:
     upper: bool = True
     precision: Precision = "full"
     packed: bool = False  # B goes through `pack` beforehand, so its strides do not matter.
+    extended: bool = False
+    activation: Activation | None = None
+
+    @property
+    def is_integer(self) -> bool:
+        return self.op != "Trilu" and self.a.dtype.kind != "float"
 
     @property
     def inputs(self) -> dict[Role, Layout]:

@@ -10,11 +10,20 @@ import numpy as np
 from tilewright.kernel.calling import Array
 from tilewright.problem.dtypes import FLOAT32, FLOAT64, DType
 from tilewright.problem.signature import Signature
-from tilewright.reference.operators import Inputs, depth, float_product, magnitude_product, output_layout
+from tilewright.reference.operators import (
+    Inputs,
+    activated,
+    depth,
+    float_product,
+    magnitude_product,
+    output_layout,
+)
 from tilewright.reference.toolkit import Toolkit, word_size
 
 # Cutting both factors to TF32's 10 bits of fraction changes a product by at most this share.
 _TF32_ERROR = 2.0**-9
+# GELU's slope is at most 1.13, and evaluating it adds a few units of rounding of its argument.
+_GELU_SLOPE, _GELU_ROUNDINGS = 1.13, 8
 # Relative Frobenius errors past which a peer is wrong. Libraries may add partial sums in the output's type.
 _PEER_LIMITS = {"float16": 1e-2, "bfloat16": 5e-2, "float32": 1e-4, "float64": 1e-12}
 
@@ -78,16 +87,18 @@ class ExpectedFloats(Expected):
         dtype, k = self._layout.dtype, max(depth(signature), 1)
         output = ml_dtypes.finfo(dtype.name)  # type: ignore[no-untyped-call]
         accumulator = np.finfo(np.float64 if dtype == FLOAT64 else np.float32)
-        tf32 = dtype == FLOAT32 and signature.precision == "tf32"
+        tf32 = signature.a.dtype == FLOAT32 and signature.precision == "tf32"
         self._largest = float(output.max)
         self._peer_limit = _PEER_LIMITS["float16" if tf32 else dtype.name]
         self._limit = math.inf
-        if random and dtype == FLOAT32:
+        if random and signature.a.dtype == FLOAT32:
             self._limit = tf32 * _TF32_ERROR + 5e-6 * max(1, math.sqrt(k / 16384))
 
         # The worst case is K, but the epilogue's roundings keep it from falling below the other bound.
         share = (4 * math.sqrt(k) if random else max(k, 4 * math.sqrt(k))) * float(accumulator.eps) / 2
         share += tf32 * _TF32_ERROR * (min(1, 8 / math.sqrt(k)) if random else 1)
+        if signature.activation not in (None, "relu"):
+            share = share * _GELU_SLOPE + _GELU_ROUNDINGS * float(accumulator.eps) / 2
         self._rounding = rounding = float(output.eps) / 2
         underflow = float(output.smallest_subnormal) + k * abs(alpha) * float(accumulator.smallest_subnormal)
 
@@ -96,6 +107,8 @@ class ExpectedFloats(Expected):
         self._chunks = toolkit.chunks(len(values))
         measures = []
         for chunk in self._chunks:
+            if signature.activation:
+                values[chunk] = activated(toolkit, signature.activation, values[chunk])
             size, tolerance = abs(values[chunk]), magnitude[chunk]
             measures += [toolkit.norm(size), toolkit.norm(tolerance), tolerance.max()]
             tolerance *= share * (1 + rounding)

@@ -1,12 +1,13 @@
 """The operators as ONNX defines them. Nothing here is shared with lowering or with the kernels."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 
 from tilewright.kernel.calling import Array
 from tilewright.problem.dtypes import FLOAT64, INT32
-from tilewright.problem.signature import Layout, Role, Signature
+from tilewright.problem.signature import Activation, Layout, Role, Signature
 from tilewright.reference.toolkit import Toolkit, word_size
 
 Inputs = Mapping[Role, Array]
@@ -21,7 +22,7 @@ def output_layout(signature: Signature) -> Layout:
     rows = (a.shape[-1 if signature.trans_a else -2],) if len(a.shape) > 1 else ()
     columns = (b.shape[-2 if signature.trans_b else -1],) if len(b.shape) > 1 else ()
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *rows, *columns)
-    return Layout.dense(INT32 if signature.op == "MatMulInteger" else a.dtype, shape)
+    return Layout.dense(INT32 if signature.is_integer else a.dtype, shape)
 
 
 def depth(signature: Signature) -> int:
@@ -50,14 +51,28 @@ def magnitude_product(toolkit: Toolkit, signature: Signature, inputs: Inputs, sc
     return product("float64")
 
 
-def integer_product(toolkit: Toolkit, signature: Signature, inputs: Inputs) -> Array:
+def activated(toolkit: Toolkit, activation: Activation, x: Array) -> Array:
+    match activation:
+        case "relu":
+            return toolkit.xp.where(x < 0, 0.0, x)
+        case "gelu":
+            return x / 2 * (1 + toolkit.erf(x / math.sqrt(2)))
+        case "gelu_tanh":
+            return x / 2 * (1 + toolkit.xp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+
+
+def integer_product(toolkit: Toolkit, signature: Signature, inputs: Inputs, alpha: int, beta: int) -> Array:
     """Exact, as float64 holds every sum of up to 2³⁷ products. The result wraps round as int32 does."""
     a, b = _matrices(toolkit, signature, inputs, "float64")
     if (zero := inputs.get("a_zero")) is not None:
         a = a - toolkit.cast(zero[:, None] if zero.ndim == 1 else zero, "float64")
     if (zero := inputs.get("b_zero")) is not None:
         b = b - toolkit.cast(zero, "float64")
-    return toolkit.cast(toolkit.cast(a @ b, "int64"), "int32").ravel()
+    result = toolkit.cast(a @ b, "int64").reshape(output_layout(signature).shape)
+    result *= alpha
+    if "bias" in inputs:
+        result += toolkit.cast(inputs["bias"], "int64") * beta
+    return toolkit.cast(result, "int32").ravel()
 
 
 def triangle(toolkit: Toolkit, signature: Signature, inputs: Inputs, diagonal: int) -> Array:

@@ -86,8 +86,9 @@ class Sample:
         toolkit, signature, inputs = self._toolkit, self._signature, self.inputs
         if signature.op == "Trilu":
             return ExpectedBits(toolkit, signature, triangle(toolkit, signature, inputs, scalars.diagonal))
-        if signature.op == "MatMulInteger":
-            return ExpectedBits(toolkit, signature, integer_product(toolkit, signature, inputs))
+        if signature.is_integer:
+            result = integer_product(toolkit, signature, inputs, int(scalars.alpha), int(scalars.beta))
+            return ExpectedBits(toolkit, signature, result)
         return ExpectedFloats(toolkit, signature, inputs, scalars.alpha, scalars.beta, random)
 
 
@@ -107,7 +108,8 @@ def _input(toolkit: Toolkit, case: Case, role: Role, random: bool) -> Storage:
 def _revealing_scalars(case: Case) -> list[Scalars]:
     signature, own = case.signature, scalars_of(case)
     if signature.op == "Gemm":
-        return [Scalars(_REVEALING_ALPHA, _REVEALING_BETA)]
+        whole = 4 if signature.is_integer else 1
+        return [Scalars(_REVEALING_ALPHA * whole, _REVEALING_BETA * whole)]
     if signature.op == "Trilu" and not _cuts(signature, own.diagonal):
         rows, columns = signature.a.shape[-2:]
         middle = (columns - rows) // 2 + 1 if signature.upper else (columns - rows - 1) // 2

@@ -1,5 +1,6 @@
 """The few array operations that NumPy and torch spell differently. All other logic here serves both."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -58,6 +59,9 @@ class Toolkit(ABC):
         """A view. The strides and the offset count elements."""
 
     @abstractmethod
+    def erf(self, flat: Array) -> Array: ...
+
+    @abstractmethod
     def norm(self, flat: Array) -> Array: ...
 
     @abstractmethod
@@ -110,6 +114,9 @@ class HostToolkit(Toolkit):
         size = flat.itemsize
         steps = [stride * size for stride in strides]
         return np.ndarray(tuple(shape), flat.dtype, flat.view(np.uint8), offset * size, steps)
+
+    def erf(self, flat: Array) -> Array:
+        return np.fromiter(map(math.erf, flat.tolist()), np.float64, len(flat))
 
     def norm(self, flat: Array) -> Array:
         # Not BLAS, whose threads would keep spinning while a kernel is timed.

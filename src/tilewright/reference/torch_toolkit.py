@@ -47,6 +47,9 @@ class TorchToolkit(Toolkit):
     def strided(self, flat: Array, shape: Sequence[int], strides: Sequence[int], offset: int) -> Array:
         return flat.as_strided(tuple(shape), tuple(strides), flat.storage_offset() + offset)
 
+    def erf(self, flat: Array) -> Array:
+        return torch.erf(flat)
+
     def norm(self, flat: Array) -> Array:
         return torch.linalg.vector_norm(flat)
 

@@ -21,6 +21,7 @@ from tilewright.backends.cuda.program import (
 )
 from tilewright.problem.dtypes import FLOAT16, FLOAT32, FLOAT64, INT8, INT32, UINT8, DType
 from tilewright.problem.problem import Operand, Product
+from tilewright.problem.signature import Activation
 
 LINE_BYTES = 128  # A prepared line is padded with zeros to whole cache lines.
 MOST_CHUNKS = 8
@@ -124,6 +125,9 @@ class Factors:
     out: Operand
     bias: Operand | None
     tf32: bool
+    given: DType  # A's type before any preparation.
+    scaled: bool
+    activation: Activation | None
 
     @property
     def batches(self) -> int:
@@ -139,16 +143,16 @@ class Factors:
 
         A product of halves can be off by ten units of rounding, more than a very short sum is allowed.
         """
-        return self.out.dtype == FLOAT32 and not self.tf32 and self.k >= 8
+        return self.given == FLOAT32 and not self.tf32 and self.k >= 8
 
     @property
     def is_split(self) -> bool:
         """Whether the factors are float16 halves of float32 values."""
-        return self.out.dtype == FLOAT32 and self.left.dtype == FLOAT16
+        return self.given == FLOAT32 and self.left.dtype == FLOAT16
 
     @property
     def chunk_k(self) -> int:
-        """Over a long K, a split product restarts its sums this often, to keep their rounding small. Else 0."""
+        """Over a long K, a split product restarts its sums this often, to bound their rounding. Else 0."""
         return _CHUNK_K if self.is_split and 2 * self.k > 3 * _CHUNK_K else 0
 
     @property
@@ -183,7 +187,7 @@ class Factors:
                 start = Pointer(name, operand.dtype, operand.aligned)
                 axes = {"row": operand.row_stride, "column": operand.column_stride}
                 arguments |= strided(name, start, operand.batch_strides, **axes)
-        if not self.is_integer:
+        if self.scaled:
             arguments |= {"alpha": Value(self.sum_type), "beta": Value(self.sum_type)}
         return arguments | {
             "M": extent(self.left, self.out.row_stride),
@@ -236,4 +240,9 @@ def factors_of(problem: Product, *, packed_split: bool = False) -> Factors:
         forms = packed_forms(right, problem.batch, problem.k)
         right = forms.split if packed_split and forms.split else forms.plain
     tf32 = problem.precision == "tf32"
-    return Factors(problem.batch, problem.k, left, right, problem.out, problem.bias, tf32)
+    return Factors(
+        *(problem.batch, problem.k, left, right, problem.out, problem.bias, tf32),
+        given=problem.dtype,
+        scaled=problem.scaled,
+        activation=problem.activation,
+    )

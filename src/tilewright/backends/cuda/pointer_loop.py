@@ -41,11 +41,11 @@ def arithmetic_of(factors: Factors, device: Device) -> str:
         return "int8"
     if factors.is_split:
         return "split_f16"
-    if factors.out.dtype == FLOAT32:
+    if factors.given == FLOAT32:
         if TF32 not in device.features:
             return "plain_f32"
         return "tf32" if factors.tf32 else "split_tf32" if factors.can_split else "plain_f32"
-    return "f64" if factors.out.dtype == FLOAT64 else "native"
+    return "f64" if factors.given == FLOAT64 else "native"
 
 
 def tile_sides(extent: int, sides: tuple[int, ...]) -> list[int]:

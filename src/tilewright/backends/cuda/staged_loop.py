@@ -119,7 +119,7 @@ def loop_launch(
         arguments["flags"] = flags
         grid, repairs = placement.repair_grid(device.units * together)
         if placement.tiles <= device.units:
-            # Programs that start early would crowd onto the first free multiprocessors. Unused stages stop that.
+            # Unused stages stop programs that start early from crowding onto the first free multiprocessors.
             stages, together = max(device.shared_bytes // (2 * _stage_bytes(factors, staging)) + 1, 2), 1
     column_warps = warps // (rows // 16)
     settings = {

@@ -77,6 +77,16 @@ class Value:
     def __mul__(self, other: Term) -> Value:
         return self if other == 1 else self._combine("mul", other)
 
+    def __truediv__(self, other: Term) -> Value:
+        return self._combine("div", other)
+
+    def times_plus(self, factor: Term, addend: Term) -> Value:
+        """With one rounding, where the processor can."""
+        if not self.type.is_float:
+            return self * factor + addend
+        name = f"llvm.fmuladd.{self.type.suffix}"
+        return self.function.call(name, self.type, self, self._like(factor), self._like(addend))
+
     def __floordiv__(self, other: Term) -> Value:
         return self if other == 1 else self._combine("udiv", other)
 
@@ -213,6 +223,8 @@ class Function:
     def constant(self, type: Type, number: float) -> Value:
         if number == 0:
             return Value(self, type, "zeroinitializer" if type.lanes or type.element[0] != "i" else "0")
+        if type.element == "float":  # LLVM takes only what the type holds exactly.
+            (number,) = struct.unpack("f", struct.pack("f", number))
         text = f"0x{struct.pack('>d', number).hex()}" if type.is_float else str(number)
         return Value(self, type, f"splat ({type.element} {text})" if type.lanes else text)
 

@@ -24,13 +24,13 @@ def read(form: Form, address: Value, type: Type, count: Count = None, stride: Va
     """Lanes past the count are zero, and their memory is not touched."""
     f = address.function
     if stride is not None:
-        return _call_helper(_gather, type, type, address, _clamped(f, count, type), stride)
+        return call_helper(_gather, type, type, address, _clamped(f, count, type), stride)
     if count is None or (isinstance(count, int) and count >= type.lanes):
         return address.load(type)
     if isinstance(count, int):
         return address.load(type.times(count)).shuffle([min(lane, count) for lane in range(type.lanes)])
     if not form.masks(type.element_bytes):
-        return _call_helper(_read_first, type, type, address, _clamped(f, count, type))
+        return call_helper(_read_first, type, type, address, _clamped(f, count, type))
     return read_masked(address, type, first_lanes(count, type.lanes))
 
 
@@ -43,7 +43,7 @@ def read_masked(address: Value, type: Type, mask: Value) -> Value:
 def write(form: Form, address: Value, value: Value, count: Count = None, stride: Value | None = None) -> None:
     f, type = address.function, value.type
     if stride is not None:
-        _call_helper(_scatter, type, VOID, address, _clamped(f, count, type), stride, value)
+        call_helper(_scatter, type, VOID, address, _clamped(f, count, type), stride, value)
     elif count is None or (isinstance(count, int) and count >= type.lanes):
         address.store(value)
     elif isinstance(count, int):
@@ -52,7 +52,7 @@ def write(form: Form, address: Value, value: Value, count: Count = None, stride:
         arguments = (value, address, f.constant(I32, 1), first_lanes(count, type.lanes))
         f.call(f"llvm.masked.store.{type.suffix}.p0", VOID, *arguments)
     else:
-        _call_helper(_write_first, type, VOID, address, _clamped(f, count, type), value)
+        call_helper(_write_first, type, VOID, address, _clamped(f, count, type), value)
 
 
 def prefetch(address: Value, level: int) -> None:
@@ -133,7 +133,7 @@ def _clamped(f: Function, count: Count, type: Type) -> Value:
 _Helper = Callable[[Function, Type], None]
 
 
-def _call_helper(helper: _Helper, type: Type, result: Type, *arguments: Value) -> Value:
+def call_helper(helper: _Helper, type: Type, result: Type, *arguments: Value) -> Value:
     """What has no instruction is a function, since a copy at each use would be slow to compile."""
     name, text = _helper_text(helper, type, result)
     f = arguments[0].function

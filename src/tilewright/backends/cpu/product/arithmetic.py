@@ -71,7 +71,7 @@ class Arithmetic:
     def multiply_add(self, total: Value, x: Value, y: Value) -> Value:
         f, vector, bits = total.function, self.vector, self.form.vector_bytes * 8
         if not self.is_integer:
-            return f.call(f"llvm.fmuladd.{vector.suffix}", vector, x, y, total)
+            return x.times_plus(y, total)
         match self.form.integer_dot:
             case "vpdpbusd":
                 unsigned, signed = (x, y) if self.dtype == "int8" else (y, x)

@@ -1,8 +1,9 @@
-"""From finished sums to the output: alpha, beta, the bias and the output's type."""
+"""From finished sums to the output: alpha, beta, the bias, the activation and the output's type."""
 
 from dataclasses import dataclass
 
 from tilewright.backends.cpu.codegen import vectors
+from tilewright.backends.cpu.codegen.activations import activated
 from tilewright.backends.cpu.codegen.conversions import STORED, narrow, widen
 from tilewright.backends.cpu.codegen.ir import F32, F64, I32, I64, POINTER, Function, Type, Value
 from tilewright.backends.cpu.codegen.records import View
@@ -39,14 +40,18 @@ class Output:
         down, along = ("column", "row") if turned else ("row", "column")
         self.out_down, self.out_along = getattr(plan, f"out_{down}"), getattr(plan, f"out_{along}")
         self.out = frame.out + at[0] * self.out_down + at[1] * self.out_along
-        if self.vector.is_float:
-            self.alpha = frame.alpha.cast("fptrunc", self.vector.times(0)).splat(self.vector.lanes)
+        if epilogue.scaled:
+            self.alpha = self._factor(frame.alpha)
         if epilogue.bias:
             self.bias_down, self.bias_along = getattr(plan, f"bias_{down}"), getattr(plan, f"bias_{along}")
             self.bias = frame.bias + at[0] * self.bias_down + at[1] * self.bias_along
-            self.beta = frame.beta.cast("fptrunc", self.vector.times(0)).splat(self.vector.lanes)
+            self.beta = self._factor(frame.beta)
             self.ignores_bias = self.beta.equals(0)
         self._biases: dict[tuple[int, int], Value] = {}
+
+    def _factor(self, given: Value) -> Value:
+        conversion = "fptrunc" if self.vector.is_float else "fptosi"
+        return given.cast(conversion, self.vector.times(0)).splat(self.vector.lanes)
 
     def write(self, row: int, column: int, sums: Value, count: Count) -> None:
         form, epilogue = self.form, self.epilogue
@@ -57,10 +62,11 @@ class Output:
                 bias = read_lanes(form, address, self.stored, epilogue.bias, self.bias_along, count)
                 scaled = widen(form, bias, epilogue.dtype) * self.beta
                 self._biases[place] = self.ignores_bias.choose(sums.function.constant(self.vector, 0), scaled)
-            name = f"llvm.fmuladd.{self.vector.suffix}"
-            sums = sums.function.call(name, self.vector, sums, self.alpha, self._biases[place])
-        elif self.vector.is_float:
+            sums = sums.times_plus(self.alpha, self._biases[place])
+        elif epilogue.scaled:
             sums = sums * self.alpha
+        if epilogue.activation:
+            sums = activated(epilogue.activation, sums)
         stride = self.out_along if epilogue.out == "strided" else None
         offset = column * self.stored.element_bytes if stride is None else stride * column
         address = self.out + self.out_down * row + offset

@@ -7,6 +7,7 @@ from tilewright.backends.cpu.product.arithmetic import Arithmetic
 from tilewright.backends.cpu.product.plan import Order
 from tilewright.backends.cpu.product.prepacking import fills_panels
 from tilewright.problem.problem import Operand, Product
+from tilewright.problem.signature import Activation
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +30,8 @@ class Oriented:
     word_bytes: int
     # Tiles write the output themselves where its rows are contiguous.
     tiles_write: bool
+    scaled: bool
+    activation: Activation | None
 
 
 _latest: list[tuple[Product, Form, tuple[Oriented, Oriented]]] = []
@@ -64,6 +67,8 @@ def _orient(problem: Product, form: Form, swap: bool) -> Oriented:
         group=math.group,
         word_bytes=math.word.bytes,
         tiles_write=n == 1 or out.column_stride == 1,
+        scaled=p.scaled,
+        activation=p.activation,
     )
 
 

@@ -9,6 +9,7 @@ from typing import Literal
 
 from tilewright.backends.cpu.codegen.ir import F64
 from tilewright.backends.cpu.codegen.records import Record, integers, pointers
+from tilewright.problem.signature import Activation
 
 PLAN = Record(
     **pointers("pack_x pack_y finish"),  # Each is null where the step is left out.
@@ -56,3 +57,5 @@ class Epilogue:
     out: Access
     bias: Access | None
     bias_differs_by_row: bool
+    scaled: bool
+    activation: Activation | None

@@ -87,7 +87,7 @@ def program_for(problem: Product, form: Form, method: Method, config: Blocking) 
         layout["x_pitch"] = strides["x_row"]
     plan: dict[str, Word] = {
         **_packers(view, method, config),
-        **_tiles(view, method, config, None if finishes else _epilogue(view.out, view.bias, view.n)),
+        **_tiles(view, method, config, None if finishes else _epilogue(view)),
         "finish": _finish(view) if finishes else 0,
         **{"m": view.m, "n": view.n, "k": view.k, "axes": len(problem.batch), "swapped": int(config.swap)},
         **{"tile_rows": config.tile_rows, "tile_columns": config.tile_columns},
@@ -184,17 +184,19 @@ def _access(stride: int, extent: int) -> Access:
     return "contiguous" if stride == 1 or extent == 1 else "strided" if stride else "constant"
 
 
-def _epilogue(out: Operand, bias: Operand | None, columns: int) -> Epilogue:
+def _epilogue(view: Oriented, turned: bool = False) -> Epilogue:
+    out, bias, columns = view.out, view.bias, view.n
+    if turned:
+        out, bias, columns = out.transposed(), bias and bias.transposed(), view.m
     bias_access = _access(bias.column_stride, columns) if bias else None
     differs = bias is not None and bias.row_stride != 0
-    return Epilogue(out.dtype.name, _access(out.column_stride, columns), bias_access, differs)
+    out_access = _access(out.column_stride, columns)
+    return Epilogue(out.dtype.name, out_access, bias_access, differs, view.scaled, view.activation)
 
 
 def _finish(view: Oriented) -> Finish:
-    if not view.tiles_write and view.out.row_stride == 1:
-        bias = view.bias.transposed() if view.bias else None
-        return Finish(view.math.form, _epilogue(view.out.transposed(), bias, view.m), transposes=True)
-    return Finish(view.math.form, _epilogue(view.out, view.bias, view.n), transposes=False)
+    transposes = not view.tiles_write and view.out.row_stride == 1
+    return Finish(view.math.form, _epilogue(view, transposes), transposes)
 
 
 def _zero_points(view: Oriented) -> ZeroPoints | None:

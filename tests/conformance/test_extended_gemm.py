@@ -1,0 +1,77 @@
+"""The Gemm of models and Tensile configs: batches with a bias, wider results, and activations."""
+
+import math
+
+import numpy as np
+import pytest
+from conformance.target import data
+
+from tilewright import InputError, UnsupportedError
+from tilewright.dispatch.arrays import as_numpy
+from tilewright.dispatch.dispatcher import DISPATCHER
+from tilewright.problem.dtypes import dtype_named
+from tilewright.problem.signature import Layout, Signature
+
+BY_DEFINITION = {
+    "relu": lambda x: max(x, 0.0) if x == x else x,
+    "gelu": lambda x: x * math.erfc(-x / math.sqrt(2)) / 2,
+    "gelu_tanh": lambda x: x / 2 * (1 + math.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))),
+}
+
+
+def dense(dtype, *shape):
+    return Layout.dense(dtype_named(dtype), shape)
+
+
+def fused(target, *arrays, **options):
+    return as_numpy(DISPATCHER.fused(*map(target.native, arrays), backend=target.name, **options))
+
+
+@pytest.fixture
+def activating(target):
+    try:
+        fused(target, *np.ones((2, 1, 1), "float32"), activation="relu")
+    except UnsupportedError as error:
+        if target.name != "webgpu":
+            raise
+        pytest.skip(str(error))
+    return target
+
+
+@pytest.mark.parametrize(
+    ("given", "result", "m"),
+    [
+        ("f32", "f32", 20),
+        ("f16", "f32", 20),
+        ("bf16", "f32", 1),
+        ("s8", "s32", 20),
+        ("s8", "s32", 1),
+    ],
+)
+def test_batches_with_a_bias_of_the_result_type(target, given, result, m):
+    a, b, bias, out = dense(given, 2, m, 48), dense(given, 2, 48, 32), *[dense(result, 2, m, 32)] * 2
+    target.check(Signature("Gemm", a, b, bias, out=out, extended=True), alpha=2, beta=-3)
+
+
+@pytest.mark.parametrize(("dtype", "activation"), [("f32", "gelu"), ("f16", "gelu_tanh"), ("f32", "relu")])
+def test_every_family_applies_the_activation_after_the_bias(activating, dtype, activation):
+    a, b, bias = dense(dtype, 20, 48), dense(dtype, 32, 48), dense(dtype, 32)
+    activating.check(Signature("Gemm", a, b, bias, trans_b=True, extended=True, activation=activation))
+
+
+@pytest.mark.parametrize("activation", BY_DEFINITION)
+def test_activations_match_their_definitions(activating, activation):
+    extremes = [1e-30, -1e-30, 40, -40, 3e30, -3e30, math.inf, -math.inf, math.nan]
+    x = np.array([*np.linspace(-9, 9, 1001), *extremes], "float32")
+    result = fused(activating, np.ones((1, 1), "float32"), x[None], activation=activation)[0]
+    expected, finite = np.array([BY_DEFINITION[activation](value) for value in x.tolist()]), np.isfinite(x)
+    np.testing.assert_array_equal(result[~finite], expected[~finite])
+    assert (abs(result[finite] - expected[finite]) <= 8 * 2.0**-24 * abs(x[finite])).all()
+
+
+def test_integers_scale_by_whole_numbers_and_wrap_round(target):
+    a, b, c = data("int8", 5, 40), data("int8", 40, 7), data("int32", 7)
+    expected = (2**20 * (a.astype("int64") @ b) - 3 * c.astype("int64")).astype("int32")
+    np.testing.assert_array_equal(fused(target, a, b, c, alpha=2**20, beta=-3), expected, strict=True)
+    with pytest.raises(InputError, match=r"alpha is 0\.5; for integers it must be a whole number"):
+        fused(target, a, b, c, alpha=0.5)
