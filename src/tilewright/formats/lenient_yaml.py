@@ -154,6 +154,8 @@ def _syntax_message(error: yaml.YAMLError, text: str) -> str:
     if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
         return str(error).partition("\n")[0]
     number = error.problem_mark.line
+    if "nesting depth" in (error.problem or ""):  # The parser reads ahead, and may meet its own limit first.
+        return f"line {number + 1}: nests deeper than the limit of {MAX_NESTING} levels"
     line = "".join(text.split("\n", number + 1)[number : number + 1])
     if "\t" in line[: len(line) - len(line.lstrip())]:
         return f"line {number + 1} is indented with a tab; use spaces"

@@ -1,11 +1,11 @@
 """A run's connection to the library. Every write is committed before it returns."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
-from tilewright.kernel.trial import Timing, Trial
+from tilewright.kernel.trial import Trial
 from tilewright.library.database import explaining_errors, open_for_writing, transaction
 from tilewright.library.rows import (
     DEVICE_ID,
@@ -13,13 +13,12 @@ from tilewright.library.rows import (
     SAME_PROBLEM,
     candidate_columns,
     key_columns,
-    stored_candidate,
 )
 from tilewright.library.store import Library
+from tilewright.library.trials import DISQUALIFYING, SourceHash, stored_trials
 from tilewright.problem.problem import Problem
 
-# These count against a kernel whatever else it did. `failed` does not: the machine may have been at fault.
-DISQUALIFYING = ("wrong", "crashed", "hung")
+__all__ = ["DISQUALIFYING", "Ledger"]
 
 _KEY_NAMES = "problem, device, driver, compiler, family, config, source_hash"
 _KEY_VALUES = f"{PROBLEM_ID}, {DEVICE_ID}, :driver, :compiler, :family, :config, :source_hash"
@@ -37,27 +36,10 @@ class Ledger:
     def close(self) -> None:
         self._connection.close()
 
-    def trials(
-        self, problem: Problem, source_hash: Callable[[Candidate], str | None]
-    ) -> dict[Candidate, Trial]:
+    def trials(self, problem: Problem, source_hash: SourceHash) -> dict[Candidate, Trial]:
         """One trial for each candidate that was tried with today's driver, compiler and source."""
         with explaining_errors(self._path):
-            rows = self._connection.execute(
-                "SELECT family, config, source_hash, outcome, reason, median_us, spread_us, samples, error"
-                f" FROM trials WHERE {SAME_PROBLEM} AND driver = :driver AND compiler = :compiler"
-                " ORDER BY id",
-                key_columns(problem, self._device),
-            ).fetchall()
-        trials: dict[Candidate, Trial] = {}
-        for family, config, stored_hash, outcome, reason, median_us, spread_us, samples, error in rows:
-            candidate = stored_candidate(family, config, self._path)
-            if stored_hash != source_hash(candidate):
-                continue
-            timing = None if median_us is None else Timing(median_us, spread_us, samples)
-            trial = Trial(candidate, outcome, reason, timing, error)
-            if candidate not in trials or _weight(trial) >= _weight(trials[candidate]):
-                trials[candidate] = trial
-        return trials
+            return stored_trials(self._connection, self._path, problem, self._device, source_hash)
 
     def record(self, problem: Problem, trial: Trial, source_hash: str) -> None:
         """A winner that the trial disqualifies is removed in the same commit."""
@@ -105,7 +87,3 @@ class Ledger:
                 key,
             )
             yield key
-
-
-def _weight(trial: Trial) -> int:
-    return 2 if trial.outcome in DISQUALIFYING else int(trial.outcome == "ok")

@@ -1,16 +1,20 @@
 """The kernel library: where it lies, and the winners that dispatch reads from it."""
 
 import os
-from contextlib import closing
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from platformdirs import user_data_path
 
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
+from tilewright.kernel.trial import Trial
 from tilewright.library.database import explaining_errors, open_for_reading
 from tilewright.library.rows import SAME_PROBLEM, key_columns, stored_candidate
 from tilewright.library.schema import stored_version
+from tilewright.library.trials import SourceHash, stored_trials
 from tilewright.problem.problem import Problem
 
 
@@ -24,14 +28,24 @@ class Library:
 
     def winner(self, problem: Problem, device: Device) -> Candidate | None:
         """The last winner, under whichever driver, compiler and source. The caller checks its legality."""
+        with self.reading() as connection:
+            query = f"SELECT family, config FROM winners WHERE {SAME_PROBLEM}"
+            row = connection and connection.execute(query, key_columns(problem, device)).fetchone()
+        return None if row is None else stored_candidate(row[0], row[1], self.path)
+
+    def trials(self, problem: Problem, device: Device, source_hash: SourceHash | None = None) -> list[Trial]:
+        """One for each candidate that was tried with the device's driver and compiler, oldest first."""
+        with self.reading() as connection:
+            if connection is None:
+                return []
+            return list(stored_trials(connection, self.path, problem, device, source_hash).values())
+
+    @contextmanager
+    def reading(self) -> Iterator[sqlite3.Connection | None]:
+        """None where nothing is stored yet."""
         with explaining_errors(self.path):
             if not self.path.exists():
-                return None
+                yield None
+                return
             with closing(open_for_reading(self.path)) as connection:
-                if stored_version(connection, self.path) == 0:
-                    return None
-                row = connection.execute(
-                    f"SELECT family, config FROM winners WHERE {SAME_PROBLEM}",
-                    key_columns(problem, device),
-                ).fetchone()
-        return None if row is None else stored_candidate(row[0], row[1], self.path)
+                yield connection if stored_version(connection, self.path) else None

@@ -1,0 +1,120 @@
+"""What an export is asked for, and the kernels that answer it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tilewright.formats.loaded import Loaded
+from tilewright.formats.selection import Selection
+from tilewright.kernel.backend import Backend
+from tilewright.kernel.candidate import Candidate
+from tilewright.kernel.device import Device
+from tilewright.kernel.pins import pinned_space
+from tilewright.library.store import Library
+from tilewright.problem.case import Case
+from tilewright.problem.errors import UnsupportedError
+from tilewright.problem.problem import Problem
+from tilewright.problem.signature import Layout, Signature
+
+_LONGEST_IDENTIFIER = 48
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One call that the exported code serves."""
+
+    case: Case
+    identifier: str  # ASCII and distinct. It is all of the case's name that reaches code and file names.
+    candidate: Candidate
+    tuned: bool
+
+    @property
+    def signature(self) -> Signature:
+        return self.case.signature
+
+    @property
+    def problem(self) -> Problem:
+        return self.case.problem
+
+    @property
+    def tensors(self) -> dict[str, Layout]:
+        return {**{str(role): t for role, t in self.signature.inputs.items()}, "out": self.case.lowered.out}
+
+
+@dataclass(frozen=True)
+class Request:
+    inputs: Sequence[str]
+    selection: Selection
+    loaded: Loaded
+    backend: Backend
+    device: Device
+    library: Library
+    name: str = "tuned"  # Of the module, and the prefix of C symbols.
+    notices: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)  # Cases that have no kernel.
+
+    def notice(self, text: str) -> None:
+        self.notices.append(text)
+
+    def entries(self) -> list[Entry]:
+        """One for each distinct call."""
+        entries: dict[Signature, Entry] = {}
+        taken: set[str] = set()
+        for case in self.loaded.cases:
+            if case.signature in entries:
+                continue
+            if case.problem.is_empty:
+                self.notice(f"{case.name}: the result is empty, so it needs no kernel")
+            elif (choice := self.choice(case)) is not None:
+                entries[case.signature] = Entry(case, _identifier(case.name, taken), *choice)
+        if not entries:
+            raise UnsupportedError(f"there is no kernel to export; {self.notices[-1]}")
+        if untuned := [entry.case.name for entry in entries.values() if not entry.tuned]:
+            self.notice(
+                f"{len(untuned)} of {len(entries)} kernels are untuned defaults, the first for {untuned[0]!r}; "
+                "run `tilewright tune` with the same input and options, then export again"
+            )
+        return list(entries.values())
+
+    def choice(self, case: Case) -> tuple[Candidate, bool] | None:
+        """The kernel that `bench` would run, and whether it is a winner or a pin, and not the default."""
+        backend, device = self.backend, self.device
+        try:
+            space = pinned_space(backend, case, device) or backend.input_space(case, device)
+            if (winner := self._winner(case.problem, device)) is not None and space.allows(winner):
+                return winner, True
+            return (space.pinned[0], True) if space.pinned else (self._default(case.problem, device), False)
+        except UnsupportedError as error:
+            self.leave_out(case, str(error))
+            return None
+
+    def leave_out(self, case: Case, reason: str) -> None:
+        self.left_out.append(case.name)
+        self.notice(f"{case.name} is left out: {reason}")
+
+    def fallback(self, entry: Entry, plain: Device) -> Candidate:
+        """The kernel for a device that offers less than the one that was tuned."""
+        if (winner := self._winner(entry.problem, plain)) is not None:
+            return winner
+        if self.backend.why_illegal(entry.problem, entry.candidate, plain) is None:
+            return entry.candidate
+        return self._default(entry.problem, plain)
+
+    def _winner(self, problem: Problem, device: Device) -> Candidate | None:
+        winner = self.library.winner(problem, device)
+        return winner if winner and self.backend.why_illegal(problem, winner, device) is None else None
+
+    def _default(self, problem: Problem, device: Device) -> Candidate:
+        if not (ranked := self.backend.ranked(problem, device)):
+            raise UnsupportedError(f"no kernel for this problem runs on {device.name}")
+        return ranked[0]
+
+
+def _identifier(name: str, taken: set[str]) -> str:
+    stem = "_".join(re.findall(r"[a-z0-9]+", name.lower()))[:_LONGEST_IDENTIFIER].rstrip("_") or "case"
+    identifier, number = stem, 1
+    while identifier in taken:
+        number += 1
+        identifier = f"{stem}_{number}"
+    taken.add(identifier)
+    return identifier

@@ -1,0 +1,41 @@
+"""The tunable that pins any of our kernels: `"tilewright.cpu": "tiled depth=256 swap=False ..."`."""
+
+from tilewright.kernel.backend import Backend
+from tilewright.kernel.candidate import Candidate, Setting
+from tilewright.kernel.device import Device
+from tilewright.kernel.space import InputSpace
+from tilewright.problem.case import Case
+from tilewright.problem.errors import UnsupportedError
+
+
+def pin_name(device: Device) -> str:
+    return f"tilewright.{device.backend}"
+
+
+def pin_used(case: Case, device: Device) -> set[str]:
+    """It names a whole kernel, so it takes the place of the case's other tunables."""
+    return {pin_name(device)} & case.pins
+
+
+def pinned_space(backend: Backend, case: Case, device: Device) -> InputSpace | None:
+    if not pin_used(case, device):
+        return None
+    (spelled,) = case.tunables[pin_name(device)]
+    family, *settings = str(spelled).split() or [""]
+    pairs = (setting.partition("=") for setting in settings)
+    candidate = Candidate.of(family, {name: _setting(value) for name, _, value in pairs})
+    try:
+        reason = backend.why_illegal(case.problem, candidate, device)
+    except (TypeError, ValueError, ArithmeticError):
+        reason = "a setting is of the wrong kind, or zero"
+    if reason is not None:
+        raise UnsupportedError(
+            f"the pinned {pin_name(device)} cannot run: {reason}; remove it, or export again"
+        )
+    return InputSpace(pinned=(candidate,))
+
+
+def _setting(text: str) -> Setting:
+    if text in ("True", "False"):
+        return text == "True"
+    return int(text) if text.removeprefix("-").isdecimal() and len(text) < 20 else text
