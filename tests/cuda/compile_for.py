@@ -22,12 +22,19 @@ EVERYWHERE = {
 }
 ON_HOPPER = {
     "f32-long-k": gemm("f32", 40, 520, 9000, trans_b=False),
+    "f32-chunks": gemm("f32", 2000, 2048, 9000),
     "tf32": gemm("f32", 512, 512, 128, precision="tf32"),
     "bf16-64-bit": gemm("bf16", 70000, 40000, 64),
     "f32-gelu": gemm("f32", 200, 256, 128, bias=True, extended=True, activation="gelu"),
     "int8-scaled": gemm("s8", 200, 256, 128, extended=True),
     "int8-packed": quantised(40, 80, 144, packed=True),
 }
+
+
+def serialised(kernel):
+    """Whether ptxas gave up overlapping the tensor cores' instructions, and made each wait for the last."""
+    machine_code = kernel.asm["sass"]
+    return machine_code.count("WARPGROUP.DEPBAR") >= len(re.findall(r"\b[HI]GMMA", machine_code))
 
 
 def compiled(device):
@@ -42,6 +49,7 @@ def compiled(device):
                 "family": family,
                 "shared_bytes": max(kernel.metadata.shared for kernel in kernels),
                 "tensor_cores": bool(re.search(r"wgmma\.mma_async|mma\.sync|v_mfma", code)),
+                "serialised": any(serialised(kernel) for kernel in kernels if kernel.name == "pipelined"),
             }
 
 

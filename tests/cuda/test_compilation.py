@@ -32,5 +32,6 @@ def test_each_family_compiles_within_the_device_limits(architecture):
     assert {kernel["family"] for kernel in kernels} == expected
     for kernel in kernels:
         assert kernel["shared_bytes"] <= GPUS[architecture].shared_bytes, kernel
+        assert not kernel["serialised"], kernel
         if kernel["problem"] not in ("trilu", "f64-vector"):
             assert kernel["tensor_cores"], kernel
