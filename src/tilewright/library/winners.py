@@ -1,0 +1,74 @@
+"""A winner with all that the library stores about it, apart from any file."""
+
+import json
+import sqlite3
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from tilewright.kernel.candidate import Candidate
+from tilewright.kernel.device import Device
+from tilewright.library.rows import stored_candidate
+from tilewright.problem.dtypes import DTYPES
+from tilewright.problem.problem import Operand, Problem, Product, Triangle, problem_key
+
+_PROBLEM_TYPES: dict[str, type[Problem]] = {"product": Product, "triangle": Triangle}
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class DeviceModel:
+    """What devices that share their kernels have in common. The fields are the library's columns."""
+
+    backend: str
+    name: str
+    architecture: str
+    units: int
+    features: str  # Sorted, and joined by commas.
+
+    @classmethod
+    def of(cls, device: Device) -> Self:
+        features = ",".join(sorted(device.features))
+        return cls(device.backend, device.name, device.architecture, device.units, features)
+
+
+@dataclass(frozen=True, slots=True)
+class Winner:
+    device: DeviceModel
+    key: str  # As `problem_key` spells it. A later release may store problems that this one cannot build.
+    candidate: Candidate
+    time_us: float
+    driver: str
+    compiler: str
+    source_hash: str
+    recorded_at: str  # In UTC, such as 2030-01-31 23:59:59.
+
+
+def stored_winners(connection: sqlite3.Connection, path: Path) -> list[Winner]:
+    rows = connection.execute(
+        "SELECT backend, name, architecture, units, features, key, family, config,"
+        " median_us, driver, compiler, source_hash, recorded_at"
+        " FROM winners JOIN devices ON devices.id = device JOIN problems ON problems.id = problem"
+    )
+    return [
+        Winner(DeviceModel(*row[:5]), row[5], stored_candidate(row[6], row[7], path), *row[8:])
+        for row in rows
+    ]
+
+
+def problem_from_key(key: str) -> Problem | None:
+    """The inverse of `problem_key`. None for a key that this release could not have written."""
+    try:
+        ((kind, fields),) = json.loads(key).items()
+        values = {name: _field(value) for name, value in fields.items()}
+        # A key leaves out whatever is False.
+        problem = _PROBLEM_TYPES[kind](**({"upper": False} if kind == "triangle" else {}) | values)
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return None
+    return problem if problem_key(problem) == key else None
+
+
+def _field(value: Any) -> Any:
+    if isinstance(value, dict):
+        converted = {"dtype": DTYPES[value["dtype"]], "batch_strides": tuple(value["batch_strides"])}
+        return Operand(**{"aligned": False} | value | converted)
+    return tuple(value) if isinstance(value, list) else value
