@@ -8,6 +8,7 @@ from tilewright.formats.fields import Fields, as_flag, as_integer, as_is, as_lis
 from tilewright.formats.lenient_json import parse_json
 from tilewright.formats.loaded import Loaded
 from tilewright.formats.spelling import hint
+from tilewright.kernel.device import Device
 from tilewright.problem.asked import AskedKernel
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import dtype_named
@@ -23,7 +24,7 @@ _FLAGS = ("trans_a", "trans_b", "upper", "packed", "extended")
 @dataclass(frozen=True, slots=True)
 class SavedPlan:
     model: str
-    backend: str
+    device: Device
     operators: tuple[Case, ...]  # Each asks for its kernel, unless it has none.
 
     @property
@@ -57,11 +58,21 @@ def read_plan(text: str, source: str) -> SavedPlan:
         raise InputError(
             f"is a plan of format {version}, and this release reads {VERSION}; upgrade tilewright"
         )
-    backend = fields.child("device", required=True).need("backend", as_text)
-    operators = tuple(_operator(entry, backend, source) for entry in fields.children("cases"))
+    device = _device(fields.child("device", required=True))
+    operators = tuple(_operator(entry, device.backend, source) for entry in fields.children("cases"))
     if not operators:
         raise fields.error("cases", "lists no operator")
-    return SavedPlan(fields.need("model", as_text), backend, operators)
+    return SavedPlan(fields.need("model", as_text), device, operators)
+
+
+def _device(fields: Fields) -> Device:
+    members: dict[str, Any] = {
+        name: fields.need(name, as_text) for name in ("backend", "name", "architecture")
+    }
+    counts = ("index", "units", "memory_bytes", "shared_bytes", "group_threads", "binding_bytes")
+    members |= {name: fields.need(name, as_integer) for name in counts}
+    members["features"] = fields.need("features", lambda value: tuple(map(as_text, as_list(value))))
+    return Device(driver="", compiler="", cache_bytes=fields.need("cache_bytes", _as_counts), **members)
 
 
 def _operator(entry: Fields, backend: str, source: str) -> Case:

@@ -92,8 +92,8 @@ def shark_cases(text: str, source: str, dtype: str | None) -> Loaded:
     config = read_shark(text, source)
     if not config.keyed:
         raise InputError(
-            f"is a positional SHARK config: its {len(config.entries)} entries hold no shapes, so it needs its "
-            f"model. Run `tilewright plan MODEL --shape batch=1,sequence=128 --config {source}`"
+            f"is a positional SHARK config: its {len(config.entries)} entries hold no shapes, so it needs "
+            f"its model. Run `tilewright plan MODEL --shape batch=1,sequence=128 --config {source}`"
         )
     cases = tuple(_case(entry, source, dtype) for entry in config.entries)
     advice = () if dtype else (f"{source}: a SHARK config names no type; using float32 (see --dtype)",)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.backends.cpu import host
+from tilewright.backends.cpu.asked import tiled_as
 from tilewright.backends.cpu.codegen.jit import cached_object
 from tilewright.backends.cpu.family import ProgramFamily
 from tilewright.backends.cpu.forms import form_of
@@ -18,8 +19,9 @@ from tilewright.kernel.backend import Backend
 from tilewright.kernel.calling import Array, Kernel
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
+from tilewright.problem.asked import AskedTiling
 from tilewright.problem.errors import UnsupportedError
-from tilewright.problem.problem import Problem, Triangle
+from tilewright.problem.problem import Problem, Product, Triangle
 
 
 class CpuBackend(Backend):
@@ -32,6 +34,9 @@ class CpuBackend(Backend):
 
     def free_bytes(self, device: Device) -> int:
         return host.free_memory()
+
+    def tiled_as(self, problem: Product, asked: AskedTiling, device: Device) -> tuple[Candidate, str | None]:
+        return tiled_as(asked, self.ranked(problem, device), lambda c: self.why_illegal(problem, c, device))
 
     def program(self, problem: Problem, candidate: Candidate, device: Device) -> Program:
         # Generated code checks nothing, so an illegal config must never get this far.

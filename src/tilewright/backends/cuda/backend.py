@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from tilewright.backends.cuda.compiler import build_launcher, compile_kernel
 from tilewright.backends.cuda.devices import find_devices
+from tilewright.backends.cuda.families.as_written import AsWritten, tiled_as
 from tilewright.backends.cuda.families.base import CudaFamily
 from tilewright.backends.cuda.families.gemv import Gemv
 from tilewright.backends.cuda.families.repacked import Repacked
@@ -19,7 +20,8 @@ from tilewright.kernel.backend import Backend
 from tilewright.kernel.calling import Array, Kernel, Scalar
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
-from tilewright.problem.problem import Problem, Triangle
+from tilewright.problem.asked import AskedTiling
+from tilewright.problem.problem import Problem, Product, Triangle
 
 if TYPE_CHECKING:
     import torch
@@ -36,6 +38,7 @@ class CudaBackend(Backend):
         Repacked(),
         SplitF16Tma(),
         SplitF16(),
+        AsWritten(),
         TriluFlat(),
         TriluStrided(),
     )
@@ -65,6 +68,9 @@ class CudaBackend(Backend):
         # What torch holds in its cache is free for our workspace too.
         cached = torch.cuda.memory_reserved(device.index) - torch.cuda.memory_allocated(device.index)
         return torch.cuda.mem_get_info(device.index)[0] + cached
+
+    def tiled_as(self, problem: Product, asked: AskedTiling, device: Device) -> tuple[Candidate, str | None]:
+        return tiled_as(problem, asked, device)
 
     def program(self, problem: Problem, candidate: Candidate, device: Device) -> Program:
         family, config = self.resolve(candidate)

@@ -19,6 +19,7 @@ from tilewright.problem.errors import UnsupportedError
 from tilewright.problem.problem import Product
 
 _MOST_THREADS = 1024
+_MOST_UNROLLED = 8192  # Multiply-adds of a thread in one step. Beyond this, compiling takes minutes.
 _USUAL = AskedTiling(rows=32, columns=32, depth=32, threads=128, stages=1)
 
 
@@ -67,6 +68,8 @@ class AsWritten(CudaFamily[Product, WrittenTiling]):
             return f"needs {needed} bytes of shared memory; {device.name} has {device.shared_bytes}"
         if (sums := config.rows * config.columns // (config.warps * _warp_threads(device))) > 255:
             return f"its sums alone take {sums} of a thread's 255 registers"
+        if not config.tensor_cores and max(sums, 1) * config.depth > _MOST_UNROLLED:
+            return f"each thread would unroll more than {_MOST_UNROLLED} multiply-adds in one step"
         return why_unsplittable(problem.k, config.split, config.depth) or pointer_loop.why_sum_too_long(
             factors, config.split, config.depth
         )

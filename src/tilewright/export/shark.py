@@ -1,0 +1,127 @@
+"""Winners as a SHARK config: positional for a saved plan, and keyed for any other input."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from tilewright.backends import backend_named
+from tilewright.export.request import Request
+from tilewright.formats.plan_file import SavedPlan, is_plan, read_plan
+from tilewright.formats.text import read_text
+from tilewright.kernel.asked import asked_candidate
+from tilewright.kernel.candidate import Candidate
+from tilewright.kernel.device import Device
+from tilewright.plan.model import is_batched
+from tilewright.problem.asked import AskedKernel, AskedTiling
+from tilewright.problem.case import Case
+from tilewright.problem.errors import InputError, UnsupportedError
+from tilewright.problem.problem import Product
+
+_DEEPEST_PLAIN_STEP = 128
+_SHALLOWEST_STEP = 16
+_LOSS = (
+    "a SHARK entry holds a kernel's tile, threads, stages and split, and not its algorithm, "
+    "so the config can run slower than these winners"
+)
+
+
+def shark_files(request: Request) -> dict[str, str]:
+    plans = list(_saved_plans(request.inputs))
+    if plans and len(request.inputs) > 1:
+        raise InputError("a plan becomes one positional SHARK config; export it with no other input")
+    text = _positional(plans[0], request) if plans else _keyed(request)
+    request.notice(_LOSS)
+    return {f"{request.name}.shark.json": text}
+
+
+def _saved_plans(inputs: Sequence[str]) -> Iterator[SavedPlan]:
+    for name in inputs:
+        if Path(name).is_file() and is_plan(text := read_text(Path(name))):
+            yield read_plan(text, name)
+
+
+def _positional(plan: SavedPlan, request: Request) -> str:
+    """The plan's own kernels, so its device need not be here."""
+    entries: list[object] = []
+    for case in plan.operators:
+        if case.signature.op == "Trilu":
+            continue
+        kernel = (
+            Candidate(case.asked.family, case.asked.settings) if isinstance(case.asked, AskedKernel) else None
+        )
+        if kernel is None:
+            request.leave_out(case, "the plan has no kernel for it, so its entry is null")
+        elif reason := backend_named(plan.device.backend).why_illegal(case.problem, kernel, plan.device):
+            raise InputError(f"{case.source}: {case.name}: {reason}; run `tilewright plan` again")
+        entries.append(kernel and _entry(case, kernel, plan.device))
+    if not entries:
+        raise UnsupportedError("the plan has no matmul, and a SHARK config holds nothing else")
+    return '{"options": [\n' + ",\n".join(f"  {json.dumps(entry)}" for entry in entries) + "\n]}\n"
+
+
+def _keyed(request: Request) -> str:
+    lines: dict[str, str] = {}
+    for winner in request.entries():
+        case, problem = winner.case, winner.problem
+        if not isinstance(problem, Product):
+            request.notice(f"{case.name} is left out: a SHARK config holds only matmuls")
+            continue
+        key: dict[str, object] = {"identifier": "matmul", "m": problem.batches * problem.m}
+        if is_batched(case):
+            key = {"identifier": "batch_matmul", "b": case.lowered.batch, "m": case.lowered.m}
+        key |= {"n": problem.n, "k": problem.k}
+        line = json.dumps({"options": [_entry(case, winner.candidate, request.device)], **key})
+        if lines.setdefault(json.dumps(key), line) != line:
+            request.notice(f"{case.name} is left out: an earlier case has its sizes, which are the only key")
+    if not lines:
+        raise UnsupportedError("the input has no matmul, and a SHARK config holds nothing else")
+    return "".join(f"{line}\n" for line in lines.values())
+
+
+def _entry(case: Case, kernel: Candidate, device: Device) -> dict[str, object]:
+    assert isinstance(case.problem, Product)
+    tiling = _made_legal(_tiling(case.problem, kernel, device), case.problem, device)
+    leading = [1] if is_batched(case) or tiling.split > 1 else []
+    gpu_pipeline = "GPU_TENSORCORE" if tiling.tensor_cores else "GPU"
+    entry = {
+        "work_group_tile_sizes": [*leading, tiling.rows or 0, tiling.columns or 0, tiling.depth or 0],
+        "work_group_sizes": tiling.threads and [tiling.threads, 1, 1],
+        "pipeline": "CPU" if device.backend == "cpu" else gpu_pipeline,
+        "pipeline_depth": tiling.stages,
+        "split_k": tiling.split if tiling.split > 1 else None,
+    }
+    return {key: value for key, value in entry.items() if value is not None}
+
+
+def _tiling(problem: Product, kernel: Candidate, device: Device) -> AskedTiling:
+    sizes = {name: value for name, value in kernel.config.items() if isinstance(value, int)}
+    if device.backend == "cpu":
+        blocks = (sizes["block_rows"], sizes["block_columns"])[:: -1 if sizes["swap"] else 1]
+        return AskedTiling(*blocks, depth=sizes["depth"], split=sizes["slices"])
+    family, config = backend_named(device.backend).resolve(kernel)
+    tile, depth = family.tile(problem, config), sizes.get("depth")
+    rows, columns, split = (tile.rows, tile.columns, tile.parts) if tile else (None, None, 1)
+    if device.backend == "webgpu":
+        depth = depth and depth * (4 if problem.is_integer else 1)
+        threads = sizes["group_m"] * sizes["group_n"] if "group_m" in sizes else None
+        return AskedTiling(rows, columns, depth, threads, split=split, tensor_cores="matrix" in kernel.family)
+    cores = problem.is_integer or bool(sizes.get("tensor_cores", kernel.family != "gemv"))
+    depth = depth if cores else min(sizes["depth"], _DEEPEST_PLAIN_STEP)
+    return AskedTiling(rows, columns, depth, 32 * sizes["warps"], sizes.get("stages"), split, cores)
+
+
+def _made_legal(tiling: AskedTiling, problem: Product, device: Device) -> AskedTiling:
+    """A plain loop can need more shared memory than the winner's own, so its steps may have to be shorter."""
+    depths = [tiling.depth]
+    while (depth := depths[-1]) and depth >= 2 * _SHALLOWEST_STEP:
+        depths.append(depth // 2)
+    for stages in (tiling.stages, tiling.stages and min(tiling.stages, 2)):
+        for depth in depths:
+            try:
+                shorter = replace(tiling, depth=depth, stages=stages)
+                asked_candidate(backend_named(device.backend), problem, shorter, device)
+            except UnsupportedError:
+                continue
+            return shorter
+    return tiling

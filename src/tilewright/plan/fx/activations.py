@@ -1,0 +1,75 @@
+"""Finding the ReLU or GELU that is the only reader of a value."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch.fx import Node
+
+from tilewright.plan.fx.nodes import arguments, operation, tensor_of
+from tilewright.problem.signature import Activation
+
+_MOST_STEPS = 12
+_erf = np.vectorize(math.erf)
+# All are analytic, so a formula that equals a GELU at the probes is that GELU.
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "mul": np.multiply,
+    "div": np.divide,
+    "truediv": np.divide,
+    "pow": np.power,
+    "tanh": np.tanh,
+    "erf": _erf,
+}
+_PROBES = np.linspace(-9.1, 9.3, 47)
+_GELUS: dict[Activation, Any] = {
+    "gelu": _PROBES / 2 * (1 + _erf(_PROBES / math.sqrt(2))),
+    "gelu_tanh": _PROBES / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (_PROBES + 0.044715 * _PROBES**3))),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Activated:
+    activation: Activation
+    steps: tuple[Node, ...]  # In order. The last gives the result, and no other is read from outside.
+
+
+def activation_of(value: Node) -> Activated | None:
+    if len(value.users) == 1 and (activation := _called(user := next(iter(value.users)))):
+        return Activated(activation, (user,))
+    return _spelled_out(value)
+
+
+def _called(node: Node) -> Activation | None:
+    name = operation(node)
+    if name in ("relu", "relu_") and arguments(node, ("input", "inplace")):
+        return "relu"
+    if name == "gelu" and (given := arguments(node, ("input", "approximate"))):
+        return "gelu_tanh" if given.get("approximate") == "tanh" else "gelu"
+    return None
+
+
+def _spelled_out(start: Node) -> Activated | None:
+    """Models write GELU as arithmetic in many orders, so a formula is known by its values."""
+    values, example = {start: _PROBES}, tensor_of(start)
+    while len(values) <= _MOST_STEPS and example is not None:
+        waiting = [user for node in values for user in node.users if user not in values]
+        step = next((user for user in waiting if all(node in values for node in user.all_input_nodes)), None)
+        if step is None or step.kwargs or (function := _ARITHMETIC.get(operation(step) or "")) is None:
+            return None
+        if (
+            len(step.args) != getattr(function, "nin", 1)
+            or getattr(tensor_of(step), "dtype", None) != example.dtype
+        ):
+            return None
+        if not all(isinstance(x, Node | int | float) for x in step.args):
+            return None
+        with np.errstate(all="ignore"):
+            values[step] = function(*(values[x] if isinstance(x, Node) else x for x in step.args))
+        if all(user in values for node in values if node is not step for user in node.users):
+            for activation, wanted in _GELUS.items():
+                if np.allclose(values[step], wanted, rtol=0, atol=1e-8):
+                    return Activated(activation, tuple(values)[1:])
+    return None

@@ -1,0 +1,172 @@
+"""The places in an FX graph where one of our operators can stand. A plan and the back end both use these,
+so the problems that one tunes are those that the other runs.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+
+from tilewright.plan.fx.activations import Activated, activation_of
+from tilewright.plan.fx.nodes import (
+    RESHAPES,
+    arguments,
+    hint_of,
+    is_dense,
+    layout_of,
+    only_reads,
+    operation,
+    tensor_of,
+)
+from tilewright.problem.case import Case
+from tilewright.problem.dtypes import FLOAT64, PRODUCT_FLOATS
+from tilewright.problem.errors import InputError
+from tilewright.problem.signature import Signature
+
+# Each product's parameters, with the positions of A, B and the bias among them.
+_PRODUCTS: dict[str, tuple[tuple[str, ...], tuple[int, ...]]] = {
+    "linear": (("input", "weight", "bias"), (0, 1, 2)),
+    "mm": (("input", "mat2"), (0, 1)),
+    "bmm": (("input", "mat2"), (0, 1)),
+    "matmul": (("input", "other"), (0, 1)),
+    "addmm": (("input", "mat1", "mat2", "beta", "alpha"), (1, 2, 0)),
+    "baddbmm": (("input", "batch1", "batch2", "beta", "alpha"), (1, 2, 0)),
+}
+OPERATIONS = (*_PRODUCTS, "tril", "triu")
+
+
+@dataclass(frozen=True)
+class Site:
+    node: Node
+    case: Case  # With the sizes of the traced call. Its signature says whether B is a constant.
+    a: Node
+    b: Node | None = None
+    bias: Node | None = None
+    diagonal: Node | int = 0
+    added: Node | None = None  # The addition that supplies the bias, where the product has none of its own.
+    activated: Activated | None = None
+    activation_input: Node | None = None
+
+    @property
+    def fused(self) -> tuple[Node, ...]:
+        """The nodes that the product's kernel makes needless, in order."""
+        return (*filter(None, [self.added]), *(self.activated.steps if self.activated else ()))
+
+
+def find_sites(graph: Graph, constants: set[Node]) -> list[Site]:
+    """`constants` are the inputs that keep their values between calls."""
+    sites = []
+    for node in graph.nodes:
+        name = operation(node)
+        if name not in OPERATIONS or (result := layout_of(node)) is None or not is_dense(result):
+            continue
+        site = _product(node, name, constants) if name in _PRODUCTS else _triangle(node, name == "triu")
+        try:
+            if site is not None and site.case.lowered.out.shape == result.shape:
+                sites.append(site)
+        except InputError:
+            continue  # Types that PyTorch promotes, or multiplies as we do not.
+    return sites
+
+
+def _triangle(node: Node, upper: bool) -> Site | None:
+    given = arguments(node, ("input", "diagonal"))
+    if given is None or (x := layout_of(given.get("input"))) is None:
+        return None
+    diagonal = given.get("diagonal", 0)
+    if (hint := hint_of(diagonal)) is None:
+        return None
+    case = Case(_name(node), Signature("Trilu", x, upper=upper), diagonal=hint)
+    return Site(node, case, given["input"], diagonal=diagonal)
+
+
+def _product(node: Node, name: str, constants: set[Node]) -> Site | None:
+    parameters, positions = _PRODUCTS[name]
+    if (given := arguments(node, parameters)) is None:
+        return None
+    operands: list[Any] = [given.get(parameters[position]) for position in positions]
+    a, b, bias = (*operands, None)[:3]
+    alpha, beta = given.get("alpha", 1), given.get("beta", 1)
+    # With alpha 0, PyTorch reads neither factor, and so drops their NaNs.
+    if not (isinstance(alpha, int | float) and isinstance(beta, int | float) and alpha):
+        return None
+    trans_b = name == "linear"
+    if (weight := _transposed_from(b)) in constants:
+        b, trans_b = weight, not trans_b
+    layouts, result = [layout_of(operand) for operand in (a, b, bias)], layout_of(node)
+    assert result is not None
+    if layouts[0] is None or layouts[1] is None or (bias is not None and layouts[2] is None):
+        return None
+    # Under autocast, the operands are not yet of the result's type.
+    if result.dtype not in PRODUCT_FLOATS or layouts[0].dtype != result.dtype:
+        return None
+    if bias is not None and beta == 0:
+        bias, layouts[2], beta = None, None, 1
+    site = Site(node, Case("", Signature("MatMul", layouts[0])), a, b, bias)
+    if bias is None and (addition := _bias_added_to(node)):
+        site, beta = replace(site, added=addition[0], bias=addition[1]), 1
+    if result.dtype != FLOAT64:
+        site = _with_activation(site)
+    activation = site.activated.activation if site.activated else None
+    is_gemm = bool(name == "linear" or site.bias or trans_b or activation or alpha != 1)
+    signature = Signature(
+        "Gemm" if is_gemm else "MatMul",
+        *(layouts[0], layouts[1], layout_of(site.bias)),
+        trans_b=trans_b and len(layouts[1].shape) > 1,
+        packed=b in constants and is_never_written(b),
+        extended=is_gemm and (activation is not None or len(layouts[1].shape) != 2),
+        activation=activation,
+    )
+    return replace(site, case=Case(_name(node), signature, alpha=float(alpha), beta=float(beta)))
+
+
+def is_never_written(node: Node) -> bool:
+    """By this graph, directly or through a view."""
+    views = ("t", "T", "mT", "transpose", "permute", "getitem", "contiguous", *RESHAPES)
+    return all(
+        only_reads(user) and (operation(user) not in views or is_never_written(user)) for user in node.users
+    )
+
+
+def _transposed_from(node: object) -> Node | None:
+    """The matrix that this node is the transpose of."""
+    if not isinstance(node, Node) or not node.args or getattr(tensor_of(node), "ndim", 0) != 2:
+        return None
+    name, source, axes = operation(node), node.args[0], node.args[1:]
+    swaps = name == "transpose" and len(axes) == 2 and all(type(axis) is int for axis in axes)
+    if name in ("t", "T", "mT") or (swaps and sum(axes) % 2):  # type: ignore[arg-type]
+        return source if isinstance(source, Node) else None
+    return None
+
+
+def _bias_added_to(product: Node) -> tuple[Node, Node] | None:
+    """The addition and its vector, as in `x @ weight + bias`."""
+    addition = next(iter(product.users)) if len(product.users) == 1 else None
+    if addition is None or operation(addition) != "add" or addition.kwargs or len(addition.args) != 2:
+        return None
+    bias = addition.args[addition.args[0] is product]
+    vector, result = layout_of(bias), layout_of(product)
+    if not isinstance(bias, Node) or bias.op != "placeholder" or vector is None or result is None:
+        return None
+    fits = len(vector.shape) == 1 and vector.shape == result.shape[-1:] and vector.dtype == result.dtype
+    return (addition, bias) if fits and is_never_written(bias) else None
+
+
+def _with_activation(site: Site) -> Site:
+    value = site.added or site.node
+    while len(value.users) == 1 and operation(user := next(iter(value.users))) in RESHAPES:
+        if user.args[0] is not value or any(
+            isinstance(x, torch.dtype) for x in (*user.args, *user.kwargs.values())
+        ):
+            break
+        value = user
+    activated = activation_of(value)
+    dtype = getattr(tensor_of(site.node), "dtype", None)
+    if activated is None or getattr(tensor_of(activated.steps[-1]), "dtype", None) != dtype:
+        return site
+    return replace(site, activated=activated, activation_input=value)
+
+
+def _name(node: Node) -> str:
+    return str(node.meta.get("label", node.name))

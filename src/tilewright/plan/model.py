@@ -1,0 +1,48 @@
+"""A model as a plan sees it: its operators, in the order that SHARK numbers them."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+from tilewright.problem.case import Case
+
+if TYPE_CHECKING:
+    from tilewright.plan.onnx.model import OnnxGraph
+
+NodeT = TypeVar("NodeT", bound=Hashable)
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    shape: Mapping[str, int]  # Each free dimension under the model's own name for it.
+    operators: tuple[Case, ...]
+    notices: tuple[str, ...] = ()
+    onnx: "OnnxGraph | None" = None
+
+
+def is_batched(case: Case) -> bool:
+    """Rows that share one B are a plain product, however many axes they come in."""
+    b = case.signature.b
+    return b is not None and len(b.shape) > 2
+
+
+def sizes_text(case: Case) -> str:
+    lowered = case.lowered
+    sizes = (lowered.batch,) * (lowered.batch != 1) + (lowered.m, lowered.n, lowered.k)
+    return "×".join(str(size) for size in sizes if size is not None)
+
+
+def depth_first(roots: Iterable[NodeT], inputs_of: Callable[[NodeT], Sequence[NodeT]]) -> list[NodeT]:
+    """Each node after its inputs, and those from left to right. Models are too deep for recursion."""
+    order: list[NodeT] = []
+    seen: set[NodeT] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack += [(node, True), *((source, False) for source in reversed(inputs_of(node)))]
+    return order
