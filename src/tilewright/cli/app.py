@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from tilewright.cli.commands import devices, run_command, show
+from tilewright.cli.export_command import export
 
 app = typer.Typer(
     add_completion=False,
@@ -43,3 +44,4 @@ app.command()(show)
 app.command("check", help="Check kernels against the reference. Nothing is timed.")(run_command("check"))
 app.command("tune", help="Search for the fastest correct kernels, and store them.")(run_command("tune"))
 app.command("bench", help="Time the kernels that calls use today, beside the peer.")(run_command("bench"))
+app.command()(export)

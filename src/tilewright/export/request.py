@@ -10,6 +10,7 @@ from tilewright.kernel.backend import Backend
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.kernel.pins import pinned_space
+from tilewright.kernel.space import InputSpace
 from tilewright.library.store import Library
 from tilewright.problem.case import Case
 from tilewright.problem.errors import UnsupportedError
@@ -60,6 +61,8 @@ class Request:
         """One for each distinct call."""
         entries: dict[Signature, Entry] = {}
         taken: set[str] = set()
+        for refused in self.loaded.refused:
+            self.leave_out(refused.name, refused.reason)
         for case in self.loaded.cases:
             if case.signature in entries:
                 continue
@@ -68,29 +71,39 @@ class Request:
             elif (choice := self.choice(case)) is not None:
                 entries[case.signature] = Entry(case, _identifier(case.name, taken), *choice)
         if not entries:
-            raise UnsupportedError(f"there is no kernel to export; {self.notices[-1]}")
-        if untuned := [entry.case.name for entry in entries.values() if not entry.tuned]:
-            self.notice(
-                f"{len(untuned)} of {len(entries)} kernels are untuned defaults, the first for {untuned[0]!r}; "
-                "run `tilewright tune` with the same input and options, then export again"
-            )
+            raise self.nothing_to_export()
+        untuned = [entry.case.name for entry in entries.values() if not entry.tuned]
+        self.notice_untuned(untuned, len(entries), "they get the default kernel")
         return list(entries.values())
 
     def choice(self, case: Case) -> tuple[Candidate, bool] | None:
         """The kernel that `bench` would run, and whether it is a winner or a pin, and not the default."""
         backend, device = self.backend, self.device
         try:
-            space = pinned_space(backend, case, device) or backend.input_space(case, device)
+            space = InputSpace()
+            if case.pins:
+                space = pinned_space(backend, case, device) or backend.input_space(case, device)
             if (winner := self._winner(case.problem, device)) is not None and space.allows(winner):
                 return winner, True
             return (space.pinned[0], True) if space.pinned else (self._default(case.problem, device), False)
         except UnsupportedError as error:
-            self.leave_out(case, str(error))
+            self.leave_out(case.name, str(error))
             return None
 
-    def leave_out(self, case: Case, reason: str) -> None:
-        self.left_out.append(case.name)
-        self.notice(f"{case.name} is left out: {reason}")
+    def leave_out(self, name: str, reason: str) -> None:
+        self.left_out.append(name)
+        self.notice(f"{name} is left out: {reason}")
+
+    def nothing_to_export(self) -> UnsupportedError:
+        reasons = self.notices or self.loaded.notices
+        return UnsupportedError("; ".join(["there is no kernel to export", *reasons[-1:]]))
+
+    def notice_untuned(self, names: Sequence[str], total: int, consequence: str) -> None:
+        if names:
+            self.notice(
+                f"{len(names)} of {total} cases are not tuned for {self.device.name}, so {consequence}; "
+                f"the first is {names[0]!r}. Run `tilewright tune` with the same input and options first"
+            )
 
     def fallback(self, entry: Entry, plain: Device) -> Candidate:
         """The kernel for a device that offers less than the one that was tuned."""

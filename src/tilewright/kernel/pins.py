@@ -1,5 +1,8 @@
 """The tunable that pins any of our kernels: `"tilewright.cpu": "tiled depth=256 swap=False ..."`."""
 
+import re
+from typing import get_type_hints
+
 from tilewright.kernel.backend import Backend
 from tilewright.kernel.candidate import Candidate, Setting
 from tilewright.kernel.device import Device
@@ -24,15 +27,30 @@ def pinned_space(backend: Backend, case: Case, device: Device) -> InputSpace | N
     family, *settings = str(spelled).split() or [""]
     pairs = (setting.partition("=") for setting in settings)
     candidate = Candidate.of(family, {name: _setting(value) for name, _, value in pairs})
-    try:
-        reason = backend.why_illegal(case.problem, candidate, device)
-    except (TypeError, ValueError, ArithmeticError):
-        reason = "a setting is of the wrong kind, or zero"
+    reason = _why_unusable(backend, case, candidate, device)
     if reason is not None:
         raise UnsupportedError(
             f"the pinned {pin_name(device)} cannot run: {reason}; remove it, or export again"
         )
     return InputSpace(pinned=(candidate,))
+
+
+def _why_unusable(backend: Backend, case: Case, candidate: Candidate, device: Device) -> str | None:
+    """A family checks its limits, but trusts a config's form."""
+    try:
+        family, _ = backend.resolve(candidate)
+    except (KeyError, TypeError):
+        return f"{backend.name} has no kernel {candidate}"
+    for name, kind in get_type_hints(family.config_type).items():
+        value = candidate.config.get(name)
+        if kind in (int, bool) and value is not None and type(value) is not kind:
+            return f"{name} cannot be {value!r}"
+        if isinstance(value, str) and not re.fullmatch(r"\w*", value, re.ASCII):
+            return f"{name} cannot be {value!r}"
+    try:
+        return backend.why_illegal(case.problem, candidate, device)
+    except (ValueError, ArithmeticError) as error:
+        return f"a setting is out of range ({error})"
 
 
 def _setting(text: str) -> Setting:

@@ -1,5 +1,7 @@
-"""Where a JSON document goes."""
+"""Where a document goes."""
 
+import shutil
+import uuid
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -13,14 +15,14 @@ class Destination:
     files that must not be overwritten.
     """
 
-    def __init__(self, path: str | Path, keep: Iterable[str | Path] = ()) -> None:
-        self._path = Path(path)
+    def __init__(self, path: str | Path, keep: Iterable[str | Path] = (), option: str = "--json") -> None:
+        self._path, self._option = Path(path), option
         self.is_stdout = str(path) == "-"
         if self.is_stdout:
             return
         try:
-            if any(self._path.resolve() == Path(other).resolve() for other in keep):
-                raise InputError(f"--json {path}: that is an input or the library; choose another path")
+            if is_among(self._path, keep):
+                raise InputError(f"{option} {path}: that is an input or the library; choose another path")
             self._probe()
         except OSError as error:
             raise self._unwritable(error) from None
@@ -30,7 +32,7 @@ class Destination:
             print(document, flush=True)
             return
         try:
-            self._path.write_text(document + "\n", encoding="utf-8")
+            replace_file(self._path, f"{document}\n".encode())
         except OSError as error:
             raise self._unwritable(error) from None
 
@@ -43,4 +45,27 @@ class Destination:
             self._path.resolve().unlink()
 
     def _unwritable(self, error: OSError) -> InputError:
-        return InputError(f"--json {self._path}: cannot be written: {error.strerror}")
+        return InputError(
+            f"{self._option} {self._path}: cannot be written: {error.strerror}; choose another path"
+        )
+
+
+def is_among(path: Path, others: Iterable[str | Path]) -> bool:
+    return any(path.resolve() == Path(other).resolve() for other in others)
+
+
+def replace_file(path: Path, contents: bytes) -> None:
+    """If the disk fills up, an earlier file of this name stays whole."""
+    if path.is_symlink() or (path.exists() and not path.is_file()):  # Such as a pipe, or /dev/stdout.
+        path.write_bytes(contents)
+        return
+    partial = path.with_name(f".tilewright-{uuid.uuid4().hex}")
+    try:
+        partial.write_bytes(contents)
+        if path.exists():
+            shutil.copymode(path, partial)
+        partial.replace(path)
+    except PermissionError:  # The folder is closed, but the file itself may be writable.
+        path.write_bytes(contents)
+    finally:
+        partial.unlink(missing_ok=True)

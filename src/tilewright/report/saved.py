@@ -102,6 +102,8 @@ def read_result(path: Path) -> SavedRun:
 
 def _typed(kind: Any, value: Any, place: str) -> Any:
     origin, parts = get_origin(kind), get_args(kind)
+    if kind is object:
+        return value
     if origin in (Union, types.UnionType):
         fitting = (part for part in parts if type(value) is part)
         return _typed(next(fitting, parts[0]), value, place)

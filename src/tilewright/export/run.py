@@ -1,0 +1,69 @@
+"""One export: choose the format, make every file, and only then write them."""
+
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from pathlib import Path
+
+from tilewright.backends import backend_named, find_device
+from tilewright.export.bench import bench_files
+from tilewright.export.rendering import MARK
+from tilewright.export.request import Request
+from tilewright.export.shark import shark_files
+from tilewright.formats.spelling import hint
+from tilewright.kernel.device import Device
+from tilewright.problem.errors import InputError
+from tilewright.report.destination import is_among, replace_file
+from tilewright.tuning.options import RunOptions
+
+Format = Callable[[Request], Mapping[str, str | bytes]]
+_HEAD_BYTES = 200
+
+
+def _kernel_files(request: Request) -> Mapping[str, str | bytes]:
+    files: Format = import_module(f"tilewright.export.{request.device.backend}").kernel_files
+    return files(request)
+
+
+_FORMATS: dict[str, Format] = {
+    "kernels": _kernel_files,
+    "bench": bench_files,
+    "shark": shark_files,
+}
+
+
+def format_named(name: str) -> Format:
+    if name not in _FORMATS:
+        raise InputError(f"unknown format {name!r}{hint(name, _FORMATS)}")
+    return _FORMATS[name]
+
+
+def device_for(options: RunOptions) -> Device:
+    """The device that `tune` would use with these options."""
+    if options.limits == "device":
+        return find_device(options.backend, options.device, options.threads)
+    name = "webgpu" if options.backend == "auto" else options.backend
+    return backend_named(name).within_browser_limits(find_device(name, options.device, options.threads))
+
+
+def export(request: Request, make_files: Format, folder: Path) -> list[Path]:
+    """Where there is one file, and `folder` has its suffix, `folder` names that file."""
+    made = {name: c.encode() if isinstance(c, str) else c for name, c in make_files(request).items()}
+    names_the_file = [Path(name).suffix for name in made] == [folder.suffix] and not folder.is_dir()
+    files = {folder if names_the_file else folder / name: contents for name, contents in made.items()}
+    try:
+        for path, contents in files.items():
+            if is_among(path, [*request.inputs, request.library.path]):
+                raise InputError(f"{path} is an input or the library; choose another folder")
+            if _is_marked(contents) and path.is_file() and not _is_marked(path.read_bytes()):
+                raise InputError(f"{path} is not from an earlier export; move it, or choose another folder")
+        for path, contents in files.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            replace_file(path, contents)
+    except OSError as error:
+        reason = "a file has that name" if isinstance(error, FileExistsError) else error.strerror
+        raise InputError(f"{folder}: cannot be written: {reason}; choose another folder") from None
+    return list(files)
+
+
+def _is_marked(contents: bytes) -> bool:
+    return MARK.encode() in contents[:_HEAD_BYTES]
