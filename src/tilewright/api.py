@@ -49,6 +49,9 @@ class Options(TypedDict, total=False):
     limits: str | None
     threads: int | None
     trials: int | None
+    space: str | None
+    exhaustive: bool
+    max_sizes: int | None
     time_limit: str | float | None  # Such as "10m", or seconds.
     library: str | PathLike[str] | None
     json: str | PathLike[str] | None
@@ -72,7 +75,7 @@ def _run(
     from tilewright.library.store import Library
     from tilewright.report.destination import Destination
     from tilewright.report.documents import run_document
-    from tilewright.tuning.run import run_cases
+    from tilewright.tuning.run import run_loaded
 
     known = Options.__annotations__
     if unknown := [name for name in options if name not in known]:
@@ -85,6 +88,7 @@ def _run(
         primary=bool(options.get("primary")),
         precision=options.get("precision") or "full",
         packed=bool(options.get("packed")),
+        max_sizes=options.get("max_sizes"),
     )
     run_options = RunOptions(
         backend=_text(options.get("backend"), "backend") or "auto",
@@ -92,6 +96,8 @@ def _run(
         limits=_text(options.get("limits"), "limits") or "device",
         threads=options.get("threads"),
         trials=options.get("trials"),
+        space=_text(options.get("space"), "space"),
+        exhaustive=bool(options.get("exhaustive")),
         time_limit_s=None if (limit := options.get("time_limit")) is None else parse_duration(str(limit)),
         library=None if (library := options.get("library")) is None else _path(library, "library"),
     )
@@ -100,12 +106,12 @@ def _run(
     destination = None if (json := options.get("json")) is None else Destination(_path(json, "json"), keep)
     loaded = load_cases(sources, selection)
     try:
-        result = run_cases(mode, loaded.cases, run_options)
+        result = run_loaded(mode, loaded, run_options)
     finally:
         forget_choices()
-    result = replace(result, notices=(*loaded.notices, *result.notices))
+    result = replace(result, notices=(*loaded.notices, *loaded.key_notices, *result.notices))
     if destination is not None:
-        destination.write(run_document(mode, result))
+        destination.write(run_document(mode, result, loaded.cases, run_options.library))
     if result.interrupted:
         raise KeyboardInterrupt  # The finished trials are stored; the caller's loop has to stop too.
     return result

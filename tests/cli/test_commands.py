@@ -26,7 +26,7 @@ def pretend_run(monkeypatch):
     def pretend(status="ok", interrupted=False):
         calls = []
 
-        def run_cases(mode, cases, options, progress):
+        def run_cases(mode, cases, options, progress, **_):
             calls.append((mode, [case.name for case in cases], options))
             *rows, last = map(describe, cases)
             rows.append(replace(last, status=status, reason=None if status == "ok" else "as told"))

@@ -48,18 +48,6 @@ def test_a_suite_copied_from_a_page_equals_its_clean_twin(name):
     assert (len(copied.notices), reference(name).notices) == (1, ())
 
 
-@needs_reference
-@pytest.mark.parametrize("format_name", ["Tensile", "SHARK"])
-def test_real_configs_of_other_formats_are_recognised(format_name):
-    folder = format_name.lower()
-    paths = [*REFERENCE.glob(f"*/*.{folder}.*"), *REFERENCE.glob(f"public/{folder}/*.[jy][sa][om][nl]")]
-    configs = [path for path in paths if "sizeList" not in path.name]  # A bare list of numbers.
-    assert configs
-    for path in configs:
-        with pytest.raises(InputError, match=f"looks like a {format_name} config"):
-            cases_of(path)
-
-
 def test_a_file_wins_over_a_suite_of_its_name_and_a_folder_does_not(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     saved(tmp_path, suite(gemm_case()), "gemm")

@@ -15,6 +15,7 @@ from webgpu.kernels import BACKEND, DESCRIBED, named
 import tilewright as tw
 from tilewright import backends
 from tilewright.backends.webgpu.gpu import Gpu, gpu_of
+from tilewright.backends.webgpu.pipelines import Pipelines
 from tilewright.backends.webgpu.wgsl.trilu import Sweep
 from tilewright.measure.workbench import DeviceLost, Workbench
 from tilewright.problem.case import Case
@@ -90,12 +91,12 @@ def test_the_peer_is_checked_and_shares_our_clock(device, monkeypatch):
     ],
 )
 def test_the_check_sees_what_a_kernel_does_on_the_device(device, monkeypatch, sound, faulty, fault):
-    bench, compiled = Workbench(Case("mask", trilu("f32", 8, 8)), device), Gpu.pipeline
+    bench, compiled = Workbench(Case("mask", trilu("f32", 8, 8)), device), Pipelines.of
     assert bench.check(named("trilu_flat", Sweep(32, 1))).outcome == "ok"
     monkeypatch.setattr(
-        Gpu,
-        "pipeline",
-        lambda gpu, launch: compiled(gpu, replace(launch, source=launch.source.replace(sound, faulty))),
+        Pipelines,
+        "of",
+        lambda own, launch: compiled(own, replace(launch, source=launch.source.replace(sound, faulty))),
     )
     assert fault in bench.check(named("trilu_flat", Sweep(32, 1))).reason
 
@@ -128,10 +129,18 @@ def test_float16_results_are_rounded_to_nearest_even(device):
         np.testing.assert_array_equal(result, expected)
 
 
-@pytest.mark.parametrize("dtype", ["float64", "bfloat16"])
-def test_a_type_that_wgsl_lacks_is_unsupported_by_name(device, dtype):
-    with pytest.raises(tw.UnsupportedError, match=f"WGSL has no {dtype}"):
-        tw.matmul(data(dtype, 2, 2), data(dtype, 2, 2), backend="webgpu")
+def test_bfloat16_results_are_rounded_to_nearest_even(device):
+    normal = np.arange(0x0100, 0x7F80, dtype=np.uint16).view("bfloat16")[None]
+    for alpha in (1.5, 1 + 2.0**-8):
+        with np.errstate(over="ignore"):
+            expected = (normal.astype(np.float32) * np.float32(alpha)).astype("bfloat16")
+        result = tw.gemm(np.ones((1, 1), "bfloat16"), normal, alpha=alpha, backend="webgpu")
+        np.testing.assert_array_equal(result.view(np.uint16), expected.view(np.uint16))
+
+
+def test_a_type_that_wgsl_lacks_is_unsupported_by_name(device):
+    with pytest.raises(tw.UnsupportedError, match="WGSL has no float64"):
+        tw.matmul(data("float64", 2, 2), data("float64", 2, 2), backend="webgpu")
 
 
 @pytest.mark.parametrize(("software", "chosen"), [(True, "cpu"), (False, "webgpu")])

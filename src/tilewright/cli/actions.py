@@ -37,7 +37,7 @@ def list_devices(backend: str, threads: int | None, json_path: str | None) -> No
 def show(inputs: list[str], selection: Selection, json_path: str | None) -> None:
     output = Output(json_path, keep=inputs)
     loaded = load_cases(inputs, selection)
-    output.deliver(partial(show_lines, loaded.cases, loaded.notices), partial(show_document, loaded))
+    output.deliver(partial(show_lines, loaded), partial(show_document, loaded))
 
 
 def run(
@@ -51,16 +51,20 @@ def run(
 
     output = Output(json_path, keep=[*inputs, Library(options.library).path])
     loaded = load_cases(inputs, selection)
-    tell("note", *loaded.notices)
+    notices = (*loaded.notices, *loaded.key_notices)
+    tell("note", *notices)
     if options.trials is not None and mode != "tune":
         tell("note", f"--trials has no effect: {mode} does not search")
+    if options.exhaustive and mode == "bench":
+        tell("note", "--exhaustive has no effect: bench does not search")
 
     from tilewright.report.progress import shown_progress
-    from tilewright.tuning.run import run_cases
+    from tilewright.tuning.run import run_loaded
 
     with shown_progress() as progress:
-        result = run_cases(mode, loaded.cases, options, progress)
+        result = run_loaded(mode, loaded, options, progress, partial(tell, "note"))
     tell("note", *result.notices)
-    result = replace(result, notices=(*loaded.notices, *result.notices))
-    output.deliver(partial(run_lines, mode, result), partial(run_document, mode, result))
+    result = replace(result, notices=(*notices, *result.notices))
+    document = partial(run_document, mode, result, loaded.cases, options.library)
+    output.deliver(partial(run_lines, mode, result), document)
     return result

@@ -26,6 +26,7 @@ def show(
     primary: opt.Primary = False,
     precision: opt.Precision = "full",
     packed: opt.Packed = False,
+    max_sizes: opt.MaxSizes = None,
     json: opt.Json = None,
 ) -> None:
     """List the problems, search space and ignored keys of an input. Nothing runs."""
@@ -33,7 +34,9 @@ def show(
         from tilewright.cli import actions
         from tilewright.formats.selection import Selection
 
-        selection = Selection(gemm, dtype, tuple(case or ()), tuple(preset or ()), primary, precision, packed)
+        selection = Selection(
+            gemm, dtype, tuple(case or ()), tuple(preset or ()), primary, precision, packed, max_sizes
+        )
         actions.show(inputs or [], selection, json)
 
 
@@ -47,11 +50,14 @@ def run_command(mode: Literal["check", "tune", "bench"]) -> Callable[..., None]:
         primary: opt.Primary = False,
         precision: opt.Precision = "full",
         packed: opt.Packed = False,
+        max_sizes: opt.MaxSizes = None,
         backend: opt.Backend = "auto",
         device: opt.DeviceIndex = 0,
         limits: opt.Limits = "device",
         threads: opt.Threads = None,
         trials: opt.Trials = None,
+        space: opt.Space = None,
+        exhaustive: opt.Exhaustive = False,
         time_limit: opt.TimeLimit = None,
         library: opt.Library = None,
         json: opt.Json = None,
@@ -62,7 +68,7 @@ def run_command(mode: Literal["check", "tune", "bench"]) -> Callable[..., None]:
             from tilewright.tuning.options import RunOptions, parse_duration
 
             selection = Selection(
-                gemm, dtype, tuple(case or ()), tuple(preset or ()), primary, precision, packed
+                gemm, dtype, tuple(case or ()), tuple(preset or ()), primary, precision, packed, max_sizes
             )
             options = RunOptions(
                 backend=backend,
@@ -72,6 +78,8 @@ def run_command(mode: Literal["check", "tune", "bench"]) -> Callable[..., None]:
                 time_limit_s=None if time_limit is None else parse_duration(time_limit),
                 library=library,
                 limits=limits,
+                space=space,
+                exhaustive=exhaustive,
             )
             result = actions.run(mode, inputs or [], selection, options, json)
         if result.interrupted:

@@ -9,7 +9,8 @@ Inputs = Annotated[
     list[str] | None,
     Argument(
         metavar="[INPUT]...",
-        help="bench.json files, or built-in suites: demo (the default), gemm, matmul-integer, trilu.",
+        help="bench.json files, Tensile or SHARK configs, or built-in suites: "
+        "demo (the default), gemm, matmul-integer, trilu.",
         show_default=False,
     ),
 ]
@@ -49,6 +50,22 @@ DeviceIndex = Annotated[int, Option("--device", metavar="N", help="The number th
 Threads = Annotated[int | None, Option("--threads", metavar="N", help="Threads of the cpu back end.")]
 Trials = Annotated[
     int | None, Option("--trials", metavar="N", help="Candidates that tune tries per problem.")
+]
+Space = Annotated[
+    str | None,
+    Option(
+        "--space",
+        metavar="file|native|both",
+        help="The kernels that the input describes, or the back end's own. "
+        "The default is file for a Tensile config, and else both.",
+    ),
+]
+Exhaustive = Annotated[bool, Option("--exhaustive", help="Try every distinct kernel of the space.")]
+MaxSizes = Annotated[
+    int | None,
+    Option(
+        "--max-sizes", metavar="N", help="A Tensile config with more sizes is sampled. The default is 2000."
+    ),
 ]
 TimeLimit = Annotated[
     str | None, Option("--time-limit", metavar="TIME", help="For the whole run, such as 90s, 10m or 1h.")

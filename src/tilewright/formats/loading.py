@@ -5,80 +5,104 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tilewright.formats.bench import read_bench
 from tilewright.formats.lenient_json import parse_json
-from tilewright.formats.loaded import Loaded
+from tilewright.formats.loaded import Loaded, Refused
+from tilewright.formats.plan_file import is_plan, read_plan
 from tilewright.formats.selection import Selection, select
+from tilewright.formats.shark import is_shark, shark_cases
 from tilewright.formats.shorthand import case_from_sizes
 from tilewright.formats.spelling import nearest
 from tilewright.formats.suites import SUITES
+from tilewright.formats.tensile.document import is_tensile, parse_config
+from tilewright.formats.tensile.reader import is_size_list, read_tensile, takes_size_list
 from tilewright.formats.text import read_text
 from tilewright.problem.case import Case
 from tilewright.problem.errors import InputError
 
 _BENCH = re.compile(r'"cases"\s*+:')
-_NOT_READ_YET = {
-    "Tensile": re.compile(
-        r"\b(BenchmarkProblems|GlobalParameters|ProblemType|ProblemSizes|ForkParameters)\s*+:"
-    ),
-    "SHARK": re.compile(r'"(work_group_tile_sizes|work_group_sizes|options)"\s*+:'),
-}
+
+
+@dataclass(frozen=True)
+class _TensileFile:
+    """Parsed, and not read yet: a config and its sizes may be two inputs."""
+
+    source: str
+    document: object
+    notices: tuple[str, ...]
 
 
 def load_cases(inputs: Sequence[str | Path], selection: Selection) -> Loaded:
     """Each input is a file or a built-in suite. With none, and no `gemm`, it is the demo suite."""
-    if selection.dtype is not None and selection.gemm is None:
+    parts = _with_configs_read([_load(name, selection) for name in dict.fromkeys(inputs)], selection)
+    if selection.dtype is not None and selection.gemm is None and not any(p.takes_dtype for p in parts):
         raise InputError("--dtype is the type of the --gemm problem, and needs --gemm MxNxK")
-    parts = [_load(name) for name in dict.fromkeys(inputs)]
     if selection.gemm is not None:
         parts.append(Loaded((case_from_sizes(selection.gemm, selection.dtype),)))
-    parts = parts or [_load("demo")]
-    cases, renamings = _with_distinct_names([case for part in parts for case in part.cases])
+    parts = parts or [_suite("demo")]
+    cases, renamings = _with_distinct_names(
+        [*(case for part in parts for case in part.cases), *(case for part in parts for case in part.refused)]
+    )
+    chosen = select(cases, selection)
     return Loaded(
-        select(cases, selection),
+        tuple(case for case in chosen if isinstance(case, Case)),
         (*(notice for part in parts for notice in part.notices), *renamings),
         tuple(dict.fromkeys(key for part in parts for key in part.ignored_keys)),
+        refused=tuple(case for case in chosen if isinstance(case, Refused)),
+        keys=tuple(dict.fromkeys(key for part in parts for key in part.keys)),
+        spaces=tuple(space for part in parts for space in part.spaces),
+        sizes_left_out=sum(part.sizes_left_out for part in parts),
     )
 
 
-def _load(name: str | Path) -> Loaded:
+def _suite(name: str) -> Loaded:
+    return Loaded(tuple(replace(case, source=name) for case in SUITES[name]()))
+
+
+def _load(name: str | Path, selection: Selection) -> Loaded | _TensileFile:
     if isinstance(name, str) and name in SUITES and not Path(name).is_file():
-        return Loaded(tuple(replace(case, source=name) for case in SUITES[name]()))
-    try:
-        return _load_file(Path(name), str(name))
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
+        return _suite(name)
+    with _reading(str(name)):
+        return _load_file(Path(name), str(name), selection)
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def _reading(source: str) -> Iterator[None]:
     """A large suite is a million objects that all stay alive, and the collector would keep walking them."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
     finally:
         if was_enabled:
             gc.enable()
 
 
-@_collector_paused()
-def _load_file(path: Path, source: str) -> Loaded:
+def _load_file(path: Path, source: str, selection: Selection) -> Loaded | _TensileFile:
     try:
         text = read_text(path)
     except FileNotFoundError:
         near = nearest(source, SUITES)
         advice = f"did you mean {near!r}?" if near else f"the suites are {', '.join(SUITES)}"
         raise InputError(f"no such file or built-in suite; {advice}") from None
+    if is_plan(text):
+        return read_plan(text, source).loaded
     if not _BENCH.search(text):
-        for format_name, mark in _NOT_READ_YET.items():
-            if mark.search(text):
-                raise InputError(f"looks like a {format_name} config, and that format is not read yet")
+        if is_tensile(text):
+            document, notices = parse_config(text)
+            return _TensileFile(source, document, tuple(f"{source}: {notice}" for notice in notices))
+        if is_shark(text):
+            return shark_cases(text, source, selection.dtype)
         if "{" not in text:
-            raise InputError('is not bench.json, which is a JSON object with a list of "cases"')
+            raise InputError(
+                'is not bench.json, which is a JSON object with a list of "cases", '
+                "and not a Tensile or SHARK config either"
+            )
     document, repairs = parse_json(text)
     loaded = read_bench(document, source)
     if not repairs:
@@ -87,7 +111,28 @@ def _load_file(path: Path, source: str) -> Loaded:
     return replace(loaded, notices=(notice, *loaded.notices))
 
 
-def _with_distinct_names(cases: list[Case]) -> tuple[list[Case], list[str]]:
+def _with_configs_read(parts: list[Loaded | _TensileFile], selection: Selection) -> list[Loaded]:
+    """Every size list goes with every config of the alternate format."""
+    files = [part for part in parts if isinstance(part, _TensileFile)]
+    lists = [file for file in files if is_size_list(file.document)]
+    if lists and not any(takes_size_list(file.document) for file in files):
+        raise InputError(
+            f"{lists[0].source}: is a size list of Tensile's alternate format, and has no ProblemType; "
+            "give its config as another input"
+        )
+    sizes = [size for file in lists if isinstance(file.document, list) for size in file.document]
+
+    def read(file: _TensileFile) -> Loaded:
+        with _reading(file.source):
+            loaded = (
+                Loaded(()) if file in lists else read_tensile(file.document, sizes, selection, file.source)
+            )
+        return replace(loaded, notices=(*file.notices, *loaded.notices))
+
+    return [part if isinstance(part, Loaded) else read(part) for part in parts]
+
+
+def _with_distinct_names(cases: list[Case | Refused]) -> tuple[list[Case | Refused], list[str]]:
     """Results are looked up by name, so a repeated name gets a number."""
     taken = {case.name for case in cases}
     uses = Counter[str]()

@@ -3,11 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from numbers import Integral
 
+from tilewright.formats.loaded import Refused
 from tilewright.formats.spelling import hint
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import FLOAT32
 from tilewright.problem.errors import InputError
+
+_USUAL_MOST_SIZES = 2000
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,14 +23,23 @@ class Selection:
     primary: bool = False
     precision: str = "full"
     packed: bool = False
+    max_sizes: int | None = None  # Of one Tensile config.
+
+    def __post_init__(self) -> None:
+        if self.max_sizes is not None and not (isinstance(self.max_sizes, Integral) and self.max_sizes > 0):
+            raise InputError(f"--max-sizes must be a whole number of at least 1, not {self.max_sizes!r}")
+
+    @property
+    def most_sizes(self) -> int:
+        return self.max_sizes or _USUAL_MOST_SIZES
 
 
-def select(cases: Sequence[Case], selection: Selection) -> tuple[Case, ...]:
+def select(cases: Sequence[Case | Refused], selection: Selection) -> tuple[Case | Refused, ...]:
     """The cases that pass every kind of filter. Several values of one filter are alternatives."""
     if selection.precision not in ("full", "tf32"):
         raise InputError(f"--precision is 'full' or 'tf32', not {selection.precision!r}")
     for pattern in selection.case:
-        if not any(_matches(case, pattern) for case in cases):
+        if not any(matches(case.name, pattern) for case in cases):
             raise InputError(f"--case {pattern!r} matches no case{_case_hint(pattern, cases)}")
     presets = sorted({case.preset.lower() for case in cases if case.preset})
     for preset in selection.preset:
@@ -36,35 +49,35 @@ def select(cases: Sequence[Case], selection: Selection) -> tuple[Case, ...]:
     if selection.primary and not any(case.primary for case in cases):
         raise InputError("--primary matches no case: none is marked as primary")
     chosen = tuple(_shaped(case, selection) for case in cases if _is_chosen(case, selection))
-    if not chosen:
+    if cases and not chosen:
         given = [f"--{option}" for option in ("case", "preset", "primary") if getattr(selection, option)]
         raise InputError(f"no case matches {' and '.join(given)} together")
     return chosen
 
 
-def _is_chosen(case: Case, selection: Selection) -> bool:
+def _is_chosen(case: Case | Refused, selection: Selection) -> bool:
     return (
-        (not selection.case or any(_matches(case, pattern) for pattern in selection.case))
+        (not selection.case or any(matches(case.name, pattern) for pattern in selection.case))
         and (not selection.preset or (case.preset or "").lower() in map(str.lower, selection.preset))
         and (not selection.primary or case.primary)
     )
 
 
-def _matches(case: Case, pattern: str) -> bool:
+def matches(name: str, pattern: str) -> bool:
     # A name with brackets in it is not a glob that matches itself.
-    return case.name == pattern or fnmatchcase(case.name, pattern)
+    return name == pattern or fnmatchcase(name, pattern)
 
 
-def _case_hint(pattern: str, cases: Sequence[Case]) -> str:
-    if any(_matches(case, f"*{pattern}*") for case in cases):
+def _case_hint(pattern: str, cases: Sequence[Case | Refused]) -> str:
+    if any(matches(case.name, f"*{pattern}*") for case in cases):
         return f"; a glob covers the whole name, as in '*{pattern.strip('*')}*'"
     return hint(pattern, [case.name for case in cases]) or "; `tilewright show` lists the names"
 
 
-def _shaped(case: Case, selection: Selection) -> Case:
-    signature = case.signature
-    if signature.op == "Trilu":
+def _shaped(case: Case | Refused, selection: Selection) -> Case | Refused:
+    if isinstance(case, Refused) or case.signature.op == "Trilu":
         return case
+    signature = case.signature
     if selection.precision == "tf32" and signature.a.dtype == FLOAT32:
         signature = replace(signature, precision="tf32")
     if selection.packed:

@@ -10,9 +10,10 @@ from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.kernel.family import Family
 from tilewright.kernel.space import InputSpace
+from tilewright.problem.asked import AskedTiling
 from tilewright.problem.case import Case
-from tilewright.problem.errors import InputError
-from tilewright.problem.problem import Problem
+from tilewright.problem.errors import InputError, UnsupportedError
+from tilewright.problem.problem import Problem, Product
 
 
 class Backend(ABC):
@@ -24,6 +25,7 @@ class Backend(ABC):
     runs_on_host: bool
     # Whether `compile` in another process saves `load` any time. If not, `preload` takes its place.
     compiles_ahead = True
+    takes_tilings = False  # Whether `input_space` offers the kernels of a case's `tilings`.
 
     @abstractmethod
     def devices(self, threads: int | None = None) -> list[Device]:
@@ -69,6 +71,10 @@ class Backend(ABC):
     def input_space(self, case: Case, device: Device) -> InputSpace:
         """Raises UnsupportedError for a pin that no kernel can obey."""
         return InputSpace()
+
+    def tiled_as(self, problem: Product, asked: AskedTiling, device: Device) -> tuple[Candidate, str | None]:
+        """The nearest kernel, legal or not, and a note on what it leaves out."""
+        raise UnsupportedError(f"the {self.name} back end takes no tilings")
 
     def compile_key(self, problem: Problem, candidate: Candidate, device: Device) -> str:
         """Equal for kernels that one `compile` serves."""

@@ -20,9 +20,12 @@ def webgpu_peers(case: Case, device: Device) -> list[Peer]:
     """The provider picks the best adapter itself, and has no MatMulInteger."""
     signature = case.signature
     lacking = (
-        signature.op == "MatMulInteger"
+        signature.is_integer
+        or signature.a.dtype.name == "bfloat16"
+        or signature.activation is not None
+        or case.lowered.out.dtype != signature.a.dtype
         or (signature.op == "Trilu" and signature.a.dtype.name not in _TRILU_TYPES)
-        or (signature.op == "Gemm" and len(signature.a.shape) != 2)
+        or (signature.op == "Gemm" and any(len(x.shape) != 2 for x in (signature.a, signature.b) if x))
     )
     if lacking or device.index != 0 or _provider() is None:
         return []
@@ -56,7 +59,7 @@ class PeerReplay:
             for role in _roles(case):
                 array = call.operands.inputs[role]
                 value = self._on_device(array.shape, array.dtype)
-                value.update_inplace(array)
+                value.update_inplace(np.ascontiguousarray(array).reshape(array.shape))
                 self._binding.bind_ortvalue_input(f"{role}{index}", value)
             out = call.operands.out
             self._binding.bind_ortvalue_output(f"out{index}", self._on_device(out.shape, out.dtype))

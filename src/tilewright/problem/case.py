@@ -1,10 +1,12 @@
 """Cases: what every input format becomes."""
 
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+from tilewright.problem.asked import Asked
 from tilewright.problem.lowering import Lowered, lower
 from tilewright.problem.problem import Problem, Triangle
 from tilewright.problem.signature import Role, Signature
@@ -62,6 +64,51 @@ class Pin(tuple[object, ...]):
     """A tunable's one permitted value. A sweep of one value still lets other kernels compete."""
 
 
+Settings = tuple[tuple[str, int | bool | str], ...]
+
+
+class TilingSpace(ABC):
+    """The register-tiled kernels that an input describes for one case. They may be far too many to list.
+
+    Each is distinct, and given as the settings of webgpu's `tiled` family, sorted by name.
+    """
+
+    @abstractmethod
+    def count(self) -> int:
+        """An upper bound, or for a huge space an estimate."""
+
+    @abstractmethod
+    def every(self) -> Iterator[Settings]: ...
+
+    @abstractmethod
+    def some(self, count: int) -> list[Settings]:
+        """All of them, or about `count` that are the same in every run."""
+
+    @abstractmethod
+    def has(self, settings: Settings) -> bool: ...
+
+    @abstractmethod
+    def why_empty(self) -> str: ...
+
+    @abstractmethod
+    def spelled(self, settings: Mapping[str, int | bool | str]) -> dict[str, object]:
+        """One of them in the input's own words."""
+
+
+class Origin(ABC):
+    """A product of a column-major input, which runs as its transpose. Only its format looks further in."""
+
+    @property
+    @abstractmethod
+    def sizes(self) -> tuple[int, int, int]:
+        """M, N and K as the input names them."""
+
+    @property
+    @abstractmethod
+    def transposes(self) -> tuple[bool, bool]:
+        """Of the input's A and B."""
+
+
 @dataclass(frozen=True)
 class Case:
     name: str
@@ -75,6 +122,10 @@ class Case:
     primary: bool = False
     tunables: Mapping[str, tuple[object, ...]] = field(default_factory=dict)  # Sweeps, and pins.
     source: str = ""  # The file or suite, for messages.
+    origin: Origin | None = None
+    tilings: TilingSpace | None = None
+    asked: Asked | None = None  # One kernel to measure beside the search's.
+    importance: float = 1.0  # The part of the usual trials that its problem deserves.
 
     @cached_property
     def lowered(self) -> Lowered:

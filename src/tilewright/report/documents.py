@@ -4,48 +4,82 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from pathlib import Path
 
-from tilewright.formats.loaded import Loaded
+from tilewright.formats.loaded import Census, Key, Loaded
 from tilewright.kernel.device import Device
 from tilewright.problem.case import Case
+from tilewright.report.evidence import with_evidence
 from tilewright.report.summary import summarize
-from tilewright.tuning.results import RunResult, describe
+from tilewright.tuning.results import CaseResult, RunResult, describe, describe_refused
 
 FORMAT = 1
 
 _KNOWN_BEFORE_A_RUN = (
     *("name", "op", "dtype", "batch", "m", "n", "k", "flops", "bytes"),
-    *("precision", "packed", "status", "reason"),
+    *("precision", "packed", "column_major", "status", "reason"),
 )
 
 
-def run_document(command: str, result: RunResult) -> str:
+def run_document(
+    command: str, result: RunResult, cases: Sequence[Case] = (), library: Path | None = None
+) -> str:
     summary = [asdict(entry) for entry in summarize(result.cases)]
-    return _document(command, {**asdict(result), "summary": summary})
+    members = {**asdict(result), "summary": summary}
+    return _document(command, with_evidence(members, command, result, cases, library))
 
 
 def show_document(loaded: Loaded) -> str:
     cases = [_understood(case) for case in loaded.cases]
-    return _document("show", {"cases": cases, "notices": loaded.notices, "ignored_keys": loaded.ignored_keys})
+    cases += [{**_before_a_run(describe_refused(case)), "source": case.source} for case in loaded.refused]
+    notices = (*loaded.notices, *loaded.key_notices)
+    members: dict[str, object] = {"cases": cases, "notices": notices, "ignored_keys": loaded.ignored_keys}
+    if loaded.spaces:
+        groups = [{"name": space.label, **_counts(space)} for space in loaded.spaces]
+        sizes = len(cases) + loaded.sizes_left_out
+        members["space"] = {**_counts(Census.total(loaded.spaces)), "sizes": sizes, "groups": groups}
+        members["keys"] = _sorted_keys(loaded.keys)
+    return _document("show", members)
 
 
 def devices_document(devices: Sequence[Device], unavailable: Mapping[str, str]) -> str:
     return _document("devices", {"devices": list(map(asdict, devices)), "unavailable": dict(unavailable)})
 
 
+def _counts(space: Census) -> dict[str, object]:
+    return {
+        name: getattr(space, name) for name in ("permutations", "duplicates", "rejected", "distinct", "exact")
+    }
+
+
+def _sorted_keys(keys: Sequence[Key]) -> dict[str, object]:
+    def names(kind: str) -> list[str]:
+        return list(dict.fromkeys(key.name for key in keys if key.kind == kind))
+
+    unknown = [
+        {"name": k.name, "section": k.section, "nearest": k.nearest} for k in keys if k.kind == "unknown"
+    ]
+    return {"honoured": names("honoured"), "no_counterpart": names("no_counterpart"), "unknown": unknown}
+
+
+def _before_a_run(row: CaseResult) -> dict[str, object]:
+    return {name: getattr(row, name) for name in _KNOWN_BEFORE_A_RUN}
+
+
 def _understood(case: Case) -> dict[str, object]:
-    row, signature = describe(case), case.signature
+    signature = case.signature
+    trans_a, trans_b = case.origin.transposes if case.origin else (signature.trans_a, signature.trans_b)
     attributes = {
         "Gemm": {
             "alpha": case.alpha,
             "beta": case.beta,
-            "trans_a": signature.trans_a,
-            "trans_b": signature.trans_b,
+            "trans_a": trans_a,
+            "trans_b": trans_b,
         },
         "Trilu": {"upper": signature.upper},
     }
     return {
-        **{name: getattr(row, name) for name in _KNOWN_BEFORE_A_RUN},
+        **_before_a_run(describe(case)),
         "inputs": {role: {"dtype": t.dtype.name, "shape": t.shape} for role, t in signature.inputs.items()},
         "attributes": attributes.get(signature.op, {}),
         "preset": case.preset,

@@ -2,15 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 
+from tilewright.formats.loaded import Loaded, Refused
 from tilewright.kernel.device import Device
 from tilewright.problem.case import Case
+from tilewright.report.config_listing import config_lines
 from tilewright.report.layout import Row, paragraph, table_with_long_last_column
 from tilewright.report.units import counted, operations, size
 
 
-def show_lines(cases: Sequence[Case], notices: Sequence[str], width: int | None) -> list[str]:
+def show_lines(loaded: Loaded, width: int | None) -> list[str]:
     headings = ["case", "op", "type", "batch×M×N×K", ">work", "preset", "with"]
-    lines = table_with_long_last_column(headings, [_problem_row(case) for case in cases], width)
+    cases, notices = loaded.cases, loaded.notices
+    rows = [*map(_problem_row, cases), *map(_refused_row, loaded.refused)]
+    lines = table_with_long_last_column(headings, rows, width) if rows else ["The input has no sizes."]
+    lines += config_lines(loaded, width)
     if spaces := _search_spaces(cases):
         lines += ["", "Search space in the input:"]
         lines += [line for space in spaces for line in paragraph(space, width, "  ")]
@@ -18,7 +23,9 @@ def show_lines(cases: Sequence[Case], notices: Sequence[str], width: int | None)
         lines += ["", "Notes:", *(line for notice in notices for line in paragraph(notice, width, "  "))]
     problems = len({case.problem for case in cases})
     primary = " * marks a primary case." if any(case.primary for case in cases) else ""
-    return [*lines, "", f"{counted(len(cases), 'case')}, {counted(problems, 'distinct problem')}.{primary}"]
+    refused = f", {len(loaded.refused)} unsupported" if loaded.refused else ""
+    totals = f"{counted(len(rows), 'case')}, {counted(problems, 'distinct problem')}{refused}."
+    return [*lines, "", totals + primary]
 
 
 def device_lines(devices: Sequence[Device], unavailable: Mapping[str, str], width: int | None) -> list[str]:
@@ -50,7 +57,8 @@ def _size_of(device: Device) -> str:
 
 def _problem_row(case: Case) -> Row:
     lowered, signature = case.lowered, case.signature
-    sizes = (lowered.batch,) * (lowered.batch != 1) + (lowered.m, lowered.n, lowered.k)
+    named = case.origin.sizes if case.origin else (lowered.m, lowered.n, lowered.k)
+    sizes = (lowered.batch,) * (lowered.batch != 1) + named
     types = dict.fromkeys(layout.dtype.name for layout in (signature.a, signature.b) if layout)
     cells = [
         case.name,
@@ -64,17 +72,31 @@ def _problem_row(case: Case) -> Row:
     return Row(cells)
 
 
+def _refused_row(case: Refused) -> Row:
+    sizes = (case.batch,) * (case.batch != 1) + (case.m, case.n, case.k)
+    shape = "×".join(map(str, sizes)) if any(sizes) else ""
+    return Row([case.name, case.op, case.dtype, shape, "", "", f"unsupported: {case.reason}"])
+
+
 def _particulars(case: Case) -> list[str]:
     signature = case.signature
     if signature.op == "Trilu":
         return ["upper" if signature.upper else "lower", f"k={case.diagonal}"]
     extras = {"bias": signature.bias, "a_zero_point": signature.a_zero, "b_zero_point": signature.b_zero}
+    trans_a, trans_b = case.origin.transposes if case.origin else (signature.trans_a, signature.trans_b)
+    if case.origin:
+        extras = {}
     marks = {
-        "transA": signature.trans_a,
-        "transB": signature.trans_b,
+        "transA": trans_a,
+        "transB": trans_b,
         f"alpha={case.alpha:g}": case.alpha != 1,
         f"beta={case.beta:g}": case.beta != 1,
         **{f"{name} {list(layout.shape)}": True for name, layout in extras.items() if layout},
+        **{
+            f"one {name} for all batches": case.origin and case.lowered.batch > 1 and not layout.strides[0]
+            for name, layout in (("A", signature.b), ("B", signature.a))
+            if layout
+        },
         "packed B": signature.packed,
         signature.precision: signature.precision != "full",
     }

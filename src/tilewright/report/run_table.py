@@ -18,9 +18,9 @@ def run_lines(command: str, result: RunResult, width: int | None) -> list[str]:
     threads = f", {counted(device.units, 'thread')}" if device.backend == "cpu" else ""
     sections = [paragraph(f"{device.name} ({device.backend}{threads})", width)]
     if command == "check":
-        sections.append(_checks(result.cases, width))
+        sections += [_checks(result.cases, width), _granularity(result.cases, width)]
     else:
-        sections += [_timings(result.cases, width), _summaries(result.cases, width)]
+        sections += [part(result.cases, width) for part in (_timings, _granularity, _summaries)]
     sections.append(paragraph(_totals(result), width))
     return [line for section in sections if section for line in ("", *section)][1:]
 
@@ -30,11 +30,36 @@ def _checks(cases: Sequence[CaseResult], width: int | None) -> list[str]:
         Row([c.name, c.status, c.kernel or "", "" if c.error is None else f"{c.error:.1e}"], c.reason)
         for c in cases
     ]
-    return table(["case", "status", "kernel", ">relative error"], rows, width)
+    notes = dict.fromkeys(note for case in cases for note in case.notes)
+    lines = table(["case", "status", "kernel", ">relative error"], rows, width)
+    return lines + [line for note in notes for line in paragraph(f"Note: {note}", width)]
+
+
+def _granularity(cases: Sequence[CaseResult], width: int | None) -> list[str]:
+    """For the sizes of a Tensile config. The JSON has it for every product."""
+    rows = [
+        Row(
+            [
+                case.name,
+                f"{case.tile_m}×{case.tile_n}",
+                f"{case.tile_useful:.0%}",
+                str(case.waves or ""),
+                "" if case.last_wave_full is None else f"{case.last_wave_full:.0%}",
+                " ".join(f"{key}={value}".replace(" ", "") for key, value in case.solution.items()),
+            ]
+        )
+        for case in cases
+        if case.column_major and case.tile_useful is not None
+    ]
+    headings = ["granularity", "tile", ">useful", ">waves", ">last wave", "solution"]
+    return table_with_long_last_column(headings, rows, width) if rows else []
 
 
 def _timings(cases: Sequence[CaseResult], width: int | None) -> list[str]:
-    marks = {note: chr(ord("a") + index) for index, note in enumerate(_all_notes(cases))}
+    marks = {
+        note: chr(ord("a") + index) if index < 26 else f"[{index + 1}]"
+        for index, note in enumerate(_all_notes(cases))
+    }
     peers = list(dict.fromkeys(case.peer for case in cases if case.peer))
     rows = [
         Row(
@@ -59,7 +84,7 @@ def _timings(cases: Sequence[CaseResult], width: int | None) -> list[str]:
         peer = peers[0] if len(peers) == 1 else "the peer"
         legend = f"Ratios above 1× are faster than the untuned default, or than {peer}."
         if any(case.space_us for case in cases):
-            legend += " The file's best is the fastest kernel that its tunables name."
+            legend += " The file's best is the fastest kernel that it names."
         lines += ["", *paragraph(legend, width)]
     return lines + [line for note, mark in marks.items() for line in paragraph(f"{mark}: {note}", width)]
 

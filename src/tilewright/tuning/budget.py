@@ -35,7 +35,9 @@ class Effort:
         return self.fixed_s + self.search_s
 
 
-def expected_effort(cases: Sequence[Case], device: Device, runs_on_host: bool, trials: int | None) -> Effort:
+def expected_effort(
+    cases: Sequence[Case], device: Device, runs_on_host: bool, trials: int | None, *, exhaustive: bool = False
+) -> Effort:
     """For cases that share a problem. With no `trials`, the default number for its size."""
     flops, moved = cases[0].problem.flops, cases[0].bytes_moved
     if device.software:
@@ -49,6 +51,10 @@ def expected_effort(cases: Sequence[Case], device: Device, runs_on_host: bool, t
         most, trial_overhead_s, case_overhead_s = _MOST_TRIALS_ON_GPU, 0.05, 0.25
     if trials is None:
         trials = max(_FEWEST_TRIALS, min(most, int(_SEARCH_S / (_CALLS_PER_TRIAL * call_s + 1e-9))))
+    if device.backend == "webgpu":  # Each trial compiles its kernel, and its result is checked on the host.
+        trial_overhead_s += 0.1 + moved / 1e9
+    if not exhaustive:
+        trials = max(min(trials, _FEWEST_TRIALS), round(trials * max(case.importance for case in cases)))
     fixed_s = len(cases) * (case_overhead_s + _CALLS_PER_COMPARISON * call_s)
     return Effort(trials, trial_overhead_s + _CALLS_PER_TRIAL * call_s, fixed_s)
 

@@ -7,6 +7,7 @@ from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.trial import Trial
 from tilewright.library.ledger import DISQUALIFYING, Ledger
 from tilewright.problem.errors import LibraryError
+from tilewright.search.strategy import fastest_first
 from tilewright.tuning.job import Job, Needs, Steps
 
 
@@ -16,7 +17,15 @@ class _DispatchedJob(Job):
         # Dispatch may carry on without a library that it cannot read; a command says so.
         station.library.winner(self.problem, station.device)
         chosen = choose(station.backend, self.problem, station.device, station.library)
-        return chosen if self.space.allows(chosen) else self.ranked()[0]
+        if self.space.allows(chosen):
+            return chosen
+        trials = {trial.candidate: trial for trial in station.library.trials(self.problem, station.device)}
+        allowed = (candidate for candidate, _ in fastest_first(trials) if self._is_usable(candidate))
+        return next(allowed, self.ranked()[0])
+
+    def _is_usable(self, candidate: Candidate) -> bool:
+        backend, device = self.station.backend, self.station.device
+        return backend.why_illegal(self.problem, candidate, device) is None and self.space.allows(candidate)
 
     def depose_if_unsound(self, trial: Trial) -> None:
         station = self.station
@@ -36,11 +45,25 @@ class _DispatchedJob(Job):
 class CheckJob(_DispatchedJob):
     def work(self) -> Steps:
         chosen = self.chosen()
-        failure = (yield Needs([chosen]))[chosen].failure
-        for place, case in list(self.cases.items()):
-            trial = Trial(chosen, "failed", failure) if failure else self.station.worker.check(case, chosen)
-            self.depose_if_unsound(trial)
-            self.settle(place, trial)
+        ((place, case),) = self.cases.items()
+        trial = self._check(chosen, (yield Needs([chosen]))[chosen].failure)
+        if self.station.options.exhaustive:
+            count = 1
+            for batch in self.every_batch(skipped={chosen}):
+                compiled = yield Needs(batch)
+                self.preload(batch)
+                others = [self._check(candidate, compiled[candidate].failure) for candidate in batch]
+                trial = next((each for each in (trial, *others) if each.outcome != "ok"), trial)
+                count += len(batch)
+            self.station.scoreboard.notice(f"{case.name}: kernels checked: {count}")
+        self.settle(place, trial)
+
+    def _check(self, candidate: Candidate, compile_failure: str | None) -> Trial:
+        if compile_failure:
+            return Trial(candidate, "failed", compile_failure)
+        trial = self.station.worker.check(self.first_case, candidate)
+        self.depose_if_unsound(trial)
+        return trial
 
 
 class BenchJob(_DispatchedJob):

@@ -23,6 +23,8 @@ class RunOptions:
     time_limit_s: float | None = None  # For the whole run.
     library: Path | None = None  # None is TILEWRIGHT_LIBRARY, or else the user's data folder.
     limits: str = "device"  # Or `browser`: only what every browser grants.
+    space: str | None = None  # file, native or both. None is `file` for Tensile configs, and else `both`.
+    exhaustive: bool = False
 
     def __post_init__(self) -> None:
         counts = (("device", self.device, 0), ("threads", self.threads, 1), ("trials", self.trials, 1))
@@ -31,6 +33,10 @@ class RunOptions:
                 raise InputError(f"{name} must be a whole number of at least {least}, not {count!r}")
         if self.limits not in ("device", "browser"):
             raise InputError(f"limits is 'device' or 'browser', not {self.limits!r}")
+        if self.space not in (None, "file", "native", "both"):
+            raise InputError(f"space is 'file', 'native' or 'both', not {self.space!r}")
+        if self.exhaustive and self.trials is not None:
+            raise InputError("--exhaustive tries every kernel, and --trials only some; give one of them")
         if self.time_limit_s is not None and not self.time_limit_s > 0:
             raise InputError(f"the time limit must be above zero, not {self.time_limit_s!r}")
 

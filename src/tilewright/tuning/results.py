@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tilewright.formats.loaded import Refused
 from tilewright.kernel.candidate import Setting
 from tilewright.kernel.device import Device
 from tilewright.problem.case import Case
@@ -32,6 +33,7 @@ class CaseResult:
     bytes: int
     precision: str = "full"
     packed: bool = False
+    column_major: bool = False  # The kernel computes the transpose, so its `config` has M and N exchanged.
     status: Status = "ok"
     reason: str | None = None
     kernel: str | None = None
@@ -52,6 +54,12 @@ class CaseResult:
     space_config: dict[str, Setting] = field(default_factory=dict)
     space_us: float | None = None
     upstream_default_us: float | None = None
+    solution: dict[str, object] = field(default_factory=dict)  # The kernel in the input's own parameters.
+    tile_m: int | None = None
+    tile_n: int | None = None
+    tile_useful: float | None = None  # The share of the tiles' area that lies inside the result.
+    waves: int | None = None
+    last_wave_full: float | None = None
     notes: tuple[str, ...] = ()
     metrics: tuple[MetricResult, ...] = ()
 
@@ -68,16 +76,28 @@ class RunResult:
 def describe(case: Case) -> CaseResult:
     """A case's row before anything ran."""
     lowered, problem = case.lowered, case.problem
+    k = case.diagonal if lowered.k is None else lowered.k
+    m, n, k = case.origin.sizes if case.origin else (lowered.m, lowered.n, k)
     return CaseResult(
         name=case.name,
         op=case.signature.op,
         dtype=case.signature.a.dtype.name,
         batch=lowered.batch,
-        m=lowered.m,
-        n=lowered.n,
-        k=case.diagonal if lowered.k is None else lowered.k,
+        m=m,
+        n=n,
+        k=k,
         flops=problem.flops,
         bytes=case.bytes_moved,
         precision=problem.precision if isinstance(problem, Product) else "full",
         packed=isinstance(problem, Product) and problem.packed,
+        column_major=case.origin is not None,
+    )
+
+
+def describe_refused(case: Refused) -> CaseResult:
+    return CaseResult(
+        **{name: getattr(case, name) for name in ("name", "op", "dtype", "batch", "m", "n", "k", "reason")},
+        flops=0,
+        bytes=0,
+        status="unsupported",
     )

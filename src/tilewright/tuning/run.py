@@ -2,28 +2,32 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Literal
 
 from tilewright.dispatch.dispatcher import forget_choices
+from tilewright.formats.loaded import Loaded
 from tilewright.kernel.backend import Backend
 from tilewright.kernel.device import Device
+from tilewright.kernel.pins import pin_used
 from tilewright.library.ledger import Ledger
 from tilewright.library.store import Library
 from tilewright.measure.compile_pool import CompilePool, pool_size
 from tilewright.measure.worker import Worker
 from tilewright.measure.worker_service import Equipment
 from tilewright.problem.case import Case
-from tilewright.problem.errors import UnsupportedError
+from tilewright.problem.errors import InputError, UnsupportedError
 from tilewright.search.guided import guided
-from tilewright.tuning.budget import TimeLimit, TimeShares, expected_effort
+from tilewright.tuning.budget import Effort, TimeLimit, TimeShares, expected_effort
 from tilewright.tuning.debug_log import logging_as_asked
 from tilewright.tuning.dispatched import BenchJob, CheckJob
+from tilewright.tuning.forecast import forecast, kernel_counts
 from tilewright.tuning.job import Job, Station
 from tilewright.tuning.options import RunOptions
 from tilewright.tuning.progress import Progress
-from tilewright.tuning.results import RunResult
+from tilewright.tuning.results import RunResult, describe_refused
 from tilewright.tuning.schedule import Scheduler
 from tilewright.tuning.scoreboard import Scoreboard
 from tilewright.tuning.tune import TuneJob
@@ -33,12 +37,32 @@ _log = logging.getLogger(__name__)
 Mode = Literal["check", "tune", "bench"]
 
 
+def run_loaded(
+    mode: Mode,
+    loaded: Loaded,
+    options: RunOptions,
+    progress: Progress | None = None,
+    announce: Callable[[str], None] = lambda _: None,
+) -> RunResult:
+    """`announce` hears the cost of a search that may be long, before it starts."""
+    if not (loaded.cases or loaded.refused):
+        raise InputError(f"there is nothing to {mode}: {'; '.join(loaded.notices)}")
+
+    def on_plan(efforts: Sequence[Effort]) -> None:
+        if mode == "tune" and efforts and (loaded.spaces or options.exhaustive):
+            announce(forecast(efforts, options, loaded.sizes_left_out))
+
+    result = run_cases(mode, loaded.cases, options, progress, on_plan=on_plan)
+    return replace(result, cases=(*result.cases, *map(describe_refused, loaded.refused)))
+
+
 def run_cases(
     mode: Mode,
     cases: Sequence[Case],
     options: RunOptions,
     progress: Progress | None = None,
     equipment: Equipment | None = None,
+    on_plan: Callable[[Sequence[Effort]], None] = lambda _: None,
 ) -> RunResult:
     start = time.monotonic()
     equipment = equipment or Equipment()
@@ -52,23 +76,25 @@ def run_cases(
     library = Library(options.library)
     limit = TimeLimit.of(start, options.time_limit_s)
 
+    if options.space == "native":
+        cases = [replace(case, tunables={}, tilings=None, asked=None) for case in cases]
     used = [_tunables_used(backend, case, device) for case in cases]
-    trials = options.trials if mode == "tune" else 0
-    plan = [
-        (group, expected_effort(list(group.values()), device, backend.runs_on_host, trials))
-        for group in _groups(cases, used, by_problem=mode == "tune")
-    ]
-    if options.time_limit_s is not None:
-        plan.sort(key=lambda entry: entry[1].fixed_s)  # So that one huge case cannot crowd out the rest.
+    plan = _plan(mode, _groups(cases, used, backend, by_problem=mode == "tune"), backend, device, options)
     efforts = [effort for _, effort in plan]
+    on_plan(efforts)
     scoreboard = Scoreboard(cases, efforts, progress)
     _notice_tunables(cases, used, device, scoreboard)
+    if not backend.takes_tilings and any(case.tilings for case in cases):
+        scoreboard.notice(
+            f"the file's problems run in the {backend.name} back end's own space (--space native); "
+            "only webgpu builds the kernels that its solution parameters describe"
+        )
 
     worker = Worker(equipment, device, limit.cutoff)
     size = pool_size(runs_on_host=backend.runs_on_host)
     pool = CompilePool(equipment.backend_named, device, size, equipment.timeouts.compile_s)
     shares = TimeShares(limit, efforts, lambda: worker.seconds["setup"] + worker.seconds["compare"])
-    station = Station(backend, device, library, worker, shares, scoreboard)
+    station = Station(backend, device, library, worker, shares, scoreboard, options)
     scheduler = Scheduler(station, pool, limit, overlap=mode == "check" or not backend.runs_on_host)
 
     interrupted = False
@@ -108,17 +134,36 @@ def _device(equipment: Equipment, options: RunOptions) -> Device:
 
 
 def _tunables_used(backend: Backend, case: Case, device: Device) -> set[str]:
-    return set() if case.problem.is_empty else backend.tunables_used(case, device)
+    return set() if case.problem.is_empty else pin_used(case, device) or backend.tunables_used(case, device)
 
 
-def _groups(cases: Sequence[Case], used: Sequence[set[str]], *, by_problem: bool) -> list[dict[int, Case]]:
+def _groups(
+    cases: Sequence[Case], used: Sequence[set[str]], backend: Backend, *, by_problem: bool
+) -> list[dict[int, Case]]:
     """The cases of each job, keyed by their place in the run. An empty problem needs no job."""
     groups: dict[object, dict[int, Case]] = {}
     for place, case in enumerate(cases):
         if not case.problem.is_empty:
             space = frozenset((name, case.tunables[name], name in case.pins) for name in used[place])
-            groups.setdefault((case.problem, space) if by_problem else place, {})[place] = case
+            key = (case.problem, space, case.asked, backend.takes_tilings and case.tilings)
+            groups.setdefault(key if by_problem else place, {})[place] = case
     return list(groups.values())
+
+
+def _plan(
+    mode: Mode, groups: list[dict[int, Case]], backend: Backend, device: Device, options: RunOptions
+) -> list[tuple[dict[int, Case], Effort]]:
+    members, exhaustive = [list(group.values()) for group in groups], options.exhaustive and mode == "tune"
+    trials: Sequence[int | None] = [options.trials if mode == "tune" else 0] * len(groups)
+    if exhaustive:
+        trials = kernel_counts([cases[0] for cases in members], backend, device, options)
+    plan = [
+        (group, expected_effort(cases, device, backend.runs_on_host, count, exhaustive=exhaustive))
+        for group, cases, count in zip(groups, members, trials, strict=True)
+    ]
+    if options.time_limit_s is not None:
+        plan.sort(key=lambda entry: entry[1].fixed_s)  # So that one huge case cannot crowd out the rest.
+    return plan
 
 
 def _notice_tunables(

@@ -1,6 +1,6 @@
 """A run's results, notices and progress, as they come in."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tilewright.kernel.space import InputSpace
@@ -93,10 +93,13 @@ class Scoreboard:
     def compare_with_space(self, place: int, space: InputSpace, comparison: Comparison) -> None:
         """Adds the best of the input's own kernels, as far as they were in the comparison."""
         row, times = self._rows[place], fastest_first({trial.candidate: trial for trial in comparison.trials})
-        if best := next((entry for entry in times if entry[0] in space.swept), None):
+        if best := next((entry for entry in times if space.names(entry[0])), None):
             row = replace(row, space_kernel=best[0].family, space_config=best[0].config, space_us=best[1])
         default_us = next((time_us for candidate, time_us in times if candidate in space.defaults), None)
-        self._rows[place] = replace(row, upstream_default_us=default_us, notes=(*row.notes, *space.notes))
+        self._rows[place] = replace(row, upstream_default_us=default_us)
+
+    def amend(self, place: int, change: Callable[[CaseResult], CaseResult]) -> None:
+        self._rows[place] = change(self._rows[place])
 
     def advance(self, effort: Effort, expected_s: float, label: str) -> None:
         """A job has done this much of its expected work; never more than all of it."""

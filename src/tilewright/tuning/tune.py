@@ -3,8 +3,9 @@
 import logging
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.trial import Trial
@@ -46,37 +47,73 @@ class TuneJob(Job):
             # When nothing at all could be built, the machine was at fault, and may have been mended.
             self._trials = {}
         asked = list(dict.fromkeys([*self.space.swept, *self.space.defaults]))
-        if rest := [candidate for candidate in ranked if candidate not in asked]:
-            own_hints = [hint for hint in hints if hint not in asked]
-            yield from self._search(Search(rest, self._estimate_us, self.effort.trials, own_hints), asked)
+        if self.station.options.exhaustive:
+            yield from self._exhaust()
+        else:
+            yield from self._search_each(ranked, hints, asked)
         yield from self._measure_all(asked)
         yield from self._decide(ranked[0], hints)
 
-    def _search(self, search: Search, asked: Sequence[Candidate]) -> Steps:
-        """What the input asks for comes on top of the budget."""
+    def release(self) -> None:
+        super().release()
+        self._trials = {}
+
+    def _search_each(
+        self, ranked: Sequence[Candidate], hints: Sequence[Candidate], asked: Sequence[Candidate]
+    ) -> Steps:
+        """The input's offer and the back end's own kernels share the budget. What is asked comes on top."""
+        space, budget = self.space, self.effort.trials
+
+        def is_own(candidate: Candidate) -> bool:
+            return candidate not in asked and not space.offers(candidate)
+
+        own = [] if space.offer and space.pinned else list(filter(is_own, ranked))
+        if space.offer:
+            share = math.ceil(budget / 2) if own else budget
+            budget -= min(share, len(space.offer.ranked))
+            yield from self._search(space.offer.ranked, share, hints, space.offers)
+        if own:
+            yield from self._search(own, budget, hints, is_own)
+
+    def _search(
+        self,
+        ranked: Sequence[Candidate],
+        budget: int,
+        hints: Sequence[Candidate],
+        belongs: Callable[[Candidate], bool],
+    ) -> Steps:
+        search = Search(ranked, self._estimate_us, budget, list(filter(belongs, hints)))
 
         def next_batch() -> list[Candidate]:
-            own = {candidate: trial for candidate, trial in self._trials.items() if candidate not in asked}
-            return self._strategy(search, own)
+            return self._strategy(search, {c: trial for c, trial in self._trials.items() if belongs(c)})
 
         while self._may_search() and (batch := next_batch()):
-            required = 0 if self._leader_us() else 1
-            compiled = yield Needs(batch[:required], batch[required:])
-            self._preload(batch)
-            for candidate in batch:
-                if compiled[candidate].done and self._may_search():
-                    self._try(candidate, compiled[candidate].failure)
+            yield from self._try_in_time(batch)
+
+    def _exhaust(self) -> Steps:
+        for batch in self.every_batch(skipped=self._trials):
+            if self._may_search():
+                yield from self._try_in_time(batch)
+            if not all(candidate in self._trials for candidate in batch):
+                self.station.scoreboard.notice(
+                    f"{self.name}: the time limit ended the exhaustive search; the next run continues it"
+                )
+                return
+
+    def _try_in_time(self, batch: Sequence[Candidate]) -> Steps:
+        required = 0 if self._leader_us() else 1
+        compiled = yield Needs(batch[:required], batch[required:])
+        self.preload(batch)
+        for candidate in batch:
+            if compiled[candidate].done and self._may_search():
+                self._try(candidate, compiled[candidate].failure)
 
     def _measure_all(self, candidates: Sequence[Candidate]) -> Steps:
         if untried := [candidate for candidate in candidates if candidate not in self._trials]:
             compiled = yield Needs(untried)
-            self._preload(untried)
+            self.preload(untried)
             for candidate in untried:
                 self._try(candidate, compiled[candidate].failure)
-
-    def _preload(self, candidates: Sequence[Candidate]) -> None:
-        if not self.station.backend.compiles_ahead:
-            self.station.worker.preload(self.first_case, candidates)
 
     def _may_search(self) -> bool:
         return self._leader_us() is None or self.station.shares.search_left_s(self.effort) > 0
@@ -130,8 +167,8 @@ class TuneJob(Job):
     def _finalists(self, always: Sequence[Candidate]) -> list[Candidate]:
         times = fastest_first(self._trials)
         leaders = [c for c, time_us in times[:_FINALISTS] if time_us <= _FINALIST_MARGIN * times[0][1]]
-        for group in (self.space.swept, self.space.defaults):
-            leaders += [candidate for candidate, _ in times if candidate in group][:1]
+        for belongs in (self.space.names, self.space.defaults.__contains__):
+            leaders += islice((candidate for candidate, _ in times if belongs(candidate)), 1)
         return [candidate for candidate in dict.fromkeys([*always, *leaders]) if not self._is_out(candidate)]
 
     def _is_out(self, candidate: Candidate) -> bool:
@@ -145,7 +182,7 @@ class TuneJob(Job):
             _log.debug("%s: %s: %s: %s", self.name, trial.candidate, trial.outcome, trial.reason)
 
     def _leader_us(self) -> float | None:
-        return next((time_us for _, time_us in fastest_first(self._trials)), None)
+        return min((t.timing.median_us for t in self._trials.values() if t.timing), default=None)
 
     def _source_hash(self, candidate: Candidate) -> str | None:
         """None for a candidate that is illegal today, and empty for one whose generator raises an error."""

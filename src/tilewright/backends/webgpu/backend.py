@@ -1,7 +1,6 @@
 """The webgpu back end's entry point. wgpu loads only when adapters are listed."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -10,6 +9,7 @@ import psutil
 
 from tilewright.backends.webgpu import tunables
 from tilewright.backends.webgpu.adapters import find_devices
+from tilewright.backends.webgpu.asked import tiled_as
 from tilewright.backends.webgpu.capabilities import within_browser_limits
 from tilewright.backends.webgpu.families.base import WebGpuFamily
 from tilewright.backends.webgpu.families.few_rows import FewRows, Gemv
@@ -17,13 +17,15 @@ from tilewright.backends.webgpu.families.matrix import SubgroupMatrix
 from tilewright.backends.webgpu.families.tiled import PackedDot, Square, Tiled
 from tilewright.backends.webgpu.families.trilu import TriluFlat, TriluStrided
 from tilewright.backends.webgpu.program import Program
+from tilewright.backends.webgpu.tilings import offered_space
 from tilewright.kernel.backend import Backend
 from tilewright.kernel.calling import Array, Kernel
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.kernel.space import InputSpace
+from tilewright.problem.asked import AskedTiling
 from tilewright.problem.case import Case
-from tilewright.problem.dtypes import BFLOAT16, FLOAT64, DType
+from tilewright.problem.dtypes import FLOAT64, DType
 from tilewright.problem.errors import UnsupportedError
 from tilewright.problem.problem import Problem, Product, Triangle
 
@@ -45,6 +47,7 @@ class WebGpuBackend(Backend):
     )
     runs_on_host = False
     compiles_ahead = False  # A pipeline belongs to the process that made it.
+    takes_tilings = True
 
     def __init__(self) -> None:
         self._ranked = lru_cache(64)(super().ranked)
@@ -78,7 +81,12 @@ class WebGpuBackend(Backend):
     def input_space(self, case: Case, device: Device) -> InputSpace:
         if isinstance(case.problem, Product):
             _require_wgsl_type(case.problem.dtype)
+            if case.tilings is not None:
+                return offered_space(case.tilings, case.problem, device)
         return tunables.input_space(case, device)
+
+    def tiled_as(self, problem: Product, asked: AskedTiling, device: Device) -> tuple[Candidate, str | None]:
+        return tiled_as(problem, asked)
 
     def program(self, piece: Problem, candidate: Candidate, device: Device) -> Program:
         """For a problem whose operands each fit one binding."""
@@ -92,13 +100,11 @@ class WebGpuBackend(Backend):
     def preload(self, problem: Problem, candidates: Sequence[Candidate], device: Device) -> None:
         from tilewright.backends.webgpu.gpu import gpu_of
 
-        def compile_quietly(candidate: Candidate) -> None:
+        launches = []
+        for candidate in candidates:
             with suppress(Exception):  # Its trial meets the same error, and records it.
-                self.compile(problem, candidate, device)
-
-        if gpu_of(device).compiles_in_parallel:
-            with ThreadPoolExecutor(psutil.cpu_count()) as threads:
-                threads.map(compile_quietly, candidates)
+                launches += self._runner(problem, candidate, device).launches
+        gpu_of(device).pipelines.compile_together(launches)
 
     def load(self, problem: Problem, candidate: Candidate, device: Device) -> Kernel:
         runner = self._runner(problem, candidate, device)
@@ -127,7 +133,7 @@ class WebGpuBackend(Backend):
 
 
 def _require_wgsl_type(dtype: DType) -> None:
-    if dtype in (BFLOAT16, FLOAT64):
+    if dtype == FLOAT64:
         raise UnsupportedError(f"WGSL has no {dtype}; the cpu and cuda back ends multiply it")
 
 

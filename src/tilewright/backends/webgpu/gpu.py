@@ -1,4 +1,4 @@
-"""An open device: its buffers, pipelines and queue."""
+"""An open device: its buffers and queue."""
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from tilewright.backends.webgpu.adapters import open_device
+from tilewright.backends.webgpu.pipelines import Pipelines
 from tilewright.backends.webgpu.program import Launch, round_up
 from tilewright.kernel.calling import Array
 from tilewright.kernel.device import Device
 
 _TRANSFER_BYTES = 32 << 20  # At a time, so that staging memory stays small.
-_MOST_PIPELINES = 1024
+_MOST_UNIFORMS = 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,9 +33,8 @@ class Gpu:
         self.lock = threading.RLock()  # Held for a whole call.
         self.tape: list[Dispatch] | None = None
         self._workspace: dict[str, Any] = {}
-        self._pipeline = lru_cache(_MOST_PIPELINES)(self._compiled)
-        self._layout = lru_cache(None)(self._new_layout)
-        self._uniform = lru_cache(_MOST_PIPELINES)(self._new_uniform)
+        self.pipelines = Pipelines(self._opened)
+        self._uniform = lru_cache(_MOST_UNIFORMS)(self._new_uniform)
         self._landing = self._device.create_buffer(size=256, usage="MAP_READ|COPY_DST")
         # Every dispatch binds this for writing, so none starts before the last one has ended.
         self._baton = self.buffer(16)
@@ -45,10 +45,6 @@ class Gpu:
     @property
     def has_timestamps(self) -> bool:
         return self._opened.tick_ns is not None
-
-    @property
-    def compiles_in_parallel(self) -> bool:
-        return not self._opened.is_dawn
 
     def buffer(self, size: int) -> Any:
         """Whole vectors long, so that a vector load which starts inside also ends inside."""
@@ -93,9 +89,6 @@ class Gpu:
         """Raises if the device is lost."""
         self.read(self._baton, np.empty(8, np.uint8))
 
-    def pipeline(self, launch: Launch) -> Any:
-        return self._pipeline(launch.source, tuple(binding.writable for binding in launch.bindings))
-
     def bind(self, launch: Launch, buffers: Mapping[str, Any], scalars: Mapping[str, float]) -> Dispatch:
         bound = [
             self._uniform(launch.uniform(scalars)),
@@ -106,9 +99,8 @@ class Gpu:
             {"binding": place, "resource": {"buffer": buffer, "offset": 0, "size": buffer.size}}
             for place, buffer in enumerate(bound)
         ]
-        layout = self._layout(tuple(binding.writable for binding in launch.bindings))
-        group = self._device.create_bind_group(layout=layout, entries=entries)
-        return Dispatch(self.pipeline(launch), group, launch.grid)
+        group = self._device.create_bind_group(layout=self.pipelines.layout(launch), entries=entries)
+        return Dispatch(self.pipelines.of(launch), group, launch.grid)
 
     def encode(self, dispatches: Sequence[Dispatch], *, stamped: bool = False) -> Any:
         """A command buffer. After a `stamped` one, `stamped_us` gives its time."""
@@ -148,21 +140,6 @@ class Gpu:
                 yield self.tape
             finally:
                 self.tape = None
-
-    def _compiled(self, source: str, writable: tuple[bool, ...]) -> Any:
-        module = self._device.create_shader_module(code=self._opened.dialect(source))
-        layout = self._device.create_pipeline_layout(bind_group_layouts=[self._layout(writable)])
-        return self._device.create_compute_pipeline(
-            layout=layout, compute={"module": module, "entry_point": "main"}
-        )
-
-    def _new_layout(self, writable: tuple[bool, ...]) -> Any:
-        kinds = ["uniform", *("storage" if each else "read-only-storage" for each in writable), "storage"]
-        entries = [
-            {"binding": place, "visibility": "COMPUTE", "buffer": {"type": kind}}
-            for place, kind in enumerate(kinds)
-        ]
-        return self._device.create_bind_group_layout(entries=entries)
 
     def _new_uniform(self, contents: bytes) -> Any:
         buffer = self._device.create_buffer(size=len(contents), usage="UNIFORM|COPY_DST")

@@ -22,6 +22,7 @@ class Launch:
     sizes: Mapping[str, int]
     scalars: tuple[str, ...]  # Of alpha, beta and diagonal.
     groups: int
+    whole_scalars: bool = False  # They are i32, and not f32.
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -31,7 +32,7 @@ class Launch:
 
     def uniform(self, values: Mapping[str, float]) -> bytes:
         fields = [struct.pack(f"<{len(self.sizes)}I", *self.sizes.values())]
-        fields += [_scalar_bytes(name, values[name]) for name in self.scalars]
+        fields += [_scalar_bytes(values[name], whole=self.whole_scalars) for name in self.scalars]
         packed = b"".join(fields)
         return packed.ljust(round_up(len(packed), 16), b"\0")
 
@@ -59,9 +60,9 @@ def round_up(value: int, multiple: int) -> int:
     return ceil_div(value, multiple) * multiple
 
 
-def _scalar_bytes(name: str, value: float) -> bytes:
-    if name == "diagonal":
-        return struct.pack("<i", value)
+def _scalar_bytes(value: float, *, whole: bool) -> bytes:
+    if whole:
+        return struct.pack("<I", int(value) % 2**32)
     try:
         return struct.pack("<f", value)
     except OverflowError:

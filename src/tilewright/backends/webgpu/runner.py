@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from tilewright.backends.webgpu.gpu import gpu_of
 from tilewright.backends.webgpu.pieces import Piece, distinct_problems, pieces_of
-from tilewright.backends.webgpu.program import Program
+from tilewright.backends.webgpu.program import Launch, Program
 from tilewright.backends.webgpu.transfers import Transfer
 from tilewright.kernel.calling import Array, Scalar
 from tilewright.kernel.device import Device
@@ -19,10 +19,13 @@ class Runner:
             piece: generate(piece) for piece in distinct_problems(problem, device.binding_bytes)
         }
 
+    @property
+    def launches(self) -> list[Launch]:
+        return [launch for program in self._programs.values() for launch in program.launches]
+
     def compile(self) -> None:
-        for program in self._programs.values():
-            for launch in program.launches:
-                self._gpu.pipeline(launch)
+        for launch in self.launches:
+            self._gpu.pipelines.of(launch)
 
     def product(
         self,

@@ -13,6 +13,7 @@ from tilewright.backends.webgpu.wgsl.output import partial_bytes
 from tilewright.backends.webgpu.wgsl.reading import factors_of
 from tilewright.backends.webgpu.wgsl.shader import heading
 from tilewright.kernel.device import Device
+from tilewright.kernel.family import Tile
 from tilewright.problem.problem import Operand, Product
 
 _MOST_ROWS = 32
@@ -87,6 +88,9 @@ class FewRows(WebGpuFamily[Product, Streaming]):
         if config.swap:
             return few_rows_program(_transposed(piece), config, device, title).with_factors_swapped()
         return few_rows_program(piece, config, device, title)
+
+    def tile(self, problem: Product, config: Streaming) -> Tile:
+        return Tile.swapped_if(config.swap, config.rows, config.columns * config.across, config.split_k)
 
 
 class Gemv(FewRows):

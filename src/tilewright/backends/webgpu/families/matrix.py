@@ -12,7 +12,8 @@ from tilewright.backends.webgpu.wgsl.matrix import Arrangement, MatrixTiling, ma
 from tilewright.backends.webgpu.wgsl.output import partial_bytes
 from tilewright.backends.webgpu.wgsl.shader import heading
 from tilewright.kernel.device import Device
-from tilewright.problem.dtypes import FLOAT32
+from tilewright.kernel.family import Tile
+from tilewright.problem.dtypes import BFLOAT16, FLOAT32
 from tilewright.problem.problem import Product
 
 # Two halves keep 22 bits, so one product may be off by more than float32 allows a very short sum.
@@ -34,7 +35,8 @@ class SubgroupMatrix(WebGpuFamily[Product, MatrixTiling]):
 
     def applies(self, problem: Product, device: Device) -> bool:
         long_enough = problem.k >= (_SHORTEST_SPLIT_K if problem.dtype == FLOAT32 else 1)
-        return long_enough and matrix_shape(device, integer=problem.is_integer) is not None
+        has_shape = matrix_shape(device, integer=problem.is_integer) is not None
+        return long_enough and has_shape and problem.dtype != BFLOAT16
 
     def piece_configs(self, piece: Product, device: Device) -> Iterator[MatrixTiling]:
         depths = [step // piece.dtype.size for step in ((64,) if device.software else (64, 128, 256))]
@@ -109,6 +111,9 @@ class SubgroupMatrix(WebGpuFamily[Product, MatrixTiling]):
 
     def program(self, piece: Product, config: MatrixTiling, device: Device) -> Program:
         return matrix_program(piece, config, _shape(piece, device), device, heading(self.name, config))
+
+    def tile(self, problem: Product, config: MatrixTiling) -> Tile:
+        return Tile(config.rows, config.columns, config.split_k)
 
 
 def _shape(product: Product, device: Device) -> MatrixShape:

@@ -14,6 +14,7 @@ from tilewright.backends.webgpu.wgsl.reading import factors_of
 from tilewright.backends.webgpu.wgsl.shader import heading
 from tilewright.backends.webgpu.wgsl.tiled import EDGES, Tiling, tiled_program
 from tilewright.kernel.device import Device
+from tilewright.kernel.family import Tile
 from tilewright.problem.problem import Product
 
 _MOST_PRODUCTS_PER_STEP = 16384  # A step is unrolled, and compilers take too long beyond this.
@@ -36,8 +37,8 @@ def why_tiling_illegal(piece: Product, tiling: Tiling, device: Device) -> str | 
     counts = ("thread_m", "thread_n", "group_m", "group_n", "group_k", "depth", "split_k", "read_width")
     if reason := why_not_counts(**{name: getattr(tiling, name) for name in counts}):
         return reason
-    if tiling.vector_width not in (1, 2, 4) or tiling.read_width not in (1, 2, 4, 8, 16):
-        return "vector_width is 1, 2 or 4, and read_width a power of two up to 16"
+    if not {tiling.vector_width, tiling.read_width} <= {1, 2, 4, 8, 16}:
+        return "vector_width and read_width are powers of two up to 16"
     if min(tiling.pad_a, tiling.pad_b) < 0 or tiling.edge not in EDGES:
         return f"padding is never negative, and edge is one of {', '.join(EDGES)}"
     if tiling.depth % tiling.group_k:
@@ -127,6 +128,9 @@ class Tiled(WebGpuFamily[Product, Tiling]):
     def program(self, piece: Product, config: Tiling, device: Device) -> Program:
         return tiled_program(piece, config, device, heading(self.name, config))
 
+    def tile(self, problem: Product, config: Tiling) -> Tile:
+        return Tile(config.rows, config.columns, config.split_k)
+
 
 @dataclass(frozen=True)
 class SquareTile:
@@ -165,6 +169,9 @@ class Square(WebGpuFamily[Product, SquareTile]):
     def program(self, piece: Product, config: SquareTile, device: Device) -> Program:
         return tiled_program(piece, config.tiling(), device, heading(self.name, config))
 
+    def tile(self, problem: Product, config: SquareTile) -> Tile:
+        return Tile(config.tile, config.tile)
+
 
 @dataclass(frozen=True)
 class WordTile:
@@ -198,3 +205,6 @@ class PackedDot(WebGpuFamily[Product, WordTile]):
 
     def program(self, piece: Product, config: WordTile, device: Device) -> Program:
         return tiled_program(piece, config.tiling(), device, heading(self.name, config))
+
+    def tile(self, problem: Product, config: WordTile) -> Tile:
+        return Tile(config.tile_m, config.tile_n)

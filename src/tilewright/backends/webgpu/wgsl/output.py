@@ -3,8 +3,10 @@
 from math import gcd
 
 from tilewright.backends.webgpu.program import Launch, Program, ceil_div, round_up
-from tilewright.backends.webgpu.wgsl.reading import element
+from tilewright.backends.webgpu.wgsl.activations import declare_activation
+from tilewright.backends.webgpu.wgsl.reading import element, widened
 from tilewright.backends.webgpu.wgsl.shader import Shader, components, plus, vector, vector_type
+from tilewright.problem.dtypes import BFLOAT16
 from tilewright.problem.problem import Product
 
 _REDUCE_THREADS = 64
@@ -17,6 +19,13 @@ _HALF_BITS = """
         let normal = min((size - 0x37FFF001u + ((size >> 13u) & 1u)) >> 13u, 0x7C00u);
         let finite = select(normal, u32(round(abs(x) * 16777216.0)), size < 0x38800000u);
         return select(finite, 0x7E00u, size > 0x7F800000u) | ((bits >> 16u) & 0x8000u);
+    }"""
+_BFLOAT_BITS = """
+    // To the nearest bfloat16, and to even.
+    fn half_bits(x: f32) -> u32 {
+        let bits = bitcast<u32>(x);
+        let rounded = (bits + 0x7FFFu + ((bits >> 16u) & 1u)) >> 16u;
+        return select(rounded, 0x7FC0u, (bits & 0x7FFFFFFFu) > 0x7F800000u);
     }"""
 
 
@@ -62,22 +71,25 @@ def with_reduction(product: Product, parts: int, *launches: Launch, **workspace:
 
 
 def _finish(shader: Shader, product: Product, width: int) -> None:
-    out, bias = product.out, product.bias
-    if product.is_integer:
-        shader.line("let result = sums;")
+    out, bias, scalar = product.out, product.bias, sum_type(product)
+    if product.scaled:
+        shader.line(f"var result = {shader.scalar('alpha', scalar)} * sums;")
     else:
-        shader.line(f"var result = {shader.scalar('alpha', 'f32')} * sums;")
+        shader.line("let result = sums;")
     if bias is not None:
         shader.buffer("bias", "u32")
         bits = element("bias", bias.dtype.size, "at")
         shader.declare(f"""
-            fn bias_at(row: u32, column: u32) -> f32 {{
+            fn bias_at(row: u32, column: u32) -> {scalar} {{
                 let at = bias_base + row * {shader.size("bias_row_stride", bias.row_stride)}
                     + column * {shader.size("bias_column_stride", bias.column_stride)};
-                return {f"bitcast<f32>({bits})" if bias.dtype.size == 4 else f"unpack2x16float({bits}).x"};
+                return {f"bitcast<{scalar}>({bits})" if bias.dtype.size == 4 else widened(bias.dtype, bits)};
             }}""")
-        addends = vector("f32", [f"bias_at(row, {plus('column', i)})" for i in range(width)])
-        shader.line(f"if {shader.scalar('beta', 'f32')} != 0.0 {{ result += p.beta * {addends}; }}")
+        addends = vector(scalar, [f"bias_at(row, {plus('column', i)})" for i in range(width)])
+        shader.line(f"if {shader.scalar('beta', scalar)} != {scalar}() {{ result += p.beta * {addends}; }}")
+    if product.activation is not None:
+        declare_activation(shader, product.activation)
+        shader.line(f"result = {vector('f32', [f'activated({x})' for x in components('result', width)])};")
 
     contiguous = out.column_stride == 1
     granule = gcd(width, product.n, out.row_stride, *out.batch_strides) if contiguous else 1
@@ -93,7 +105,7 @@ def _finish(shader: Shader, product: Product, width: int) -> None:
 def _store(shader: Shader, product: Product, at: str, values: list[str]) -> str:
     scalar, count = sum_type(product), len(values)
     if product.out.dtype.size == 2:
-        shader.declare(_HALF_BITS)
+        shader.declare(_BFLOAT_BITS if product.out.dtype == BFLOAT16 else _HALF_BITS)
         if count == 1:
             declare_narrow_store(shader, 2)
             return f"store_narrow({at}, half_bits({values[0]}));"

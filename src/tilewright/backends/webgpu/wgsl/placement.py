@@ -31,7 +31,7 @@ class Placement:
         across = shader.size("tiles_across", ceil_div(product.n, self.columns))
         shader.size("k", product.k)
         shader.line(f"let tile = group % ({down} * {across});", f"let layer = group / ({down} * {across});")
-        if abs(self.order) <= 1:
+        if self.order in (0, -1):
             row, column = f"tile / {across}", f"tile % {across}"
         else:
             band, (along, banded) = abs(self.order), (down, across) if self.order > 0 else (across, down)

@@ -10,7 +10,7 @@ from math import gcd
 from tilewright.backends.webgpu.program import ceil_div
 from tilewright.backends.webgpu.wgsl.shader import Shader, components, plus
 from tilewright.backends.webgpu.wgsl.shader import vector_type as vector_of
-from tilewright.problem.dtypes import UINT8, DType
+from tilewright.problem.dtypes import BFLOAT16, UINT8, DType
 from tilewright.problem.problem import Operand, Product
 
 _BYTES_BEFORE = """
@@ -73,6 +73,13 @@ def element(name: str, size: int, at: str) -> str:
     if size == 4:
         return f"{name}[{at}]"
     return f"extractBits({name}[({at}) / {4 // size}u], ({at}) % {4 // size}u * {8 * size}u, {8 * size}u)"
+
+
+def widened(dtype: DType, word: str, half: int = 0) -> str:
+    """As an f32, the low or the high half of a word of 16-bit floats."""
+    if dtype == BFLOAT16:
+        return f"bitcast<f32>({word} {'& 0xFFFF0000u' if half else '<< 16u'})"
+    return f"unpack2x16float({word}).{'xy'[half]}"
 
 
 class Run:
@@ -175,7 +182,7 @@ class Block:
         if self.factor.dtype.size == 4:
             value = f"bitcast<f32>({words[run][place]})"
         else:
-            value = f"unpack2x16float({words[run][place // 2]}).{'xy'[place % 2]}"
+            value = widened(self.factor.dtype, words[run][place // 2], place % 2)
         return f"select(0.0, {value}, {k} < p.k)" if self._ragged else value
 
     def _packed(self, words: list[list[str]], line: int, unit: int, k: str) -> str:

@@ -129,5 +129,6 @@ class Shader:
             bindings=tuple(Binding(name, writable) for name, (_, writable) in self._buffers.items()),
             sizes=self._sizes,
             scalars=tuple(self._scalars),
+            whole_scalars="i32" in self._scalars.values(),
             groups=self._sizes["groups"],
         )

@@ -51,7 +51,13 @@ class Tiling:
 
     @property
     def widths(self) -> tuple[int, int]:
-        return gcd(self.vector_width, self.thread_m), gcd(self.vector_width, self.thread_n)
+        return gcd(self.vector_width, self.thread_m, 4), gcd(self.vector_width, self.thread_n, 4)
+
+    @property
+    def runs(self) -> tuple[int, int]:
+        """A thread's neighbouring vectors along each side. WGSL's longest vector has four components."""
+        tall, wide = self.widths
+        return gcd(self.vector_width, self.thread_m) // tall, gcd(self.vector_width, self.thread_n) // wide
 
     def shared_bytes(self, *, summed: bool) -> int:
         sides = zip((self.rows + self.pad_a, self.columns + self.pad_b), self.widths, strict=True)
@@ -166,9 +172,15 @@ class _Kernel:
     def _read_fragments(self, k: int) -> None:
         tiling = self.tiling
         for i in range(tiling.thread_m // tiling.widths[0]):
-            self.shader.line(f"let a{k}_{i} = a_tile[stage][slice][{k}][{plus('y', i * tiling.group_m)}];")
+            self.shader.line(f"let a{k}_{i} = a_tile[stage][slice][{k}][{self._place(0, i)}];")
         for j in self.vectors:
-            self.shader.line(f"let b{k}_{j} = b_tile[stage][slice][{k}][{plus('x', j * tiling.group_n)}];")
+            self.shader.line(f"let b{k}_{j} = b_tile[stage][slice][{k}][{self._place(1, j)}];")
+
+    def _place(self, side: int, index: int, scale: int = 1, offset: int = 0) -> str:
+        """Where a thread's vector lies in the tile, counted in vectors times `scale`. Side 0 is the rows."""
+        run, threads = self.tiling.runs[side], (self.tiling.group_m, self.tiling.group_n)[side]
+        own = "yx"[side] + (f" * {run * scale}u" if run * scale > 1 else "")
+        return plus(own, (index // run * run * threads + index % run) * scale + offset)
 
     def _add_products(self, k: int) -> None:
         tall, wide = self.tiling.widths
@@ -207,10 +219,8 @@ class _Kernel:
     def _finish(self) -> None:
         shader, tiling, (a, b) = self.shader, self.tiling, self.factors
         tall, wide = tiling.widths
-        rows = [
-            plus(f"y * {tall}u", i // tall * tall * tiling.group_m + i % tall) for i in range(tiling.thread_m)
-        ]
-        columns = [plus(f"x * {wide}u", j * wide * tiling.group_n) for j in self.vectors]
+        rows = [self._place(0, i // tall, tall, i % tall) for i in range(tiling.thread_m)]
+        columns = [self._place(1, j, wide) for j in self.vectors]
         for j, column in enumerate(columns):
             each = [plus(column, i) for i in range(wide)]
             if b.has_offset:

@@ -1,0 +1,1 @@
+"""Tensile configs: column-major problems, their sizes, and a space of kernels."""

@@ -1,0 +1,104 @@
+"""From a config's text to its document, even if it was copied from a web page."""
+
+import html
+import re
+from contextlib import suppress
+
+from tilewright.formats.lenient_yaml import parse_yaml
+from tilewright.formats.repair import blanked
+from tilewright.formats.tensile.indentation import is_flat, reindented
+from tilewright.formats.tensile.keys import FLAT_TOP, GLOBALS, PROBLEM_TYPE, SOLUTION
+from tilewright.problem.errors import InputError
+
+_MARK = re.compile(
+    r"""\b(BenchmarkProblems|GlobalParameters|ProblemType|OperationType|ProblemSizes|Exact|Range)["']?\s*+:"""
+)
+_KEY = re.compile(r"""^[-\s{\["']*+(\w+)["']?[ \t]*+:(?!\S)""")
+_YAML = re.compile(r"""\s|#|-(?!\w)|["']?\w+["']?[ \t]*+:(?!\S)|[\[\]{}]""")
+_FENCE = re.compile(r"^[ \t]*+(?:```|~~~).*$", re.MULTILINE)
+_GUTTER = re.compile(r"[ \t|]*+(\d{1,9})(?:[ \t]*+\||[.:])?[ \t]?(.*)")
+_BARS = re.compile(r"^\|(?:[| \t]*+|[-:| \t]*---[-:| \t]*+)$|^\| ?|\|[ \t]*+$")
+_TYPOGRAPHY = str.maketrans(
+    {
+        **dict.fromkeys("\u00a0\u2007\u2009\u202f\u3000", " "),
+        **dict.fromkeys("\u200b\u2060\ufeff", ""),
+        **dict.fromkeys("\u201c\u201d\u201e", '"'),
+        **dict.fromkeys("\u2018\u2019", "'"),
+        **dict.fromkeys("\u2013\u2212", "-"),
+    }
+)
+_KNOWN = FLAT_TOP.known | GLOBALS.known | PROBLEM_TYPE.known | SOLUTION.known | {"Exact", "Range"}
+
+
+def is_tensile(text: str) -> bool:
+    return bool(_MARK.search(text))
+
+
+def parse_config(text: str) -> tuple[object, list[str]]:
+    """The document, and notices. Every repair leaves each line where it was."""
+    repairs = []
+    for repair, rule in (
+        ("typographic characters", lambda text: html.unescape(text).translate(_TYPOGRAPHY)),
+        ("a Markdown fence", _inside_fence),
+        ("line numbers", _without_gutter),
+        ("table bars (|)", _without_bars),
+        ("the page's own text", _without_page),
+    ):
+        if _content(repaired := rule(text)) != _content(text):
+            repairs.append(f"removed {repair}")
+        text = repaired
+    document, notices = parse_yaml(reindented(text) if is_flat(text) else text)
+    if is_flat(text) and not _reads_as(text, document):
+        repairs.append("rebuilt its indentation from the format's keys")
+    return document, [f"repaired text copied from a web page: {', '.join(repairs)}"] * bool(repairs) + notices
+
+
+def _content(text: str) -> list[str]:
+    return [line.partition("#")[0].rstrip() for line in text.split("\n")]
+
+
+def _reads_as(text: str, document: object) -> bool:
+    with suppress(InputError):
+        return parse_yaml(text)[0] == document
+    return False
+
+
+def _holds_a_key(line: str) -> bool:
+    return bool((key := _KEY.match(line)) and key[1] in _KNOWN)
+
+
+def _inside_fence(text: str) -> str:
+    parts = _FENCE.split(text)
+    blocks = [i for i in range(1, len(parts), 2) if any(map(_holds_a_key, parts[i].split("\n")))]
+    if len(blocks) > 1:
+        raise InputError(f"has {len(blocks)} fenced blocks of YAML; keep one in each file")
+    return "".join(part if not blocks or i in blocks else blanked(part) for i, part in enumerate(parts))
+
+
+def _without_gutter(text: str) -> str:
+    lines = text.split("\n")
+    numbered = {place: match for place, line in enumerate(lines) if (match := _GUTTER.fullmatch(line))}
+    counts_up = all(int(match[1]) == number for number, match in enumerate(numbered.values(), 1))
+    if not counts_up or 2 * len(numbered) <= sum(bool(line.strip(" |")) for line in lines) - 1:
+        return text
+    margin = min((len(m[2]) - len(m[2].lstrip()) for m in numbered.values() if m[2].strip()), default=0)
+    return "\n".join(numbered[i][2][margin:] if i in numbered else line for i, line in enumerate(lines))
+
+
+def _without_bars(text: str) -> str:
+    return "\n".join(_BARS.sub("", line) if line.startswith("|") else line for line in text.split("\n"))
+
+
+def _without_page(text: str) -> str:
+    """Lines above the first key go if any of them is not YAML, and so do such lines after the last key."""
+    lines = text.split("\n")
+    keyed = [place for place, line in enumerate(lines) if _holds_a_key(line)]
+    foreign = [place for place, line in enumerate(lines) if line and not _YAML.match(line)]
+    if not keyed or text.lstrip().startswith(("{", "[")):
+        return text
+    start = max((place + 1 for place in foreign if place < keyed[0]), default=0)
+    tail = next((place for place in foreign if place > keyed[-1]), len(lines))
+    # Text that goes on with a list is damaged content, which the parser then points to.
+    if any(re.match(r"\s*-\s|.*[\[\]]", line) for line in lines[tail:]):
+        tail = len(lines)
+    return "\n".join([*[""] * start, *lines[start:tail]])

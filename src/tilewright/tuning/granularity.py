@@ -1,0 +1,22 @@
+"""How well a kernel's tiles fit a product, and the device."""
+
+from dataclasses import replace
+
+from tilewright.kernel.device import Device
+from tilewright.kernel.family import Tile
+from tilewright.problem.problem import Product
+from tilewright.tuning.results import CaseResult
+
+
+def with_granularity(row: CaseResult, product: Product, tile: Tile, device: Device) -> CaseResult:
+    """A wave is one tile for each of the device's units."""
+    down, across = -(-product.m // tile.rows), -(-product.n // tile.columns)
+    tiles = down * across * product.batches * tile.parts
+    return replace(
+        row,
+        tile_m=tile.columns if row.column_major else tile.rows,
+        tile_n=tile.rows if row.column_major else tile.columns,
+        tile_useful=product.m * product.n / (down * tile.rows * across * tile.columns),
+        waves=-(-tiles // device.units) if tile.waves else None,
+        last_wave_full=((tiles - 1) % device.units + 1) / device.units if tile.waves else None,
+    )
