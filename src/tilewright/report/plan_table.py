@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from tilewright.formats.plan_file import call_members
+from tilewright.formats.saved_call import call_members
 from tilewright.plan.model import sizes_text
 from tilewright.plan.results import ModelCheck, Operator, PlanResult
 from tilewright.report.documents import _document as document
