@@ -26,10 +26,11 @@ _MOST_PROCESSES = 48
 _BYTES_PER_PROCESS = 600 * 2**20  # With torch and Triton loaded.
 
 
-def pool_size(*, runs_on_host: bool) -> int:
+def pool_size(*, runs_on_host: bool, cores: int | None = None, tenants: int = 1) -> int:
     """A GPU's worker keeps a core. On the host, kernels and compilers take turns on all of them."""
-    cores = usable_processors() if runs_on_host else usable_processors() - 1
-    return max(1, min(cores, psutil.virtual_memory().available // _BYTES_PER_PROCESS, _MOST_PROCESSES))
+    spare = (cores or usable_processors()) - (0 if runs_on_host else 1)
+    affordable = psutil.virtual_memory().available // tenants // _BYTES_PER_PROCESS
+    return max(1, min(spare, affordable, _MOST_PROCESSES))
 
 
 @dataclass(eq=False)
