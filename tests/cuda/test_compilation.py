@@ -14,6 +14,7 @@ from tilewright.backends.cuda.backend import BACKEND
 pytest.importorskip("triton")
 
 HOPPER_ONLY = {"tma", "staged", "split_f16_tma"}
+NEVER_RANKED = {"as_written"}
 
 
 @pytest.mark.parametrize("architecture", GPUS)
@@ -26,9 +27,8 @@ def test_each_family_compiles_within_the_device_limits(architecture):
     assert done.returncode == 0, done.stderr[-4000:]
 
     kernels = json.loads(done.stdout)
-    expected = {family.name for family in BACKEND.families} - (
-        HOPPER_ONLY if architecture != "sm_90" else set()
-    )
+    expected = {family.name for family in BACKEND.families} - NEVER_RANKED
+    expected -= HOPPER_ONLY if architecture != "sm_90" else set()
     assert {kernel["family"] for kernel in kernels} == expected
     for kernel in kernels:
         assert kernel["shared_bytes"] <= GPUS[architecture].shared_bytes, kernel
