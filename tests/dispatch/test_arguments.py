@@ -212,10 +212,12 @@ def test_tune_stores_a_winner_that_calls_and_bench_then_use(tmp_path, monkeypatc
     assert (tuned.status, tuned.m, tuned.n, tuned.k) == ("ok", 24, 40, 16)
     assert f'"{tuned.kernel}"' in (tmp_path / "result.json").read_text()
 
-    choices, choose = [], plan.choose
-    monkeypatch.setattr(plan, "choose", lambda *arguments: choices.append(choose(*arguments)) or choices[-1])
+    choices, choose = [], plan.explained_choice
+    monkeypatch.setattr(
+        plan, "explained_choice", lambda *arguments: choices.append(choose(*arguments)) or choices[-1]
+    )
     tw.gemm(a, b)
-    assert [(choice.family, choice.config) for choice in choices] == [(tuned.kernel, tuned.config)]
+    assert [(c.candidate.family, c.candidate.config) for c in choices] == [(tuned.kernel, tuned.config)]
     (benched,) = tw.bench(**options).cases
     assert (benched.kernel, benched.config) == (tuned.kernel, tuned.config)
 

@@ -58,6 +58,7 @@ def run_command(mode: Literal["check", "tune", "bench"]) -> Callable[..., None]:
         trials: opt.Trials = None,
         space: opt.Space = None,
         exhaustive: opt.Exhaustive = False,
+        strategy: opt.Strategy = "default",
         time_limit: opt.TimeLimit = None,
         library: opt.Library = None,
         json: opt.Json = None,
@@ -80,6 +81,7 @@ def run_command(mode: Literal["check", "tune", "bench"]) -> Callable[..., None]:
                 limits=limits,
                 space=space,
                 exhaustive=exhaustive,
+                strategy=strategy,
             )
             result = actions.run(mode, inputs or [], selection, options, json)
         if result.interrupted:

@@ -61,6 +61,9 @@ Space = Annotated[
     ),
 ]
 Exhaustive = Annotated[bool, Option("--exhaustive", help="Try every distinct kernel of the space.")]
+Strategy = Annotated[
+    str, Option("--strategy", metavar="default|random|tpe", help="How tune picks the candidates to try.")
+]
 MaxSizes = Annotated[
     int | None,
     Option(

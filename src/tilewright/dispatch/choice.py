@@ -1,34 +1,100 @@
-"""Which kernel a problem gets."""
+"""Which kernel a problem gets, and why."""
 
 import warnings
-from functools import cache
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache, partial
+from typing import TypeVar
 
 from tilewright.kernel.backend import Backend
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
+from tilewright.library.known import MOST_CACHED, Known, own_winners, shipped_winners
 from tilewright.library.store import Library
+from tilewright.library.trials import DISQUALIFYING
 from tilewright.problem.errors import LibraryError, UnsupportedError
-from tilewright.problem.problem import Problem
+from tilewright.problem.problem import Problem, Triangle
+from tilewright.search.neighbours import Neighbour, Suggestion, Traits, suggestions
 
 # Asking a driver for its free memory is slow, and a smaller workspace is unlikely to be what does not fit.
 LARGE_WORKSPACE_BYTES = 32 << 20
+_OTHER_SIZE_OF_CARD = 1.0  # As far as a problem of twice the size.
+
+T = TypeVar("T")
+Otherwise = TypeVar("Otherwise")
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    candidate: Candidate
+    reason: str
 
 
 def choose(backend: Backend, problem: Problem, device: Device, library: Library) -> Candidate:
-    """The library's winner if it is legal, else the default; a frugal kernel where memory is short."""
-    candidate = _stored_winner(problem, device, library)
-    if candidate is None or backend.why_illegal(problem, candidate, device) is not None:
-        candidate = _ranked(backend, problem, device)[0]
-    workspace = backend.workspace_bytes(problem, candidate, device)
+    return explained_choice(backend, problem, device, library).candidate
+
+
+def explained_choice(backend: Backend, problem: Problem, device: Device, library: Library) -> Choice:
+    choice = _fastest(backend, problem, device, library)
+    workspace = backend.workspace_bytes(problem, choice.candidate, device)
     if workspace >= LARGE_WORKSPACE_BYTES and workspace > backend.free_bytes(device):
-        return most_frugal(backend, problem, device)
-    return candidate
+        reason = f"too little memory is free for the workspace of {choice.reason}"
+        return Choice(most_frugal(backend, problem, device), reason)
+    return choice
 
 
 def most_frugal(backend: Backend, problem: Problem, device: Device) -> Candidate:
     """The best candidate among those that need the least workspace, which is usually none."""
     ranked = _ranked(backend, problem, device)
     return min(ranked, key=lambda candidate: backend.workspace_bytes(problem, candidate, device))
+
+
+def suggested(
+    backend: Backend, problem: Problem, device: Device, library: Library, ranked: Sequence[Candidate]
+) -> list[Suggestion]:
+    """Those of `ranked` that the cost model and the winners of similar problems speak for, best first."""
+    known = [*_read(partial(own_winners, library, device), ()), *shipped_winners(device)]
+    traits, neighbours = Traits.of(problem), []
+    for each in known:
+        distance = traits.distance(_traits(each)) + _OTHER_SIZE_OF_CARD * (each.device.units != device.units)
+        neighbours.append(Neighbour(each.problem, each.winner, distance))
+    return suggestions(ranked, partial(backend.estimate_us, problem, device=device), neighbours)
+
+
+@lru_cache(maxsize=MOST_CACHED)
+def _traits(known: Known) -> Traits:
+    return Traits.of(known.problem)
+
+
+def _fastest(backend: Backend, problem: Problem, device: Device, library: Library) -> Choice:
+    def is_legal(candidate: Candidate) -> bool:
+        return backend.why_illegal(problem, candidate, device) is None
+
+    stored = _read(partial(library.winner, problem, device), None)
+    if stored is not None and is_legal(stored):
+        return Choice(stored, "the library's winner")
+
+    trials = _read(partial(library.trials, problem, device), ())
+    unsound = {trial.candidate for trial in trials if trial.outcome in DISQUALIFYING}
+    shipped = [x for x in shipped_winners(device) if x.problem == problem and x.device.units == device.units]
+    for known in sorted(shipped, key=lambda known: known.device.name != device.name):
+        if known.winner not in unsound and is_legal(known.winner):
+            return Choice(known.winner, f"the winner that ships for the {known.device.name}")
+
+    ranked = _ranked(backend, problem, device)
+    best = suggested(backend, problem, device, library, [c for c in ranked if c not in unsound] or ranked)[0]
+    if best.neighbour is None:
+        return Choice(best.candidate, "the cost model's leader")
+    return Choice(best.candidate, f"the counterpart of the winner at {_sizes(best.neighbour.problem)}")
+
+
+def _sizes(problem: Problem) -> str:
+    sizes = (
+        (problem.rows, problem.columns)
+        if isinstance(problem, Triangle)
+        else (problem.m, problem.n, problem.k)
+    )
+    return "×".join(map(str, (*problem.batch, *sizes)))
 
 
 def _ranked(backend: Backend, problem: Problem, device: Device) -> list[Candidate]:
@@ -40,12 +106,12 @@ def _ranked(backend: Backend, problem: Problem, device: Device) -> list[Candidat
     return ranked
 
 
-def _stored_winner(problem: Problem, device: Device, library: Library) -> Candidate | None:
+def _read(query: Callable[[], T], otherwise: Otherwise) -> T | Otherwise:
     try:
-        return library.winner(problem, device)
+        return query()
     except (LibraryError, OSError) as error:
         _warn_once(f"using untuned kernels, because the kernel library is unreadable: {error}")
-        return None
+        return otherwise
 
 
 @cache

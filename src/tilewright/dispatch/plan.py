@@ -1,13 +1,15 @@
 """A plan: all that is worked out once for calls of one form."""
 
+import logging
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from tilewright.dispatch import scalars
-from tilewright.dispatch.choice import choose
+from tilewright.dispatch.choice import explained_choice
 from tilewright.dispatch.place import Launch, Place
+from tilewright.dispatch.recorder import record
 from tilewright.kernel.calling import Array
 from tilewright.kernel.candidate import Candidate
 from tilewright.library.store import Library
@@ -15,6 +17,8 @@ from tilewright.problem.errors import TilewrightError, UnsupportedError
 from tilewright.problem.lowering import lower
 from tilewright.problem.problem import Problem
 from tilewright.problem.signature import Layout, Signature
+
+_log = logging.getLogger("tilewright.dispatch")
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +33,8 @@ class Plan:
 
 def make_plan(signature: Signature, place: Place, fixed: Candidate | None) -> Plan:
     lowered = lower(signature)
+    if fixed is None and not lowered.problem.is_empty:
+        record(signature)
     b = None if signature.packed else signature.b
     layouts = (lowered.out, signature.a, b, signature.bias, signature.a_zero, signature.b_zero)
     kernel = _kernel(lowered.problem, place, fixed)
@@ -57,7 +63,9 @@ def _kernel(problem: Problem, place: Place, fixed: Candidate | None) -> Launch:
 
 def _chosen_kernel(problem: Problem, place: Place) -> Launch:
     """Compilers crash on a rare config, and another family then still gives the result."""
-    chosen = choose(place.backend, problem, place.device, Library(None))
+    choice = explained_choice(place.backend, problem, place.device, Library(None))
+    chosen = choice.candidate
+    _log.debug("%s gets %s: %s", problem, chosen, choice.reason)
     try:
         return place.load_with_fallback(problem, chosen)
     except (TilewrightError, OSError, MemoryError):

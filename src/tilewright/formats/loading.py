@@ -12,6 +12,7 @@ from tilewright.formats.bench import read_bench
 from tilewright.formats.lenient_json import parse_json
 from tilewright.formats.loaded import Loaded, Refused
 from tilewright.formats.plan_file import is_plan, read_plan
+from tilewright.formats.recording import is_recording, read_recording
 from tilewright.formats.selection import Selection, select
 from tilewright.formats.shark import is_shark, shark_cases
 from tilewright.formats.shorthand import case_from_sizes
@@ -90,6 +91,8 @@ def _load_file(path: Path, source: str, selection: Selection) -> Loaded | _Tensi
         near = nearest(source, SUITES)
         advice = f"did you mean {near!r}?" if near else f"the suites are {', '.join(SUITES)}"
         raise InputError(f"no such file or built-in suite; {advice}") from None
+    if is_recording(text):
+        return read_recording(text, source)
     if is_plan(text):
         return read_plan(text, source).loaded
     if not _BENCH.search(text):

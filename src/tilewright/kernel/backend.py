@@ -102,6 +102,10 @@ class Backend(ABC):
             return f"{family.name} does not apply to this problem on {device.name}"
         return family.why_illegal(problem, config, device)
 
+    def estimate_us(self, problem: Problem, candidate: Candidate, device: Device) -> float:
+        family, config = self.resolve(candidate)
+        return family.estimate_us(problem, config, device)
+
     def source(self, problem: Problem, candidate: Candidate, device: Device) -> str:
         family, config = self.resolve(candidate)
         return family.source(problem, config, device)

@@ -15,9 +15,12 @@ SAME_PROBLEM = f"problem = {PROBLEM_ID} AND device = {DEVICE_ID}"
 
 
 def key_columns(problem: Problem, device: Device) -> dict[str, object]:
+    return {"key": problem_key(problem)} | device_columns(device)
+
+
+def device_columns(device: Device) -> dict[str, object]:
     # The index is left out: two cards of one model share their kernels.
     return {
-        "key": problem_key(problem),
         "backend": device.backend,
         "name": device.name,
         "architecture": device.architecture,

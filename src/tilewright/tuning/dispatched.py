@@ -1,8 +1,9 @@
 """The jobs of `check` and `bench`, which run what dispatch picks today."""
 
 from contextlib import closing
+from dataclasses import replace
 
-from tilewright.dispatch.choice import choose
+from tilewright.dispatch.choice import Choice, explained_choice
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.trial import Trial
 from tilewright.library.ledger import DISQUALIFYING, Ledger
@@ -13,15 +14,21 @@ from tilewright.tuning.job import Job, Needs, Steps
 
 class _DispatchedJob(Job):
     def chosen(self) -> Candidate:
+        choice = self._choice()
+        for place in self.cases:
+            self.station.scoreboard.amend(place, lambda row: replace(row, choice=choice.reason))
+        return choice.candidate
+
+    def _choice(self) -> Choice:
         station = self.station
         # Dispatch may carry on without a library that it cannot read; a command says so.
         station.library.winner(self.problem, station.device)
-        chosen = choose(station.backend, self.problem, station.device, station.library)
-        if self.space.allows(chosen):
-            return chosen
+        choice = explained_choice(station.backend, self.problem, station.device, station.library)
+        if self.space.allows(choice.candidate):
+            return choice
         trials = {trial.candidate: trial for trial in station.library.trials(self.problem, station.device)}
         allowed = (candidate for candidate, _ in fastest_first(trials) if self._is_usable(candidate))
-        return next(allowed, self.ranked()[0])
+        return Choice(next(allowed, self.ranked()[0]), "the best that the input allows")
 
     def _is_usable(self, candidate: Candidate) -> bool:
         backend, device = self.station.backend, self.station.device

@@ -25,6 +25,7 @@ class RunOptions:
     limits: str = "device"  # Or `browser`: only what every browser grants.
     space: str | None = None  # file, native or both. None is `file` for Tensile configs, and else `both`.
     exhaustive: bool = False
+    strategy: str = "default"
 
     def __post_init__(self) -> None:
         counts = (("device", self.device, 0), ("threads", self.threads, 1), ("trials", self.trials, 1))
@@ -35,6 +36,8 @@ class RunOptions:
             raise InputError(f"limits is 'device' or 'browser', not {self.limits!r}")
         if self.space not in (None, "file", "native", "both"):
             raise InputError(f"space is 'file', 'native' or 'both', not {self.space!r}")
+        if self.strategy not in ("default", "random", "tpe"):
+            raise InputError(f"strategy is 'default', 'random' or 'tpe', not {self.strategy!r}")
         if self.exhaustive and self.trials is not None:
             raise InputError("--exhaustive tries every kernel, and --trials only some; give one of them")
         if self.time_limit_s is not None and not self.time_limit_s > 0:

@@ -38,6 +38,7 @@ class CaseResult:
     reason: str | None = None
     kernel: str | None = None
     config: dict[str, Setting] = field(default_factory=dict)
+    choice: str | None = None  # For `check` and `bench`: why dispatch picks this kernel.
     trials: int = 0
     time_us: float | None = None
     spread_us: float | None = None

@@ -19,7 +19,7 @@ from tilewright.measure.worker import Worker
 from tilewright.measure.worker_service import Equipment
 from tilewright.problem.case import Case
 from tilewright.problem.errors import InputError, UnsupportedError
-from tilewright.search.guided import guided
+from tilewright.search.strategies import strategy_named
 from tilewright.tuning.budget import Effort, TimeLimit, TimeShares, expected_effort
 from tilewright.tuning.debug_log import logging_as_asked
 from tilewright.tuning.dispatched import BenchJob, CheckJob
@@ -73,7 +73,7 @@ def run_cases(
             "use `check` there, or choose another back end"
         )
     backend = equipment.backend_named(device.backend)
-    library = Library(options.library)
+    library, strategy = Library(options.library), strategy_named(options.strategy)
     limit = TimeLimit.of(start, options.time_limit_s)
 
     if options.space == "native":
@@ -105,7 +105,7 @@ def run_cases(
                 jobs: list[Job]
                 if mode == "tune":
                     ledger = cleanup.enter_context(closing(Ledger(library, device)))
-                    jobs = [TuneJob(station, group, effort, ledger, guided) for group, effort in plan]
+                    jobs = [TuneJob(station, group, effort, ledger, strategy) for group, effort in plan]
                 else:
                     job_type = CheckJob if mode == "check" else BenchJob
                     jobs = [job_type(station, group, effort) for group, effort in plan]

@@ -5,8 +5,10 @@ import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 
+from tilewright.dispatch.choice import suggested
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.trial import Trial
 from tilewright.library.ledger import Ledger
@@ -82,7 +84,10 @@ class TuneJob(Job):
         hints: Sequence[Candidate],
         belongs: Callable[[Candidate], bool],
     ) -> Steps:
-        search = Search(ranked, self._estimate_us, budget, list(filter(belongs, hints)))
+        backend, device = self.station.backend, self.station.device
+        similar = suggested(backend, self.problem, device, self.station.library, ranked)
+        starts = [*filter(belongs, hints), *(suggestion.candidate for suggestion in similar)]
+        search = Search(ranked, partial(backend.estimate_us, self.problem, device=device), budget, starts)
 
         def next_batch() -> list[Candidate]:
             return self._strategy(search, {c: trial for c, trial in self._trials.items() if belongs(c)})
@@ -192,10 +197,6 @@ class TuneJob(Job):
         with suppress(Exception):
             return backend.source_hash(self.problem, candidate, device)
         return ""
-
-    def _estimate_us(self, candidate: Candidate) -> float:
-        family, config = self.station.backend.resolve(candidate)
-        return family.estimate_us(self.problem, config, self.station.device)
 
 
 def _time_us(trial: Trial) -> float:

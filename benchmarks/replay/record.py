@@ -1,0 +1,93 @@
+"""Times every kernel of varied, seeded problems, so that strategies can be scored with no device.
+
+    python benchmarks/replay/record.py cuda benchmarks/replay/h100.json.gz
+
+Trials go to the kernel library, so a run that is cut off goes on where it stopped.
+"""
+
+import argparse
+import random
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from statistics import median
+
+from recordings import Recording, Times
+
+from tilewright.kernel.device import Device
+from tilewright.library.store import Library
+from tilewright.measure.worker import Worker
+from tilewright.measure.worker_service import Equipment
+from tilewright.problem.case import Case
+from tilewright.problem.dtypes import dtype_named
+from tilewright.problem.signature import Layout, Signature
+from tilewright.tuning.options import RunOptions
+from tilewright.tuning.run import run_cases
+
+LEADERS = 8
+MOST_FLOPS = {"cpu": 5e8, "cuda": 1e11, "webgpu": 2e10}
+# Each kind comes twice in a row, so that both halves of a recording have it.
+KINDS = ("f32", "f16", "int8", "f32", "bf16", "trilu", "f32", "f16", "int8", "f32", "f16", "int8")
+
+
+def varied_cases(most_flops: float, seed: int) -> Iterator[Case]:
+    draw = random.Random(seed)
+
+    def size(least_bits: int) -> int:
+        """Mostly round, as in models, and sometimes not."""
+        exact = round(2 ** draw.uniform(least_bits, 13))
+        return exact if exact < 64 or draw.random() < 0.25 else exact // 64 * 64
+
+    def dense(dtype: str, *shape: int) -> Layout:
+        return Layout.dense(dtype_named(dtype), shape)
+
+    for number in range(10**6):
+        kind = KINDS[number // 2 % len(KINDS)]
+        m, n, k = size(0), size(6), size(6)
+        while not most_flops / 2000 < 2 * m * n * k < most_flops:
+            m, n, k = size(0), size(6), size(6)
+        if kind == "trilu":
+            signature = Signature("Trilu", dense("f32", max(m // 64, 1), n // 2, k // 2))
+        elif kind == "int8":
+            signature = Signature("MatMulInteger", dense("u8", m, k), dense("s8", k, n), a_zero=dense("u8"))
+        else:
+            trans_b, bias = draw.random() < 0.6, dense(kind, n) if draw.random() < 0.5 else None
+            b = dense(kind, n, k) if trans_b else dense(kind, k, n)
+            signature = Signature("Gemm", dense(kind, m, k), b, bias, trans_b=trans_b)
+        yield Case(f"{number}-{kind}-{m}x{n}x{k}", signature)
+
+
+def with_leaders_timed_again(case: Case, device: Device, worker: Worker) -> Times:
+    """The fastest of hundreds of short timings is partly luck, so the leaders meet in turns."""
+    times = {t.candidate: t.timing and t.timing.median_us for t in Library().trials(case.problem, device)}
+    settled: set[object] = set()
+    while fresh := [c for c in sorted(filter(times.get, times), key=times.get)[:LEADERS] if c not in settled]:
+        # The first heat sets the scale, and a kernel of it runs in each later one to carry that over.
+        anchors = sorted(settled, key=lambda c: times[c] or float("inf"))[:1]
+        trials = worker.compare(case, [*fresh, *anchors]).trials
+        again = {trial.candidate: trial.timing and trial.timing.median_us for trial in trials}
+        scale = median(times[c] / again[c] for c in anchors or fresh if again[c])
+        times |= {c: again[c] and again[c] * scale for c in fresh}
+        settled.update(fresh)
+    return times
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("backend", choices=MOST_FLOPS)
+    parser.add_argument("output", type=Path)
+    parser.add_argument("--problems", type=int, default=24)
+    arguments = parser.parse_args()
+    cases = list(islice(varied_cases(MOST_FLOPS[arguments.backend], seed=0), arguments.problems))
+    run = run_cases("tune", cases, RunOptions(backend=arguments.backend, exhaustive=True))
+    if unfinished := [case.name for case in run.cases if case.status != "ok"]:
+        raise SystemExit(f"these problems have no result: {', '.join(unfinished)}")
+    with closing(Worker(Equipment(), run.device)) as worker:
+        times = {case.problem: with_leaders_timed_again(case, run.device, worker) for case in cases}
+    Recording(run.device, times).save(arguments.output)
+    print(f"{sum(map(len, times.values()))} kernels of {len(times)} problems on {run.device.name}")
+
+
+if __name__ == "__main__":
+    main()
