@@ -4,11 +4,13 @@ import ctypes
 from dataclasses import asdict, replace
 
 from tilewright.backends import backend_named
+from tilewright.backends.webgpu.capabilities import PACKED_DOT, SUBGROUPS, MatrixShape
 from tilewright.export.request import Request
 from tilewright.export.run import export, format_named
 from tilewright.formats.loaded import Loaded
 from tilewright.formats.selection import Selection
 from tilewright.formats.shorthand import gemm, matmul, matmul_integer, trilu
+from tilewright.kernel.device import Device
 from tilewright.library.ledger import Ledger
 from tilewright.library.store import Library
 from tilewright.problem.case import Case
@@ -17,6 +19,13 @@ from tilewright.problem.signature import Layout, Signature
 from tilewright.reference.sample import Sample
 from tilewright.reference.toolkit import HostToolkit
 
+LARGE_GPU = Device(
+    *("webgpu", 0, "A large GPU", "Vulkan on dawn", "", "dawn", 132, 1 << 35),
+    shared_bytes=48 << 10,
+    features=(PACKED_DOT, SUBGROUPS, MatrixShape("f16", 16, 16, 16, 32).feature),
+    group_threads=1024,
+    binding_bytes=1 << 30,
+)
 AWKWARD_NAME = '../*/ """ </script> \\ `${x}` \n'
 _PADDED = Signature(
     "Gemm",

@@ -6,22 +6,13 @@ from pathlib import Path
 
 import pytest
 from chromium import browser_page, served
-from export.exported import CASES, Exercise, export_kernels, faults
+from export.exported import CASES, LARGE_GPU, Exercise, export_kernels, faults
 
 from tilewright.backends import backend_named
-from tilewright.backends.webgpu.capabilities import PACKED_DOT, SUBGROUPS, MatrixShape
 from tilewright.formats.shorthand import gemm, trilu
 from tilewright.kernel.candidate import Candidate
-from tilewright.kernel.device import Device
 
 USER = Path(__file__).with_name("browser_user.js").read_text()
-LARGE_GPU = Device(
-    *("webgpu", 0, "A large GPU", "Vulkan on dawn", "", "dawn", 132, 1 << 35),
-    shared_bytes=48 << 10,
-    features=(PACKED_DOT, SUBGROUPS, MatrixShape("f16", 16, 16, 16, 32).feature),
-    group_threads=1024,
-    binding_bytes=1 << 30,
-)
 
 
 @pytest.fixture(scope="module")

@@ -69,7 +69,8 @@ def test_hopper_gets_the_winners_and_another_card_plain_triton(tmp_path):
 
 
 def test_merged_modules_keep_their_own_names():
-    source = "import math\n\nSTEP = {0}\n\n\ndef half(STEP):\n    return STEP / 2\n\n\ndef f():\n    return half(STEP=STEP)\n"
+    functions = "def half(STEP):\n    return STEP / 2\n\n\ndef f():\n    return half(STEP=STEP)\n"
+    source = "import math\n\nSTEP = {0}\n\n\n" + functions
     imports, bodies = merged_modules({source.format(2): 1, source.format(6): 2})
     names = {}
     exec("\n".join([*imports, *bodies]), names)

@@ -1,6 +1,6 @@
 """A user's program beside an exported module, where Tilewright cannot be imported.
 
-`run` makes the calls of calls.json. `compile ARCH` compiles each call's kernels for a GPU that need not be there.
+`run` makes the calls of calls.json. `compile ARCH` compiles each call's kernels for an absent GPU.
 """
 
 import json

@@ -4,7 +4,7 @@ import codecs
 import io
 import sys
 
-_IN_ASCII = {"µ": "u", "×": "x"}
+_IN_ASCII = {"µ": "u", "×": "x", "±": "+-"}
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ import typer
 
 from tilewright.problem.errors import TilewrightError
 
-NO_CORRECT_KERNEL, BAD_INPUT, INTERRUPTED = 1, 2, 130
+NO_CORRECT_KERNEL, REGRESSION, BAD_INPUT, INTERRUPTED = 1, 1, 2, 130
 
 
 @contextmanager

@@ -1,0 +1,134 @@
+"""What changed between two results: which cases are faster, slower or the same, given their noise."""
+
+from collections import Counter
+from dataclasses import dataclass
+from statistics import geometric_mean
+from typing import Literal
+
+from tilewright.kernel.device import Device
+from tilewright.problem.errors import InputError
+from tilewright.report.layout import Row, paragraph, table
+from tilewright.report.saved import SavedRun
+from tilewright.report.units import counted, duration
+from tilewright.tuning.results import CaseResult
+
+Verdict = Literal["slower", "broken", "faster", "fixed", "same", "not compared"]
+_NO_CORRECT_KERNEL = ("wrong", "failed", "unsupported")
+_NOISY = 0.2
+_PROBLEM = ("op", "dtype", "batch", "m", "n", "k", "precision", "packed")
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    name: str
+    verdict: Verdict
+    reason: str | None = None
+    old_us: float | None = None
+    new_us: float | None = None
+    ratio: float | None = None  # The new time over the old.
+    margin: float | None = None  # The share by which a time must change to count.
+
+
+@dataclass(frozen=True, slots=True)
+class Changes:
+    cases: tuple[Change, ...]
+    warnings: tuple[str, ...]
+
+    @property
+    def regressions(self) -> int:
+        return sum(case.verdict in ("slower", "broken") for case in self.cases)
+
+
+def changes(old: SavedRun, new: SavedRun, threshold: float) -> Changes:
+    """`threshold` is the least change that counts, as a share."""
+    before, after = ({case.name: case for case in run.cases} for run in (old, new))
+    same_device = _identity(old.device) == _identity(new.device)
+    cases = [_change(before.get(name), after.get(name), threshold, same_device) for name in after | before]
+    uncompared = [case for case in cases if case.verdict == "not compared"]
+    if len(uncompared) == len(cases):
+        first = f" (the first, {cases[0].name!r}: {cases[0].reason})" if cases else ""
+        raise InputError(f"the results have no case to compare{first}; make both from the same input")
+    warnings = (
+        [] if same_device else [f"the devices differ: {_identity(old.device)}, then {_identity(new.device)}"]
+    )
+    for part in ("driver", "compiler") if same_device else ():
+        if (was := getattr(old.device, part)) != (now := getattr(new.device, part)):
+            warnings.append(f"the {part} differs: {was}, then {now}")
+    if uncompared:
+        warnings.append(f"{counted(len(uncompared), 'case')} of {len(cases)} could not be compared")
+    if blurred := [case for case in cases if (case.margin or 0) > max(_NOISY, threshold)]:
+        warnings.append(
+            f"the times of {counted(len(blurred), 'case')} spread so widely that a change of {_NOISY:.0%} "
+            "would not show; measure on a quieter machine"
+        )
+    return Changes(tuple(cases), tuple(warnings))
+
+
+def _change(old: CaseResult | None, new: CaseResult | None, threshold: float, same_device: bool) -> Change:
+    if new is None:
+        assert old is not None
+        return Change(old.name, "not compared", "only in the old result", old.time_us)
+    if old is None:
+        return Change(new.name, "not compared", "only in the new result", None, new.time_us)
+
+    def change(verdict: Verdict, reason: str | None = None, *figures: float) -> Change:
+        return Change(new.name, verdict, reason, old.time_us, new.time_us, *figures)
+
+    if differing := [field for field in _PROBLEM if getattr(old, field) != getattr(new, field)]:
+        return change("not compared", f"the problems differ in {', '.join(differing)}")
+    if old.status == "ok" and new.status in _NO_CORRECT_KERNEL:
+        return change("broken", f"now {new.status}: {new.reason}")
+    if new.status == "ok" and old.status in _NO_CORRECT_KERNEL:
+        return change("fixed", f"was {old.status}")
+    if not (old.time_us and new.time_us and old.status == new.status == "ok"):
+        which, case = ("old", old) if new.time_us and new.status == "ok" else ("new", new)
+        state = "has no time" if case.status == "ok" else f"is {case.status}"
+        return change("not compared", f"the {which} one {state}")
+
+    ratio = new.time_us / old.time_us
+    # Beyond this, the middle halves of the two runs' samples do not overlap.
+    margin = max(threshold, ((old.spread_us or 0) / old.time_us + (new.spread_us or 0) / new.time_us) / 2)
+    verdict = _verdict(ratio, margin)
+    # The peer was timed in turns with the kernel, so it shows how far the machine itself has changed.
+    if verdict != "same" and same_device and old.peer_us and new.peer_us:
+        drift = new.peer_us / old.peer_us
+        if _verdict(ratio / drift, margin) != verdict:
+            return change("same", f"the peer's time changed too, by {drift - 1:+.1%}", ratio, margin)
+    return change(verdict, None, ratio, margin)
+
+
+def _verdict(ratio: float, margin: float) -> Verdict:
+    return "slower" if ratio > 1 + margin else "faster" if 1 / ratio > 1 + margin else "same"
+
+
+def _identity(device: Device) -> str:
+    threads = counted(device.units, "thread") if device.backend == "cpu" and device.units else ""
+    limits = "browser limits" * ("browser-limits" in device.features)
+    return (
+        f"{device.name} ({', '.join(filter(None, (device.backend, device.architecture, threads, limits)))})"
+    )
+
+
+def change_lines(found: Changes, width: int | None) -> list[str]:
+    rows = [
+        Row(
+            [
+                case.name,
+                duration(case.old_us) if case.old_us else "",
+                duration(case.new_us) if case.new_us else "",
+                "" if case.ratio is None else f"{case.ratio - 1:+.1%}",
+                "" if case.margin is None else f"±{case.margin:.0%}",
+                case.verdict,
+            ],
+            case.reason,
+        )
+        for case in found.cases
+    ]
+    counts = ", ".join(f"{n} {verdict}" for verdict, n in Counter(c.verdict for c in found.cases).items())
+    ratios = [case.ratio for case in found.cases if case.ratio]
+    mean = f" The geometric mean of the times changed by {geometric_mean(ratios) - 1:+.1%}." if ratios else ""
+    return [
+        *table(["case", ">old", ">new", ">change", ">margin", "verdict"], rows, width),
+        "",
+        *paragraph(f"{counted(len(found.cases), 'case')}: {counts}.{mean}", width),
+    ]

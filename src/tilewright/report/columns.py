@@ -1,0 +1,88 @@
+"""The figures of a case, as a report's table shows them in HTML and in Markdown."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tilewright.kernel.device import Device
+from tilewright.report.summary import Summary, speedup
+from tilewright.report.units import counted, duration, figure, size
+from tilewright.tuning.results import CaseResult
+
+HEADINGS = ("Case", "Operator", "Type", "Size", "Status", "Kernel")
+FIGURE_HEADINGS = ("Time", "Spread", "TFLOP/s", "GB/s", "vs default", "vs peer")
+SUMMARY_HEADINGS = ("Operator", "Cases", "Geometric mean", "Worst", "Worst case")
+LEGEND = (
+    "A ratio is the other's time divided by ours: above 1× is faster. Size is batch×M×N×K. "
+    "Spread is the interquartile range."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    text: str
+    value: float | None = None  # To sort by, in place of the text.
+
+
+def cells(case: CaseResult) -> list[Cell]:
+    sizes = (case.batch,) * (case.batch != 1) + (case.m, case.n) + (case.k,) * (case.op != "Trilu")
+    time = case.time_us
+    spread = case.spread_us / time if time and case.spread_us is not None else None
+    rates = (time and case.flops / time / 1e6, time and case.bytes / time / 1e3)
+    ratios = (speedup(time, case.default_us), speedup(time, case.peer_us))
+    return [
+        *map(Cell, (case.name, case.op, case.dtype)),
+        Cell("×".join(map(str, sizes)), case.flops or case.bytes),
+        Cell(case.status),
+        Cell(case.kernel or ""),
+        Cell(duration(time) if time else "", time),
+        Cell("" if spread is None else f"{spread:.1%}", spread),
+        *(Cell(figure(rate) if rate else "", rate or None) for rate in rates),
+        *(Cell(f"{ratio:.2f}×" if ratio else "", ratio) for ratio in ratios),
+    ]
+
+
+def summary_cells(entry: Summary) -> list[str]:
+    return [
+        f"{entry.op} {entry.dtype or '(all types)'}{', packed B' * entry.packed}",
+        str(entry.cases) if entry.compared == entry.cases else f"{entry.compared} of {entry.cases}",
+        f"{entry.geometric_mean:.2f}×",
+        f"{entry.worst:.2f}×",
+        entry.worst_case,
+    ]
+
+
+def machine(device: Device) -> dict[str, str]:
+    # WebGPU does not tell the hardware's size.
+    units = {"cpu": "Threads", "cuda": "Multiprocessors"}.get(device.backend)
+    facts = {
+        "Device": device.name,
+        "Back end": device.backend,
+        "Architecture": device.architecture,
+        **({units: device.units and str(device.units)} if units else {}),
+        "Memory": units and device.memory_bytes and size(device.memory_bytes),
+        "Caches": ", ".join(map(size, device.cache_bytes)),
+        "Compiler": device.compiler,
+        "Driver": device.driver,
+        "Features": " ".join(device.features),
+    }
+    return {name: str(fact) for name, fact in facts.items() if fact}
+
+
+def caveats(cases: Sequence[CaseResult]) -> list[str]:
+    """What a reader of the ratios should know, each with the cases that it concerns."""
+    concerned: dict[str, list[str]] = {}
+    for case in cases:
+        notes = (
+            case.peer and f"The peer is {case.peer}",
+            case.peer_caveat and f"{case.peer}: {case.peer_caveat}",
+            case.fits_cache and "The data fits in the cache, so the times are warm ones",
+            case.packed and "B was packed beforehand, and the packing is not in the time",
+            case.precision != "full" and f"Lower precision ({case.precision}) was allowed",
+            *case.notes,
+        )
+        for note in filter(None, notes if case.time_us else ()):
+            concerned.setdefault(str(note), []).append(case.name)
+    return [
+        f"{note} ({', '.join(names) if len(names) <= 3 else counted(len(names), 'case')})."
+        for note, names in concerned.items()
+    ]

@@ -1,0 +1,90 @@
+import json
+import random
+
+import pytest
+from report.results import DEVICE, case, result_file, tilewright
+
+from tilewright.kernel.trial import Timing
+
+
+def compared(folder, old, new, *options, **members):
+    files = result_file(folder / "old.json", *old), result_file(folder / "new.json", *new, **members)
+    run = tilewright("compare", *files, *options, "--json", "-")
+    return run.exit_code, [entry["verdict"] for entry in json.loads(run.stdout)["cases"]], run.stderr
+
+
+@pytest.mark.parametrize(
+    ("new", "verdict", "status"),
+    [
+        (case("x", 120), "slower", 1),
+        (case("x", 105), "same", 0),
+        (case("x", 80), "faster", 0),
+        (case("x", 120, spread_us=60), "same", 0),
+        (case("x", 130, peer_us=258), "same", 0),
+        (case("x", 160, peer_us=240), "slower", 1),
+        (case("x", 100, peer_us=100), "same", 0),
+        (case("x", 120, peer_us=None), "slower", 1),
+        (case("x", None, status="wrong", reason="an edge"), "broken", 1),
+        (case("x", None, status="skipped", reason="no time left"), "not compared", 0),
+        (case("x", 400, m=256), "not compared", 0),
+    ],
+)
+def test_verdicts(tmp_path, new, verdict, status):
+    assert compared(tmp_path, [case("x"), case("y")], [new, case("y")])[:2] == (status, [verdict, "same"])
+
+
+def sampled_run(rng, slowdown):
+    """Skewed samples, on a machine whose speed differs from run to run."""
+    cases, machine = [], rng.lognormvariate(0, 0.1)
+    for number in range(40):
+        noise = 0.01 + number / 1000
+        ours, peer = (
+            Timing.of([base * machine * rng.lognormvariate(0, noise) for _ in range(41)])
+            for base in (100 * slowdown, 200)
+        )
+        cases.append(case(f"c{number}", ours.median_us, spread_us=ours.spread_us, peer_us=peer.median_us))
+    return cases
+
+
+def test_noise_raises_no_alarm_and_a_planted_slowdown_does(tmp_path):
+    rng = random.Random(0)
+    for _ in range(10):
+        old = sampled_run(rng, 1)
+        assert compared(tmp_path, old, sampled_run(rng, 1))[:2] == (0, ["same"] * 40)
+        planted = [entry | {"time_us": 1.2 * entry["time_us"]} for entry in old]
+        assert compared(tmp_path, old, planted)[:2] == (1, ["slower"] * 40)
+
+
+def test_the_threshold_can_be_set(tmp_path):
+    assert compared(tmp_path, [case("x")], [case("x", 105)], "--threshold", 3)[:2] == (1, ["slower"])
+
+
+def test_warnings(tmp_path):
+    old, new = [case("x"), case("gone")], [case("x", spread_us=70), case("added")]
+    status, verdicts, warnings = compared(tmp_path, old, new, device=DEVICE | {"name": "Another GPU"})
+    assert (status, verdicts) == (0, ["same", "not compared", "not compared"])
+    for expected in ("devices differ: Some GPU (cuda), then Another GPU", "2 cases of 3", "quieter machine"):
+        assert expected in warnings
+    assert "warning" not in compared(tmp_path, old, old)[2]
+
+
+def test_results_with_nothing_in_common_are_refused(tmp_path):
+    run = tilewright(
+        "compare", result_file(tmp_path / "a", case("x")), result_file(tmp_path / "b", case("y"))
+    )
+    assert (run.exit_code, "no case to compare" in run.stderr) == (2, True)
+
+
+def test_the_table_shows_names_as_text(tmp_path):
+    name = "[bold]\x1b[31m"
+    run = tilewright("compare", *(result_file(tmp_path / str(t), case(name, t)) for t in (100, 125)))
+    assert run.stdout.splitlines()[1].split() == [
+        r"[bold]\x1b[31m",
+        "100",
+        "µs",
+        "125",
+        "µs",
+        "+25.0%",
+        "±10%",
+        "slower",
+    ]
