@@ -46,7 +46,7 @@ def test_the_opening_has_the_default_the_hints_and_every_hopeful_family():
     assert (families.count("underrated"), families.count("hopeless")) == (3, 0)
 
 
-def test_neighbours_reach_a_best_candidate_that_the_ranking_buries():
+def test_learning_reaches_a_best_candidate_that_the_ranking_buries():
     assert RANKED.index(BEST) > 64
     assert fastest_first(searched(Search(RANKED, estimate_us, 32)))[0][0] == BEST
 

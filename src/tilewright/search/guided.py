@@ -1,4 +1,4 @@
-"""The default strategy: a broad opening from the estimates, then the neighbours of what measured best."""
+"""The default strategy: a broad opening from the estimates, then rounds that learn from the trials."""
 
 import math
 import random
@@ -7,13 +7,13 @@ from itertools import chain, islice, zip_longest
 
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.trial import Trial
+from tilewright.search.learned import most_promising
 from tilewright.search.strategy import Search, fastest_first
 
 _OPENING_SHARE = 0.6
 _PER_FAMILY = 3
 _FAMILY_SHORTLIST = 24
 _HOPELESS = 5.0  # Times the best estimate. Estimates compare badly across families, hence the wide margin.
-_CONTENDER = 1.3  # Times the best measured time.
 _SMALLEST_ROUND = 3
 
 
@@ -27,11 +27,12 @@ def guided(search: Search, trials: Mapping[Candidate, Trial]) -> list[Candidate]
 
     count = min(room, max(_SMALLEST_ROUND, math.ceil((search.budget - len(opening)) / 2)))
     untried = [candidate for candidate in search.ranked if candidate not in trials]
-    leaders = _leaders(trials)
-    if not leaders:
+    if len(untried) <= room:
+        return untried
+    if not fastest_first(trials):
         # The ranking's leaders share some fault, so look anywhere else.
-        return random.Random(search.seed + len(trials)).sample(untried, min(count, len(untried)))
-    return _neighbours(leaders, untried, count)
+        return random.Random(search.seed + len(trials)).sample(untried, count)
+    return most_promising(search, trials, count)
 
 
 def _opening(search: Search) -> list[Candidate]:
@@ -57,32 +58,6 @@ def _varied(members: Sequence[Candidate]) -> Iterator[Candidate]:
             yield candidate
 
 
-def _leaders(trials: Mapping[Candidate, Trial]) -> list[Candidate]:
-    """The two fastest and the fastest of each other family, as far as they are close to the best."""
-    times = fastest_first(trials)
-    leaders: list[Candidate] = []
-    for candidate, time_us in times:
-        new_family = all(candidate.family != leader.family for leader in leaders)
-        if time_us <= _CONTENDER * times[0][1] and (len(leaders) < 2 or new_family):
-            leaders.append(candidate)
-    return leaders
-
-
-def _neighbours(leaders: Sequence[Candidate], untried: Sequence[Candidate], count: int) -> list[Candidate]:
-    """The leader in place p gets every p-th turn. Among equally near candidates, the ranking decides."""
-    turns = sorted(
-        (turn * place, place) for place in range(1, len(leaders) + 1) for turn in range(1, count + 1)
-    )
-    left = list(untried)
-    chosen = []
-    for _, place in turns[: min(count, len(left))]:
-        distances = [_distance(candidate, leaders[place - 1]) for candidate in left]
-        chosen.append(left.pop(distances.index(min(distances))))
-    return chosen
-
-
-def _distance(one: Candidate, other: Candidate) -> float:
-    """The number of settings that differ."""
-    if one.family != other.family:
-        return math.inf
+def _distance(one: Candidate, other: Candidate) -> int:
+    """The number of settings that differ, within a family."""
     return len(set(one.settings) - set(other.settings))

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.trial import Trial
@@ -36,14 +38,20 @@ def most_promising(search: Search, trials: Mapping[Candidate, Trial], count: int
 
     kernel = ConstantKernel(_ERROR**2) * Matern(_REACH, nu=0.5)
     for _ in range(min(count, len(untried))):
-        model = GaussianProcessRegressor(kernel, alpha=_NOISE**2, optimizer=None).fit(points[known], errors)
-        mean, deviation = model.predict(points, return_std=True)
+        model = GaussianProcessRegressor(kernel, alpha=_NOISE**2, optimizer=None)
+        with _thread_pools().limit(limits=1):  # BLAS's threads would still spin while a kernel is timed.
+            mean, deviation = model.fit(points[known], errors).predict(points, return_std=True)
         hopes = estimates + mean - _OPTIMISM * deviation
         hopes[known] = math.inf
         # Taking the forecast as measured keeps the rest of the batch from crowding round this one.
         known.append(int(hopes.argmin()))
         errors = np.append(errors, mean[known[-1]])
     return [everyone[index] for index in known[len(trials) :]]
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 def _points(candidates: Sequence[Candidate]) -> np.ndarray:
