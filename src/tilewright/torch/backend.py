@@ -1,0 +1,124 @@
+"""`torch.compile(model, backend="tilewright")`: our kernels for the products, and Inductor for the rest."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.fx import Graph, GraphModule, Node
+
+from tilewright.formats.spelling import hint
+from tilewright.plan.fx.nodes import tensor_of
+from tilewright.plan.fx.sites import Site, find_sites
+from tilewright.problem.dtypes import FLOAT32
+from tilewright.problem.errors import InputError
+from tilewright.torch.constants import Supply
+from tilewright.torch.rewriting import Rewriter
+from tilewright.torch.selection import Judge, example_of, tune_groups
+from tilewright.torch.siblings import sibling_groups
+from tilewright.tuning.debug_log import logging_as_asked
+
+_log = logging.getLogger(__name__)
+
+_PREFIX = "tilewright."
+_DEFAULTS = {"tilewright.always": False, "tilewright.pack": True, "tilewright.tune": False}
+
+
+def compile_graph(
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Callable[..., Any]:
+    """`mode`, and the options that are not ours, are Inductor's."""
+    ours = {name: value for name, value in (options or {}).items() if name.startswith(_PREFIX)}
+    for name, value in ours.items():
+        if name not in _DEFAULTS:
+            raise InputError(f"unknown option {name!r}{hint(name, _DEFAULTS)}")
+        if not isinstance(value, bool):
+            raise InputError(f"the option {name!r} is True or False, not {value!r}")
+    patches = dict(torch._inductor.list_mode_options(mode)) if mode else {}
+    patches |= {name.replace("-", "_"): value for name, value in (options or {}).items() if name not in ours}
+
+    module = _copy_of(module)
+    with logging_as_asked(), unset_fake_temporarily():
+        rewriter = _rewritten(module, example_inputs, _DEFAULTS | ours)
+        supply = Supply(rewriter.recipes)
+        constants = supply(example_inputs)
+    if not constants:
+        return _compile_rest(module, example_inputs, patches)
+    fake_mode = torch._guards.detect_fake_mode(example_inputs)
+    assert fake_mode is not None
+    for node, constant in zip(rewriter.added, constants, strict=True):
+        node.meta["example_value"] = fake_mode.from_tensor(constant, static_shapes=True)
+    fakes = [node.meta["example_value"] for node in rewriter.added]
+    compiled = _compile_rest(module, [*example_inputs, *fakes], patches)
+    return lambda *inputs: compiled(*inputs, *supply(inputs))
+
+
+def _copy_of(module: GraphModule) -> GraphModule:
+    """Dynamo goes on reading its own graph. The copy keeps the notes that Dynamo left for the compilers."""
+    graph, copies = Graph(), dict[Node, Node]()
+    graph.output(graph.graph_copy(module.graph, copies))
+    copy = GraphModule(module, graph)
+    copy.meta.update(module.meta)
+    for original, twin in ((module, copy), *copies.items()):
+        for name, note in vars(original).items():
+            vars(twin).setdefault(name, note)
+    return copy
+
+
+def _rewritten(module: GraphModule, inputs: Sequence[Any], options: Mapping[str, bool]) -> Rewriter:
+    graph, rewriter = module.graph, Rewriter(module.graph)
+    given = zip(graph.find_nodes(op="placeholder"), inputs, strict=False)
+    constants = {node for node, value in given if options["tilewright.pack"] and _is_constant(node, value)}
+    sites = [_at_torchs_precision(site) for site in find_sites(graph, constants) if _may_replace(site)]
+    groups = sibling_groups(sites, constants)
+    if options["tilewright.tune"]:
+        tune_groups(groups)
+    if not options["tilewright.always"]:
+        judge = Judge()
+        groups = [winner for group in groups for winner in judge.winners(group)]
+    for group in groups:
+        rewriter.replace(group)
+    _log.debug(
+        "%d of %d operators go to our kernels, in %d calls", sum(map(len, groups)), len(sites), len(groups)
+    )
+    graph.lint()  # type: ignore[no-untyped-call]
+    module.recompile()
+    return rewriter
+
+
+def _compile_rest(module: GraphModule, inputs: Sequence[Any], patches: dict[str, Any]) -> Callable[..., Any]:
+    from torch._inductor.compile_fx import compile_fx
+
+    compiled: Any = compile_fx(module, list(inputs), config_patches=patches)
+    return compiled  # type: ignore[no-any-return]
+
+
+def _is_constant(node: Node, value: object) -> bool:
+    """A tensor from inference mode has no version, so a change to it could not be seen."""
+    example = tensor_of(node)
+    if type(value) is not torch.nn.Parameter or example is None or value.is_inference():
+        return False
+    return all(type(size) is int for size in (*example.shape, *example.stride()))
+
+
+def _may_replace(site: Site) -> bool:
+    example, case = example_of(site), site.case
+    if example.requires_grad or any(getattr(tensor_of(node), "requires_grad", True) for node in site.fused):
+        return False
+    is_trivial = case.problem.is_empty or case.lowered.k == 0
+    devices = {getattr(tensor_of(node), "device", None) for node in (site.a, site.b, site.bias) if node}
+    return example.device.type in ("cpu", "cuda") and devices == {example.device} and not is_trivial
+
+
+def _at_torchs_precision(site: Site) -> Site:
+    signature = site.case.signature
+    if example_of(site).is_cuda and signature.b is not None and signature.a.dtype == FLOAT32:
+        precision: Any = "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "full"
+        return replace(site, case=replace(site.case, signature=replace(signature, precision=precision)))
+    return site

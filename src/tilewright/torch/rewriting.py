@@ -1,0 +1,92 @@
+"""Putting our ops in the place of a graph's nodes."""
+
+from operator import getitem
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+
+from tilewright.plan.fx.sites import Site
+from tilewright.problem.case import Case
+from tilewright.problem.signature import Layout
+from tilewright.torch.constants import Recipe
+from tilewright.torch.fused import FUSED
+from tilewright.torch.siblings import Group, joined_case
+
+
+def fused_options(case: Case) -> tuple[Any, ...]:
+    """The arguments of the fused op that follow its tensors."""
+    signature = case.signature
+    assert signature.b is not None
+    shape = list(signature.b.shape) if signature.packed else []
+    if signature.trans_b:
+        shape[-2:] = shape[-2:][::-1]
+    return shape, signature.trans_b, case.alpha, case.beta, signature.activation, signature.precision
+
+
+class Rewriter:
+    """Constants become further inputs, after the graph's own: one for each of `recipes`."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.recipes: list[Recipe] = []
+        self.added: list[Node] = []
+        self._graph = graph
+        self._inputs = list(graph.find_nodes(op="placeholder"))
+        self._known: dict[object, Node] = {}
+        self._successors: dict[Node, Node] = {}  # One site's result may be another's operand.
+
+    def replace(self, group: Group) -> None:
+        first, case = group[0], joined_case(group)
+        signature, own = case.signature, first.case.signature
+        b, bias = self._current(first.b), self._current(first.bias)
+        if signature.packed:
+            b = self._constant([site.b for site in group], own.b, signature.b, True, signature.trans_b)
+        if len(group) > 1 and bias is not None:
+            bias = self._constant([site.bias for site in group], own.bias, signature.bias, False, False)
+        with self._graph.inserting_before(first.node):
+            a, call = self._current(first.a), self._graph.call_function
+            if signature.op == "Trilu":
+                ours = call(
+                    torch.ops.tilewright.trilu.default, (a, first.diagonal), {"upper": signature.upper}
+                )
+            else:
+                ours = call(FUSED, (a, b, bias, *fused_options(case)))
+            parts = (
+                [call(getitem, (ours, index)) for index in range(len(group))] if len(group) > 1 else [ours]
+            )
+        for site, part in zip(group, parts, strict=True):
+            self._substitute(site, part)
+
+    def _substitute(self, site: Site, result: Node) -> None:
+        result.meta.update(site.node.meta)
+        self._succeed(site.added or site.node, result)
+        if site.activated is not None:
+            # Only changes of shape lie between the product and its activation, and those stay.
+            self._succeed(site.activated.steps[-1], self._current(site.activation_input))
+        for node in (*reversed(site.fused), site.node):
+            self._graph.erase_node(node)
+
+    def _succeed(self, old: Node, new: Any) -> None:
+        old.replace_all_uses_with(new)
+        self._successors[old] = new
+
+    def _current(self, node: Node | None) -> Node | None:
+        while node in self._successors:
+            node = self._successors[node]
+        return node
+
+    def _constant(
+        self, weights: list[Any], each: Layout | None, whole: Layout | None, packed: bool, trans_b: bool
+    ) -> Node:
+        assert each is not None and whole is not None  # noqa: PT018
+        places = tuple(map(self._inputs.index, weights))
+        key = (places, whole.shape, packed, trans_b)
+        if key not in self._known:
+            with self._graph.inserting_after((self.added or self._inputs)[-1]):
+                node = self._known[key] = self._graph.placeholder(f"tilewright_constant_{len(self.added)}")
+            # What Dynamo leaves on a parameter: it tells CUDA graphs that this input need not be copied.
+            node._dynamo_source = None  # type: ignore[attr-defined]
+            node.meta["tensor_dict"] = {"_dynamo_static_input_type": "unguarded"}
+            self.added.append(node)
+            self.recipes.append(Recipe(places, each, whole.shape, packed, trans_b))
+        return self._known[key]

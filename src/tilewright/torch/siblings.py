@@ -1,0 +1,67 @@
+"""Products of one input with several weights, such as attention's Q, K and V, as one batched product."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from torch.fx import Node
+
+from tilewright.plan.fx.nodes import only_reads
+from tilewright.plan.fx.sites import Site, is_never_written
+from tilewright.problem.case import Case
+from tilewright.problem.signature import ALIGNMENT, Layout
+
+Group = tuple[Site, ...]
+
+
+def sibling_groups(sites: Sequence[Site], constants: set[Node]) -> list[Group]:
+    """Every site is in one group, most of them alone."""
+    groups: list[list[Site]] = []
+    open_groups: dict[object, list[Site]] = {}
+    for site in sites:
+        key = (site.a, site.case.signature, site.case.alpha, site.case.beta)
+        group = open_groups.get(key) if _can_stack(site, constants) else None
+        if group is None or not _only_reads_between(group[-1].node, site.node):
+            groups.append(group := [])
+            if _can_stack(site, constants):
+                open_groups[key] = group
+        group.append(site)
+    return [tuple(group) for group in groups]
+
+
+def joined_case(group: Group) -> Case:
+    """Its result has one more axis than a sibling's, in front, so each sibling's part is dense."""
+    case = group[0].case
+    if len(group) == 1:
+        return case
+    signature = case.signature
+
+    def stacked(layout: Layout | None) -> Layout | None:
+        ones = (1,) * (len(signature.a.shape) - len(layout.shape)) if layout else ()
+        return layout and Layout.dense(layout.dtype, (len(group), *ones, *layout.shape))
+
+    joined = replace(
+        signature, op="Gemm", b=stacked(signature.b), bias=stacked(signature.bias), extended=True
+    )
+    return replace(case, name="+".join(site.case.name for site in group), signature=joined)
+
+
+def _can_stack(site: Site, constants: set[Node]) -> bool:
+    signature = site.case.signature
+    if (
+        not signature.packed
+        or signature.b is None
+        or len(signature.b.shape) != 2
+        or len(signature.a.shape) < 2
+    ):
+        return False
+    if site.bias is not None and not (site.bias in constants and is_never_written(site.bias)):
+        return False
+    return site.case.lowered.n * signature.a.dtype.size % ALIGNMENT == 0
+
+
+def _only_reads_between(first: Node, last: Node) -> bool:
+    """The later product is computed early, so nothing on the way may change their input."""
+    node = first
+    while node is not last and (node.op == "placeholder" or only_reads(node)):
+        node = node.next
+    return node is last
