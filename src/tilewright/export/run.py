@@ -9,6 +9,7 @@ from tilewright.export.bench import bench_files
 from tilewright.export.rendering import MARK
 from tilewright.export.request import Request
 from tilewright.export.shark import shark_files
+from tilewright.export.tensile import tensile_files
 from tilewright.formats.spelling import hint
 from tilewright.kernel.device import Device
 from tilewright.problem.errors import InputError
@@ -27,6 +28,7 @@ def _kernel_files(request: Request) -> Mapping[str, str | bytes]:
 _FORMATS: dict[str, Format] = {
     "kernels": _kernel_files,
     "bench": bench_files,
+    "tensile": tensile_files,
     "shark": shark_files,
 }
 

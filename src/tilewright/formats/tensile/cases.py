@@ -40,10 +40,14 @@ def normalised(problem: ProblemType, size: Size) -> Size:
     return size._replace(leading=tuple(map(max, size.leading, _least_leading(problem, size))))
 
 
+def has_plain_leading(problem: ProblemType, size: Size) -> bool:
+    return size.leading == _least_leading(problem, size)
+
+
 def name_of(problem: ProblemType, size: Size) -> str:
     """Of a normalised size."""
     name = f"{problem.name}_{size.m}x{size.n}x{f'{size.batch}x' * problem.batched}{size.k}"
-    if size.leading != _least_leading(problem, size):
+    if not has_plain_leading(problem, size):
         name += "_ld" + "-".join(map(str, size.leading))
     if size.strides != Size(0, 0, 0, 0).strides:
         name += f"_strides{zlib.crc32(str(size.strides).encode()) % 0x10000:04x}"

@@ -38,7 +38,7 @@ def parse_config(text: str) -> tuple[object, list[str]]:
     """The document, and notices. Every repair leaves each line where it was."""
     repairs = []
     for repair, rule in (
-        ("typographic characters", lambda text: html.unescape(text).translate(_TYPOGRAPHY)),
+        ("typographic characters", _plain_characters),
         ("a Markdown fence", _inside_fence),
         ("line numbers", _without_gutter),
         ("table bars (|)", _without_bars),
@@ -47,9 +47,7 @@ def parse_config(text: str) -> tuple[object, list[str]]:
         if _content(repaired := rule(text)) != _content(text):
             repairs.append(f"removed {repair}")
         text = repaired
-    document, notices = parse_yaml(reindented(text) if is_flat(text) else text)
-    if is_flat(text) and not _reads_as(text, document):
-        repairs.append("rebuilt its indentation from the format's keys")
+    document, notices = _parsed_flat(text, repairs) if is_flat(text) else parse_yaml(text)
     return document, [f"repaired text copied from a web page: {', '.join(repairs)}"] * bool(repairs) + notices
 
 
@@ -57,10 +55,25 @@ def _content(text: str) -> list[str]:
     return [line.partition("#")[0].rstrip() for line in text.split("\n")]
 
 
-def _reads_as(text: str, document: object) -> bool:
+def _parsed_flat(text: str, repairs: list[str]) -> tuple[object, list[str]]:
+    """A file may need no indentation, as one with its mappings in braces does."""
+    plain = None
     with suppress(InputError):
-        return parse_yaml(text)[0] == document
-    return False
+        plain = parse_yaml(text)
+    try:
+        rebuilt = parse_yaml(reindented(text))
+    except InputError:
+        if plain and isinstance(plain[0], dict) and not plain[0].keys() & (_KNOWN - FLAT_TOP.known):
+            return plain
+        raise
+    if not plain or plain[0] != rebuilt[0]:
+        repairs.append("rebuilt its indentation from the format's keys")
+    return rebuilt
+
+
+def _plain_characters(text: str) -> str:
+    # Without its semicolon, an entity may be a YAML anchor.
+    return re.sub(r"&#?\w{1,8};", lambda entity: html.unescape(entity[0]), text).translate(_TYPOGRAPHY)
 
 
 def _holds_a_key(line: str) -> bool:

@@ -12,6 +12,7 @@ from tilewright.backends.cpu.product.oriented import Oriented, oriented
 from tilewright.backends.cpu.product.planning import Blocking, Method, ceiling, program_for, round_up
 from tilewright.backends.cpu.runtime.program import Program
 from tilewright.kernel.device import Device
+from tilewright.kernel.family import Tile
 from tilewright.problem.problem import Product
 
 # The most memory that any one buffer takes, whatever the problem's size.
@@ -41,6 +42,9 @@ class NestFamily(ProgramFamily[Product, Blocking]):
 
     def applies(self, problem: Product, device: Device) -> bool:
         return any(self._views(problem, form_of(device)))
+
+    def tile(self, problem: Product, config: Blocking) -> Tile:
+        return Tile.swapped_if(config.swap, config.tile_rows, config.tile_columns, waves=False)
 
     def _views(self, problem: Product, form: Form) -> Iterator[tuple[Oriented, bool]]:
         for swap in (False, True):

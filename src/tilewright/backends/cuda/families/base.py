@@ -6,7 +6,7 @@ from abc import abstractmethod
 from tilewright.backends.cuda.program import Program
 from tilewright.backends.cuda.rendering import render
 from tilewright.kernel.device import Device
-from tilewright.kernel.family import ConfigT, Family, ProblemT
+from tilewright.kernel.family import ConfigT, Family, ProblemT, Tile
 
 
 class CudaFamily(Family[ProblemT, ConfigT]):
@@ -21,3 +21,11 @@ class CudaFamily(Family[ProblemT, ConfigT]):
 
     def workspace_bytes(self, problem: ProblemT, config: ConfigT, device: Device) -> int:
         return self.program(problem, config, device).workspace_bytes
+
+    def tile(self, problem: ProblemT, config: ConfigT) -> Tile | None:
+        named = vars(config)  # The tiled families all name these alike.
+        if not named.keys() >= {"rows", "columns"}:
+            return None
+        return Tile.swapped_if(
+            named.get("swap", False), named["rows"], named["columns"], named.get("split", 1)
+        )
