@@ -6,6 +6,7 @@ import typer
 
 from tilewright.cli.commands import devices, run_command, show
 from tilewright.cli.export_command import export
+from tilewright.cli.library import library
 from tilewright.cli.result_commands import compare, report
 
 app = typer.Typer(
@@ -48,3 +49,4 @@ app.command("bench", help="Time the kernels that calls use today, beside the pee
 app.command()(export)
 app.command()(report)
 app.command()(compare)
+app.add_typer(library, name="library")

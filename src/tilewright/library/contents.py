@@ -1,0 +1,96 @@
+"""A library's rows in a form that can move to another library."""
+
+import codecs
+import sqlite3
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from tilewright.library.store import Library
+from tilewright.library.text import read_winners
+from tilewright.library.winners import DeviceModel, Winner, stored_winners
+from tilewright.problem.errors import InputError
+
+_SQLITE_MAGIC = b"SQLite format 3\0"
+
+
+class TrialRow(NamedTuple):
+    """The fields after the first two are the columns of `trials`."""
+
+    device: DeviceModel
+    key: str
+    driver: str
+    compiler: str
+    family: str
+    config: str
+    source_hash: str
+    outcome: str
+    reason: str | None
+    median_us: float | None
+    spread_us: float | None
+    samples: int | None
+    error: float | None
+    recorded_at: str
+
+
+TRIAL_COLUMNS = TrialRow._fields[2:]
+
+
+@dataclass(frozen=True, slots=True)
+class Contents:
+    winners: Sequence[Winner] = ()
+    trials: Sequence[TrialRow] = ()
+
+
+def trial_rows(connection: sqlite3.Connection, keys: Iterable[str] | None = None) -> dict[int, TrialRow]:
+    """By row number, each problem's oldest first. With `keys`, only those of these problems."""
+    devices = {
+        number: DeviceModel(*model)
+        for number, *model in connection.execute(
+            "SELECT id, backend, name, architecture, units, features FROM devices"
+        )
+    }
+    query = (
+        f"SELECT trials.id, device, {', '.join(TRIAL_COLUMNS)} FROM trials"
+        " WHERE problem = (SELECT id FROM problems WHERE key = ?) ORDER BY trials.id"
+    )
+    if keys is None:
+        keys = [key for (key,) in connection.execute("SELECT key FROM problems ORDER BY id")]
+    return {
+        number: TrialRow(devices[device], key, *columns)
+        for key in keys
+        for number, device, *columns in connection.execute(query, (key,))
+    }
+
+
+def library_winners(library: Library) -> list[Winner]:
+    with library.reading() as connection:
+        return [] if connection is None else stored_winners(connection, library.path)
+
+
+def library_trials(library: Library, keys: Iterable[str] | None = None) -> dict[int, TrialRow]:
+    with library.reading() as connection:
+        if connection is None:
+            return {}
+        connection.execute("BEGIN")  # One state of a library that a run may be writing.
+        return trial_rows(connection, keys)
+
+
+def file_contents(path: Path) -> Contents:
+    """Of a library or its text form, told apart by content."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(len(_SQLITE_MAGIC))
+            raw = None if start == _SQLITE_MAGIC else start + file.read()
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}") from None
+    if raw is None:
+        library = Library(path)
+        return Contents(library_winners(library), list(library_trials(library).values()))
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # As PowerShell redirects.
+    try:
+        text = raw.decode("utf-16" if wide else "utf-8")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is neither a kernel library nor text in UTF-8") from None
+    return Contents(read_winners(text, str(path)))
