@@ -52,6 +52,7 @@ class Options(TypedDict, total=False):
     space: str | None
     exhaustive: bool
     strategy: str | None
+    ray: str | None
     max_sizes: int | None
     time_limit: str | float | None  # Such as "10m", or seconds.
     library: str | PathLike[str] | None
@@ -100,6 +101,7 @@ def _run(
         space=_text(options.get("space"), "space"),
         exhaustive=bool(options.get("exhaustive")),
         strategy=_text(options.get("strategy"), "strategy") or "default",
+        ray=_text(options.get("ray"), "ray"),
         time_limit_s=None if (limit := options.get("time_limit")) is None else parse_duration(str(limit)),
         library=None if (library := options.get("library")) is None else _path(library, "library"),
     )

@@ -59,6 +59,7 @@ def run_command(mode: Literal["check", "tune", "bench"]) -> Callable[..., None]:
         space: opt.Space = None,
         exhaustive: opt.Exhaustive = False,
         strategy: opt.Strategy = "default",
+        ray: opt.Ray = None,
         time_limit: opt.TimeLimit = None,
         library: opt.Library = None,
         json: opt.Json = None,
@@ -82,6 +83,7 @@ def run_command(mode: Literal["check", "tune", "bench"]) -> Callable[..., None]:
                 space=space,
                 exhaustive=exhaustive,
                 strategy=strategy,
+                ray=ray,
             )
             result = actions.run(mode, inputs or [], selection, options, json)
         if result.interrupted:

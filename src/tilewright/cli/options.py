@@ -70,6 +70,10 @@ MaxSizes = Annotated[
         "--max-sizes", metavar="N", help="A Tensile config with more sizes is sampled. The default is 2000."
     ),
 ]
+Ray = Annotated[
+    str | None,
+    Option("--ray", metavar="auto|local|ADDRESS", help="Spread tune over the devices of a Ray cluster."),
+]
 TimeLimit = Annotated[
     str | None, Option("--time-limit", metavar="TIME", help="For the whole run, such as 90s, 10m or 1h.")
 ]

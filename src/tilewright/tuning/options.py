@@ -26,6 +26,7 @@ class RunOptions:
     space: str | None = None  # file, native or both. None is `file` for Tensile configs, and else `both`.
     exhaustive: bool = False
     strategy: str = "default"
+    ray: str | None = None  # auto, local, or the address of a Ray cluster.
 
     def __post_init__(self) -> None:
         counts = (("device", self.device, 0), ("threads", self.threads, 1), ("trials", self.trials, 1))

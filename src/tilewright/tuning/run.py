@@ -12,7 +12,6 @@ from tilewright.formats.loaded import Loaded
 from tilewright.kernel.backend import Backend
 from tilewright.kernel.device import Device
 from tilewright.kernel.pins import pin_used
-from tilewright.library.ledger import Ledger
 from tilewright.library.store import Library
 from tilewright.measure.compile_pool import CompilePool, pool_size
 from tilewright.measure.worker import Worker
@@ -21,6 +20,7 @@ from tilewright.problem.case import Case
 from tilewright.problem.errors import InputError, UnsupportedError
 from tilewright.search.strategies import strategy_named
 from tilewright.tuning.budget import Effort, TimeLimit, TimeShares, expected_effort
+from tilewright.tuning.cluster import run_on_cluster
 from tilewright.tuning.debug_log import logging_as_asked
 from tilewright.tuning.dispatched import BenchJob, CheckJob
 from tilewright.tuning.forecast import forecast, kernel_counts
@@ -30,6 +30,7 @@ from tilewright.tuning.progress import Progress
 from tilewright.tuning.results import RunResult, describe_refused
 from tilewright.tuning.schedule import Scheduler
 from tilewright.tuning.scoreboard import Scoreboard
+from tilewright.tuning.site import Site
 from tilewright.tuning.tune import TuneJob
 
 _log = logging.getLogger(__name__)
@@ -63,10 +64,13 @@ def run_cases(
     progress: Progress | None = None,
     equipment: Equipment | None = None,
     on_plan: Callable[[Sequence[Effort]], None] = lambda _: None,
+    site: Site | None = None,
 ) -> RunResult:
     start = time.monotonic()
-    equipment = equipment or Equipment()
-    device = _device(equipment, options)
+    equipment, site = equipment or Equipment(), site or Site()
+    if options.ray is not None:
+        return run_on_cluster(mode, cases, options, progress, equipment)
+    device = chosen_device(equipment, options)
     if device.emulated and mode != "check":
         raise UnsupportedError(
             f"{mode} needs real times, and the {device.backend} device ({device.name}) is emulated; "
@@ -82,7 +86,7 @@ def run_cases(
     plan = _plan(mode, _groups(cases, used, backend, by_problem=mode == "tune"), backend, device, options)
     efforts = [effort for _, effort in plan]
     on_plan(efforts)
-    scoreboard = Scoreboard(cases, efforts, progress)
+    scoreboard = Scoreboard(cases, efforts, progress, site.report)
     _notice_tunables(cases, used, device, scoreboard)
     if not backend.takes_tilings and any(case.tilings for case in cases):
         scoreboard.notice(
@@ -91,7 +95,7 @@ def run_cases(
         )
 
     worker = Worker(equipment, device, limit.cutoff)
-    size = pool_size(runs_on_host=backend.runs_on_host)
+    size = pool_size(runs_on_host=backend.runs_on_host, cores=site.cores, tenants=site.tenants)
     pool = CompilePool(equipment.backend_named, device, size, equipment.timeouts.compile_s)
     shares = TimeShares(limit, efforts, lambda: worker.seconds["setup"] + worker.seconds["compare"])
     station = Station(backend, device, library, worker, shares, scoreboard, options)
@@ -104,7 +108,7 @@ def run_cases(
                 cleanup.callback(forget_choices)
                 jobs: list[Job]
                 if mode == "tune":
-                    ledger = cleanup.enter_context(closing(Ledger(library, device)))
+                    ledger = cleanup.enter_context(closing(site.ledger(library, device)))
                     jobs = [TuneJob(station, group, effort, ledger, strategy) for group, effort in plan]
                 else:
                     job_type = CheckJob if mode == "check" else BenchJob
@@ -125,7 +129,7 @@ def run_cases(
     )
 
 
-def _device(equipment: Equipment, options: RunOptions) -> Device:
+def chosen_device(equipment: Equipment, options: RunOptions) -> Device:
     if options.limits == "device":
         return equipment.find_device(options.backend, options.device, options.threads)
     name = "webgpu" if options.backend == "auto" else options.backend

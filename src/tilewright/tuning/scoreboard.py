@@ -16,8 +16,15 @@ from tilewright.tuning.results import CaseResult, MetricResult, Status, describe
 class Scoreboard:
     """Cases are named by their place in the run."""
 
-    def __init__(self, cases: Sequence[Case], efforts: Sequence[Effort], progress: Progress | None) -> None:
+    def __init__(
+        self,
+        cases: Sequence[Case],
+        efforts: Sequence[Effort],
+        progress: Progress | None,
+        report: Callable[[int, CaseResult], None] = lambda *_: None,
+    ) -> None:
         self._cases = cases
+        self._report = report
         self._rows = [describe(case) for case in cases]
         self._settled = {place for place, case in enumerate(cases) if case.problem.is_empty}
         self._notices: dict[str, None] = {}
@@ -100,6 +107,7 @@ class Scoreboard:
 
     def amend(self, place: int, change: Callable[[CaseResult], CaseResult]) -> None:
         self._rows[place] = change(self._rows[place])
+        self._report(place, self._rows[place])
 
     def advance(self, effort: Effort, expected_s: float, label: str) -> None:
         """A job has done this much of its expected work; never more than all of it."""

@@ -1,0 +1,25 @@
+"""`tune` on a Ray cluster: each task is an ordinary run on one device, and the driver stores its trials."""
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+
+from tilewright.measure.worker_service import Equipment
+from tilewright.problem.case import Case
+from tilewright.problem.errors import InputError, UnsupportedError
+from tilewright.search.strategies import strategy_named
+from tilewright.tuning.options import RunOptions
+from tilewright.tuning.progress import Progress
+from tilewright.tuning.results import RunResult
+
+
+def run_on_cluster(
+    mode: str, cases: Sequence[Case], options: RunOptions, progress: Progress | None, equipment: Equipment
+) -> RunResult:
+    if mode != "tune":
+        raise InputError(f"--ray spreads tune only; run {mode} on a machine that has the device")
+    if find_spec("ray") is None:
+        raise UnsupportedError("--ray needs Ray: in a clone, run pip install '.[ray]'")
+    strategy_named(options.strategy)  # Refuses a wrong name once, and not in every task.
+    from tilewright.tuning.cluster.driver import tune_on_cluster
+
+    return tune_on_cluster(cases, options, progress, equipment)
