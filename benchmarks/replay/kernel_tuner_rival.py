@@ -17,11 +17,24 @@ from recordings import Times
 from tilewright.kernel.candidate import Candidate
 from tilewright.search.strategy import Search
 
-STRATEGY_NAMES = ("bayes_opt", "genetic_algorithm", "greedy_ils", "simulated_annealing", "diff_evo", "pso")
+STRATEGY_NAMES = (
+    "bayes_opt",
+    "genetic_algorithm",
+    "greedy_ils",
+    "simulated_annealing",
+    "diff_evo",
+    "pso",
+    "hybrid_vndx",
+    "adaptive_tabu_greywolf",
+)
 _FAILED_US = 1e12
 
 
 def simulated(strategy: str, search: Search, times: Times) -> list[Candidate]:
+    if len(search.ranked) <= search.budget:
+        return list(search.ranked)
+    # By default its model starts from 20 samples, which would leave a small budget nothing to steer.
+    sampling = {"popsize": search.budget // 2} if strategy == "bayes_opt" else {}
     by_point = {tuple(point.values()): (point, c) for point, c in zip(*_points(search), strict=True)}
     names = list(next(iter(by_point.values()))[0])
     parameters = {name: sorted({point[i] for point in by_point}) for i, name in enumerate(names)}
@@ -51,7 +64,7 @@ def simulated(strategy: str, search: Search, times: Times) -> list[Candidate]:
             *("replay", "void replay() {}", 1, [], parameters),
             lang="C",
             strategy=strategy,
-            strategy_options={"max_fevals": search.budget},
+            strategy_options={"max_fevals": search.budget, **sampling},
             cache=path,
             simulation_mode=True,
             quiet=True,
