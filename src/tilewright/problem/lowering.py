@@ -165,7 +165,7 @@ def _transposed(layout: Layout) -> Layout:
     def swap(values: Shape) -> Shape:
         return (*values[:-2], values[-1], values[-2])
 
-    return replace(layout, shape=swap(layout.shape), strides=swap(layout.strides))
+    return Layout(layout.dtype, swap(layout.shape), swap(layout.strides), layout.aligned)
 
 
 def _with_axis(layout: Layout, axis: int) -> Layout:
@@ -180,7 +180,7 @@ def _broadcast(layout: Layout, shape: Shape, name: str) -> Layout:
     if missing < 0 or any(own not in (1, to) for own, to in zip(layout.shape, shape[missing:], strict=True)):
         raise InputError(f"{name} has shape {list(layout.shape)}, which does not broadcast to {list(shape)}")
     strides = (stride if own > 1 else 0 for own, stride in zip(layout.shape, layout.strides, strict=True))
-    return replace(layout, shape=shape, strides=(*(0,) * missing, *strides))
+    return Layout(layout.dtype, shape, (*(0,) * missing, *strides), layout.aligned)
 
 
 def _operand(layout: Layout, shape: Shape, name: str) -> Operand:
@@ -190,6 +190,8 @@ def _operand(layout: Layout, shape: Shape, name: str) -> Operand:
 
 def _merge_batch_axes(batch: Shape, operands: dict[str, Operand]) -> tuple[Shape, dict[str, Operand]]:
     """Drop batch axes of one element, and join neighbours that every operand steps through evenly."""
+    if not batch:
+        return batch, operands
     extents: list[int] = []
     kept: list[int] = []
     for axis, extent in enumerate(batch):
