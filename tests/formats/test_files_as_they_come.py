@@ -83,6 +83,17 @@ def test_what_cannot_be_read_is_refused_with_the_reason(tmp_path, contents, mess
         load(tmp_path, contents)
 
 
+def test_a_tunable_is_the_same_number_however_it_is_typed(tmp_path):
+    (case,) = load(tmp_path, suite(gemm_case(), tunableSpace={"TILE": [4, 8.0, "16", "wide", 0.5]})).cases
+    assert list(map(repr, case.tunables["TILE"])) == ["4", "8", "16", "'wide'", "0.5"]
+
+
+@pytest.mark.parametrize(("part", "counted"), [("\n", "lines"), ("1,", "values")])
+def test_a_small_file_that_would_take_much_memory_is_refused(tmp_path, part, counted):
+    with pytest.raises(InputError, match=f"limit of 1,500,000 {counted}"):
+        load(tmp_path, '{"cases": [' + part * 1_500_001)
+
+
 def test_a_file_past_the_size_limit_and_a_folder_are_refused(tmp_path):
     with (tmp_path / "huge").open("wb") as file:
         file.truncate(MAX_FILE_BYTES + 1)

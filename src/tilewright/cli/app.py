@@ -7,6 +7,7 @@ import typer
 from tilewright.cli.commands import devices, run_command, show
 from tilewright.cli.export_command import export
 from tilewright.cli.library import library
+from tilewright.cli.plan import plan
 from tilewright.cli.result_commands import compare, report
 
 app = typer.Typer(
@@ -46,6 +47,7 @@ app.command()(show)
 app.command("check", help="Check kernels against the reference. Nothing is timed.")(run_command("check"))
 app.command("tune", help="Search for the fastest correct kernels, and store them.")(run_command("tune"))
 app.command("bench", help="Time the kernels that calls use today, beside the peer.")(run_command("bench"))
+app.command()(plan)
 app.command()(export)
 app.command()(report)
 app.command()(compare)

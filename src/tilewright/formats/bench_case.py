@@ -167,4 +167,11 @@ def _as_sweep(value: object) -> tuple[object, ...]:
 
 
 def _as_setting(value: object) -> object:
-    return value if isinstance(value, (bool, str)) else as_finite(value)
+    """16, 16.0 and "16" are one setting."""
+    try:
+        number = as_finite(value)
+    except InputError:
+        if isinstance(value, (bool, str)):
+            return value
+        raise
+    return int(number) if number == int(number) else number

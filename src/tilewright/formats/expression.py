@@ -83,6 +83,8 @@ def _look_up(name: str, known: Mapping[str, Any], what: str) -> Any:
 
 def _number(value: object) -> float:
     # Floats bound the time and memory of every step, which Python's integers would not.
+    if type(value) is int or (type(value) is float and math.isfinite(value)):
+        return float(value)
     if isinstance(value, float) and math.isinf(value):
         raise OverflowError
     if isinstance(value, tuple):

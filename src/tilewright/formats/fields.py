@@ -18,10 +18,13 @@ Ignore = Callable[[str, Collection[str]], None]
 # JSON has no NaN or infinity, and JavaScript no 64-bit integers, so files write them as strings.
 _INTEGER_TEXT = re.compile(r"[-+]?[0-9]{1,40}")
 _FLOAT_TEXT = re.compile(r"[-+]?(nan|inf|infinity|([0-9]++\.?[0-9]*+|\.[0-9]++)(e[-+]?[0-9]++)?)", re.I)
+_ABSENT: Any = object()
 
 
 class Fields:
     """One JSON object. A key whose value is null counts as absent."""
+
+    __slots__ = ("_asked", "_ignore", "_members", "path")
 
     def __init__(self, members: object, path: str, ignore: Ignore) -> None:
         self.path = path
@@ -34,26 +37,29 @@ class Fields:
         self._members: dict[str, Any] = members
 
     def __iter__(self) -> Iterator[str]:
-        return (key for key, value in self._members.items() if value is not None)
+        return iter([key for key, value in self._members.items() if value is not None])
 
     def has(self, key: str) -> bool:
         self._asked[key] = None
         return self._members.get(key) is not None
 
     def get(self, key: str, convert: Callable[[Any], T], default: Default) -> T | Default:
-        return self.need(key, convert) if self.has(key) else default
-
-    def need(self, key: str, convert: Callable[[Any], T]) -> T:
-        if not self.has(key):
-            near = nearest(key, [other for other in self if other not in self._asked])
-            raise self.error(key, "missing" + (f"; is {near!r} a misspelling of it?" if near else ""))
+        self._asked[key] = None
+        if (value := self._members.get(key)) is None:
+            return default
         try:
-            return convert(self._members[key])
+            return convert(value)
         except InputError as error:
             raise self.error(key, str(error)) from None
 
+    def need(self, key: str, convert: Callable[[Any], T]) -> T:
+        if (converted := self.get(key, convert, _ABSENT)) is _ABSENT:
+            near = nearest(key, [other for other in self if other not in self._asked])
+            raise self.error(key, "missing" + (f"; is {near!r} a misspelling of it?" if near else ""))
+        return converted  # type: ignore[no-any-return]
+
     def child(self, key: str, *, required: bool = False) -> "Fields":
-        members: object = self.need(key, as_is) if required or self.has(key) else {}
+        members: object = self.need(key, as_is) if required else self.get(key, as_is, {})
         return Fields(members, self._path_of(key), self._ignore)
 
     def children(self, key: str) -> list["Fields"]:
@@ -117,6 +123,8 @@ def as_finite(value: object) -> float:
 
 
 def as_integer(value: object) -> int:
+    if type(value) is int:
+        return value
     if (number := as_finite(value)) != int(number):
         raise InputError(f"expected a whole number, found {shown(value)}")
     return int(number)

@@ -14,6 +14,7 @@ from tilewright.formats.lenient_json import MAX_NESTING
 from tilewright.problem.errors import InputError
 
 MAX_YAML_CHARACTERS = 4 * 2**20
+MAX_YAML_LINES = 50_000
 MAX_YAML_VALUES = 200_000  # An alias counts as all the values that it stands for.
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -27,8 +28,7 @@ _NO_KEY = object()
 
 def parse_yaml(text: str) -> tuple[object, list[str]]:
     """The document, and a notice for each repeated key. The last value of such a key counts, as in PyYAML."""
-    if len(text) > MAX_YAML_CHARACTERS:
-        raise InputError(f"is larger than the limit of {MAX_YAML_CHARACTERS // 2**20} MiB for YAML")
+    check_yaml_size(text)
     builder = _Builder()
     try:
         for event in yaml.parse(text, _LOADER):
@@ -36,6 +36,14 @@ def parse_yaml(text: str) -> tuple[object, list[str]]:
     except yaml.YAMLError as error:
         raise InputError(f"is not valid YAML: {_syntax_message(error, text)}") from None
     return builder.document, builder.notices
+
+
+def check_yaml_size(text: str) -> None:
+    """For a reader to call before it spends time on repairs."""
+    if len(text) > MAX_YAML_CHARACTERS:
+        raise InputError(f"is larger than the limit of {MAX_YAML_CHARACTERS // 2**20} MiB for YAML")
+    if text.count("\n") > MAX_YAML_LINES:
+        raise InputError(f"has more than the limit of {MAX_YAML_LINES:,} lines for YAML")
 
 
 @dataclass(slots=True)

@@ -59,9 +59,8 @@ def problem_from_key(key: str) -> Problem | None:
     """The inverse of `problem_key`. None for a key that this release could not have written."""
     try:
         ((kind, fields),) = json.loads(key).items()
-        values = {name: _field(value) for name, value in fields.items()}
-        # A key leaves out whatever is False.
-        problem = _PROBLEM_TYPES[kind](**({"upper": False} if kind == "triangle" else {}) | values)
+        values: dict[str, Any] = {"upper": False} if kind == "triangle" else {}  # A key leaves out False.
+        problem = _PROBLEM_TYPES[kind](**values | {name: _field(value) for name, value in fields.items()})
     except (AttributeError, KeyError, TypeError, ValueError):
         return None
     return problem if problem_key(problem) == key else None
@@ -69,6 +68,6 @@ def problem_from_key(key: str) -> Problem | None:
 
 def _field(value: Any) -> Any:
     if isinstance(value, dict):
-        converted = {"dtype": DTYPES[value["dtype"]], "batch_strides": tuple(value["batch_strides"])}
-        return Operand(**{"aligned": False} | value | converted)
+        strides = tuple(value["batch_strides"]), value["row_stride"], value["column_stride"]
+        return Operand(DTYPES[value["dtype"]], *strides, aligned=value.get("aligned", False))
     return tuple(value) if isinstance(value, list) else value

@@ -20,6 +20,7 @@ from tilewright.tuning.results import CaseResult
 
 FORMAT = 1
 MAX_SOURCE_BYTES = 8 * 2**20
+_ROOM_FOR_TRIALS = 8  # A result may be this many times as large as an input.
 _LARGEST_NUMBER = 1e60
 _MAKE_ONE = "make one with `tilewright tune --json result.json`, or with `bench`"
 
@@ -81,7 +82,7 @@ _OPTIONAL = {"index", "architecture", "driver", "compiler", "units", "memory_byt
 
 def read_result(path: Path) -> SavedRun:
     try:
-        document, _ = parse_json(read_text(path))
+        document, _ = parse_json(read_text(path, times_the_limits=_ROOM_FOR_TRIALS))
         if not isinstance(document, dict) or "format" not in document or "device" not in document:
             raise InputError(f"is not the result of a run; {_MAKE_ONE}")
         if document["format"] != FORMAT:

@@ -36,6 +36,8 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.overloadpacket.__name__
+        if name == "detach_":  # `torch.tensor` calls this on a tensor that is not yet fake.
+            return args[0]
         if func.namespace == "aten" and name not in OPERATIONS:
             # Composite operators, such as einsum, may have products inside.
             with self:

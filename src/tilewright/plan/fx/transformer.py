@@ -25,6 +25,10 @@ def transformer_model(name: str, given: Mapping[str, int], dtype: str | None) ->
     if "decoder_sequence" in names and "sequence" in given:
         defaults["decoder_sequence"] = given["sequence"]
     sizes, notices = bind_dimensions(list(names), given, defaults)
+    if getattr(module.config, "auto_map", None):
+        notices.append(
+            f"the model's own code is never run, so this is {type(module).__name__} of transformers"
+        )
     if empty := [dimension for dimension, size in sizes.items() if size == 0]:
         raise InputError(f"--shape: {empty[0]} must be at least 1")
     inputs: dict[str, Any] = {

@@ -1,0 +1,58 @@
+"""Compiling with the back end, and seeing what it made of a graph."""
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+
+class Compiler:
+    def __init__(self):
+        self.graphs = []
+
+    def __call__(self, function, *, dynamic=None, **options):
+        from tilewright.torch.backend import compile_graph
+
+        options = {f"tilewright.{name}": value for name, value in ({"always": True} | options).items()}
+        return torch.compile(
+            function, backend=compile_graph, dynamic=dynamic, options=options, fullgraph=True
+        )
+
+    @property
+    def ours(self):
+        return [node for graph in self.graphs for node in graph.nodes if "tilewright." in str(node.target)]
+
+    @property
+    def left(self):
+        """The names of the other operations."""
+        from tilewright.plan.fx.nodes import operation
+
+        return [name for graph in self.graphs for node in graph.nodes if (name := operation(node))]
+
+
+def _compiler(monkeypatch, rest):
+    from tilewright.torch import backend
+
+    compiler = Compiler()
+
+    def recorded(module, inputs, patches):
+        compiler.graphs.append(module.graph)
+        return (rest or original)(module, inputs, patches)
+
+    original = backend._compile_rest
+    monkeypatch.setattr(backend, "_compile_rest", recorded)
+    torch._dynamo.reset()
+    torch.manual_seed(0)
+    return compiler
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """Eager PyTorch runs the rest of the graph, since Inductor takes seconds for each."""
+    with torch.no_grad():
+        yield _compiler(monkeypatch, lambda module, inputs, patches: module.forward)
+
+
+@pytest.fixture
+def with_inductor(monkeypatch):
+    with torch.no_grad():
+        yield _compiler(monkeypatch, None)

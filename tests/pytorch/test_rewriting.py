@@ -1,0 +1,193 @@
+"""Which nodes go to our kernels, and that the results stay the same."""
+
+import math
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.testing import assert_close
+
+from tilewright.library.store import Library
+from tilewright.plan.fx.sites import OPERATIONS
+from tilewright.torch import backend, fused, selection
+from tilewright.torch.race import Race
+
+
+def tanh_gelu(x, cubic=0.044715):
+    return 0.5 * x * (1.0 + torch.tanh(math.sqrt(2.0 / math.pi) * (x + cubic * torch.pow(x, 3.0))))
+
+
+def every_spelling(a, b, c, batch):
+    return (
+        functional.linear(a, b.T, c),
+        functional.linear(a[0], b.T),
+        torch.mm(a, b),
+        a.mm(mat2=b),
+        torch.addmm(c, a, b, alpha=0.5, beta=2),
+        torch.addmm(c * math.nan, a, b, beta=0),
+        torch.bmm(batch, batch.mT),
+        torch.baddbmm(a[:, :3], batch, batch.mT),
+        batch @ b,
+        torch.matmul(b.T, a[1]),
+        torch.ops.aten.mm.default(a, b),
+        torch.tril(a, diagonal=1),
+        (batch > 0).triu(-1),
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_every_spelling_goes_to_our_kernels(compiled, dtype):
+    inputs = [torch.randn(shape, dtype=dtype) for shape in ((3, 8), (8, 5), (5,), (2, 3, 8))]
+    tolerance = {"atol": 0.05, "rtol": 0.02} if dtype == torch.bfloat16 else {}
+    assert_close(compiled(every_spelling)(*inputs), every_spelling(*inputs), **tolerance)
+    assert (len(compiled.ours), set(compiled.left) & set(OPERATIONS)) == (13, set())
+
+
+@pytest.mark.parametrize(
+    ("after", "activation"),
+    [
+        (torch.relu, "relu"),
+        (nn.ReLU(inplace=True), "relu"),
+        (nn.GELU(), "gelu"),
+        (nn.GELU("tanh"), "gelu_tanh"),
+        (lambda x: tanh_gelu(x.view(2, 2, 16)), "gelu_tanh"),
+        (lambda x: x * 0.5 * (1.0 + torch.erf(x / math.sqrt(2.0))), "gelu"),
+        (lambda x: tanh_gelu(x, cubic=0.0447), None),
+        (lambda x: torch.relu(x) + x, None),
+        (lambda x: (tanh_gelu(x), x), None),
+        (lambda x: x.view(torch.int32).relu(), None),
+    ],
+)
+def test_an_activation_is_fused_if_nothing_else_reads_the_product(compiled, after, activation):
+    layer, x = nn.Linear(8, 16), torch.randint(-3, 3, (4, 8)).float()
+    for parameter in layer.parameters():
+        parameter.copy_((parameter * 16).round() / 16)  # Sums are then exact, in any order.
+    assert_close(compiled(lambda x: after(layer(x)))(x), after(layer(x)))
+    (node,) = compiled.ours
+    assert node.args[7] == activation
+    assert not activation or set(compiled.left) <= {"view"}
+
+
+def test_a_bias_that_is_added_afterwards_is_fused_and_a_transposed_weight_is_packed(compiled):
+    weight, bias, x = nn.Parameter(torch.randn(16, 8)), nn.Parameter(torch.randn(16)), torch.randn(2, 3, 8)
+
+    def layer(x):
+        return torch.relu(x @ weight.T + bias)
+
+    assert_close(compiled(layer)(x), layer(x))
+    (node,) = compiled.ours
+    assert (node.args[3], node.args[7], {"add", "relu"} & set(compiled.left)) == ([8, 16], "relu", set())
+
+
+class Siblings(nn.Module):
+    def __init__(self, between):
+        super().__init__()
+        self.layers, self.between = nn.ModuleList(nn.Linear(8, 8) for _ in range(3)), between
+
+    def forward(self, x):
+        x = x + 1
+        first = self.layers[0](x).view(-1)
+        self.between(x)
+        return first, self.layers[1](x), self.layers[2](x)
+
+
+@pytest.mark.parametrize(("between", "calls"), [(lambda x: None, 1), (lambda x: x[0].mul_(2), 2)])
+def test_siblings_share_a_call_unless_their_input_changes(compiled, between, calls):
+    model, x = Siblings(between), torch.randn(2, 3, 8)
+    assert_close(compiled(model)(x), model(x))
+    assert len(compiled.ours) == calls
+
+
+def test_what_needs_gradients_stays_with_pytorch(compiled):
+    model, x = nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 4)), torch.randn(3, 8)
+    model[0].requires_grad_(False)
+    with torch.enable_grad():
+        ours, theirs = (torch.autograd.grad(f(x).sum(), model[2].weight) for f in (compiled(model), model))
+    assert_close(ours, theirs)
+    assert (len(compiled.ours), compiled.left) == (1, ["linear"])
+
+
+def test_what_our_operators_do_not_mean_is_left_alone(compiled):
+    def others(x, out):
+        with torch.autocast("cpu", torch.bfloat16):
+            cast = x @ x
+        nothing = torch.addmm(x, x * math.nan, x, alpha=0)
+        return cast, x.long() @ x.long(), x.cfloat() @ x.cfloat(), torch.mm(x, x, out=out), nothing, x[:0] @ x
+
+    x = torch.randn(4, 4)
+    assert_close(compiled(others)(x, torch.empty(4, 4)), others(x, torch.empty(4, 4)), equal_nan=True)
+    assert compiled.ours == []
+
+
+def test_one_graph_serves_every_length(compiled):
+    layer = nn.Linear(8, 8)
+
+    def attend(x):
+        return torch.tril(layer(x) @ x.mT, x.shape[1] - 4) @ x
+
+    fast = compiled(attend, dynamic=True)
+    for length in (5, 3, 19):
+        x = torch.randn(2, length, 8)
+        assert_close(fast(x), attend(x), atol=1e-4, rtol=1e-5)
+    assert (len(compiled.graphs), len(compiled.ours)) == (1, 4)
+
+
+def test_a_node_is_left_alone_where_pytorch_measured_faster(compiled, monkeypatch):
+    raced = []
+
+    def times_us(race, case, site):
+        raced.append(case.lowered.n)
+        return (2.0, 1.0) if case.lowered.n == 8 else (1.0, 2.0)
+
+    monkeypatch.setattr(Race, "times_us", times_us)
+    model, x = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8), nn.Linear(8, 4)), torch.randn(3, 8)
+    assert_close(compiled(model, always=False)(x), model(x))
+    assert (raced, compiled.left, [node.args[3] for node in compiled.ours]) == (
+        [8, 4],
+        ["linear"] * 2,
+        [[8, 4]],
+    )
+
+
+def test_the_race_times_both_sides_and_draws_no_random_number(compiled, monkeypatch):
+    times, original = [], Race.times_us
+    monkeypatch.setattr(Race, "times_us", lambda *given: times.append(original(*given)) or times[-1])
+    model, x = Siblings(torch.Tensor.size), torch.randn(3, 8)
+    state = torch.get_rng_state()
+    assert_close(compiled(lambda x: model(x)[1].tril(), always=False)(x), model(x)[1].tril())
+    assert [(0 < ours < math.inf, theirs < math.inf) for ours, theirs in times] == [
+        (True, True),
+        (True, False),
+        (True, True),
+    ]
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_a_kernel_that_cannot_run_leaves_the_node_with_a_warning(compiled, monkeypatch):
+    monkeypatch.setattr(fused.DISPATCHER, "pack", lambda *_, **__: 1 / 0)
+    model, x = nn.Linear(8, 8), torch.randn(3, 8)
+    with pytest.warns(RuntimeWarning, match="leaves linear to PyTorch"):
+        assert_close(compiled(model, always=False)(x), model(x))
+    assert compiled.ours == []
+
+
+def test_tuning_stores_a_winner_for_the_problem_that_then_runs(compiled, monkeypatch):
+    from tilewright.backends import find_device
+    from tilewright.dispatch import plan
+
+    loaded, original = [], plan._kernel
+    monkeypatch.setattr(
+        plan, "_kernel", lambda problem, *rest: loaded.append(problem) or original(problem, *rest)
+    )
+    options = selection.RunOptions
+    monkeypatch.setattr(selection, "RunOptions", lambda *given: options(*given, trials=1))
+    compiled(nn.Sequential(nn.Linear(8, 24), nn.GELU()), tune=True)(torch.randn(2, 3, 8))
+    (problem,) = loaded
+    assert Library().winner(problem, find_device("cpu")) is not None
+
+
+@pytest.mark.parametrize("options", [{"tilewright.allways": True}, {"tilewright.pack": "no"}])
+def test_a_bad_option_is_refused(options):
+    with pytest.raises(ValueError, match="option"):
+        backend.compile_graph(None, [], options=options)
