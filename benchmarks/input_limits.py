@@ -48,7 +48,10 @@ def past_a_limit() -> Iterator[tuple[str, Iterator[str] | list[str]]]:
         yield f"{name}: values", [f'{{"{key}": [', *["{}," * 2**18] * 40]
         yield f"{name}: nesting", [f'{{"{key}": ', "[" * 10**6]
         yield f"{name}: nesting, late", [f'{{"{key}": [', "{}," * 700_000, deep, "]}"]
-        yield f"{name}: nesting, late, in a fence", [f'```\n{{"{key}": [', "{},\n" * 700_000, deep, ",]}\n```"]
+        yield (
+            f"{name}: nesting, late, in a fence",
+            [f'```\n{{"{key}": [', "{},\n" * 700_000, deep, ",]}\n```"],
+        )
     yield "expression length", [json.dumps({"cases": [case(0, "1+" * 10**6 + "1")]})]
     yield "expression depth", [json.dumps({"cases": [case(0, "-" * 1900 + "1")]})]
     yield "YAML: size", [TENSILE, *[f"# {'x' * 1000}\n" * 1000] * 30]
@@ -78,7 +81,9 @@ def main() -> int:
             seconds, megabytes, message = refusal(path)
             missed = seconds > MOST_SECONDS or megabytes > MOST_MEGABYTES or "limit" not in message
             misses += missed
-            print(f"{name:38} {seconds:4.1f} s {megabytes:4.0f} MB {'MISSED ' * missed} {message.strip()[:70]}")
+            print(
+                f"{name:38} {seconds:4.1f} s {megabytes:4.0f} MB {'MISSED ' * missed} {message.strip()[:70]}"
+            )
         path.write_text(json.dumps({"cases": list(map(case, range(10_000)))}, indent=2))
         seconds = float(subprocess.check_output([sys.executable, "-c", LOAD, str(path)]))
         print(f"10,000 cases ({path.stat().st_size / 1e6:.1f} MB) load in {seconds:.1f} s")

@@ -42,8 +42,7 @@ def tensile_files(request: Request) -> dict[str, str]:
     if not loaded.spaces:
         raise InputError("--format tensile writes the results of a Tensile config, and no input is one")
     for refused in loaded.refused:
-        request.left_out.append(refused.name)
-        request.notice(f"{refused.name} is left out: {refused.reason}")
+        request.leave_out(refused.name, refused.reason)
     by_type: dict[ProblemType, list[_Row]] = {}
     for case in loaded.cases:
         if (row := _row(request, case)) is not None:
@@ -69,7 +68,7 @@ def tensile_files(request: Request) -> dict[str, str]:
 def _row(request: Request, case: Case) -> _Row | None:
     backend, device, problem = request.backend, request.device, case.problem
     if not isinstance(case.origin, TensileOrigin):
-        request.leave_out(case, "it is not from a Tensile config")
+        request.leave_out(case.name, "it is not from a Tensile config")
         return None
     if problem.is_empty:
         return None
@@ -79,7 +78,7 @@ def _row(request: Request, case: Case) -> _Row | None:
         if trial.timing and backend.why_illegal(problem, trial.candidate, device) is None
     }
     if not gflops:
-        request.leave_out(case, "it has not been tuned")
+        request.leave_out(case.name, "it has not been tuned")
         return None
     winner = request.library.winner(problem, device)
     return _Row(

@@ -56,7 +56,7 @@ class Fields:
         if (converted := self.get(key, convert, _ABSENT)) is _ABSENT:
             near = nearest(key, [other for other in self if other not in self._asked])
             raise self.error(key, "missing" + (f"; is {near!r} a misspelling of it?" if near else ""))
-        return converted  # type: ignore[no-any-return]
+        return converted
 
     def child(self, key: str, *, required: bool = False) -> "Fields":
         members: object = self.need(key, as_is) if required else self.get(key, as_is, {})

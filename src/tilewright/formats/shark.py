@@ -167,8 +167,11 @@ def _entry(number: int, members: object, ignore: Ignore) -> Entry:
         raise fields.error("work_group_sizes", f"expected [x,y,z], each at least 1, found {list(group)}")
     split = fields.get("split_k", _as_size, 1) or 1
     stages = fields.get("pipeline_depth", _as_size, None)
+    rows, columns, depth = (size or None for size in sizes[-3:])  # SHARK's 0 leaves an axis untiled.
     tiling = AskedTiling(
-        *(size or None for size in sizes[-3:]),  # SHARK's 0 leaves an axis untiled.
+        rows,
+        columns,
+        depth,
         threads=prod(group) if group else None,
         stages=None if stages is None else max(stages, 1),
         split=split,

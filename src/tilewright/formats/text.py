@@ -21,7 +21,9 @@ _MARKS = (
 
 def read_text(path: Path, *, times_the_limits: int = 1) -> str:
     """The file's text, with every line ending as a line feed."""
-    most_bytes, most_lines, most_values = (times_the_limits * n for n in (MAX_FILE_BYTES, MAX_LINES, MAX_VALUES))
+    most_bytes, most_lines, most_values = (
+        times_the_limits * n for n in (MAX_FILE_BYTES, MAX_LINES, MAX_VALUES)
+    )
     try:
         with path.open("rb") as file:
             raw = file.read(most_bytes + 1)

@@ -29,8 +29,10 @@ class Library:
     def winner(self, problem: Problem, device: Device) -> Candidate | None:
         """The last winner, under whichever driver, compiler and source. The caller checks its legality."""
         with self.reading() as connection:
+            if connection is None:
+                return None
             query = f"SELECT family, config FROM winners WHERE {SAME_PROBLEM}"
-            row = connection and connection.execute(query, key_columns(problem, device)).fetchone()
+            row = connection.execute(query, key_columns(problem, device)).fetchone()
         return None if row is None else stored_candidate(row[0], row[1], self.path)
 
     def trials(self, problem: Problem, device: Device, source_hash: SourceHash | None = None) -> list[Trial]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate, cycle
 from statistics import geometric_mean
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -29,7 +30,7 @@ _LONGEST_LABEL = 48
 
 @contextmanager
 def drawing(height: float, width: float = 10) -> Iterator[Figure]:
-    style = {
+    style: dict[Any, object] = {
         "svg.fonttype": "none",  # Text stays text, which keeps a page small and searchable.
         "svg.hashsalt": "tilewright",
         "text.parse_math": False,
@@ -139,9 +140,10 @@ def _dots(
     """A place is an x, and the work that a time divides to give the y."""
     pairs = list(zip(cases, places, strict=True))
     if peers := [(x, work / case.peer_us) for case, (x, work) in pairs if case.peer_us]:
-        axes.scatter(*zip(*peers, strict=True), s=22, c=colour, marker="x", linewidths=1, alpha=0.55)
-    ours = [(x, work / case.time_us) for case, (x, work) in pairs if case.time_us]
-    axes.scatter(*zip(*ours, strict=True), s=26, c=colour, label=label)
+        xs, ys = zip(*peers, strict=True)
+        axes.scatter(xs, ys, s=22, c=colour, marker="x", linewidths=1, alpha=0.55)
+    xs, ys = zip(*((x, work / case.time_us) for case, (x, work) in pairs if case.time_us), strict=True)
+    axes.scatter(xs, ys, s=26, c=colour, label=label)
 
 
 def progress_chart(searches: Sequence[Search]) -> str | None:

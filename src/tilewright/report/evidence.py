@@ -62,8 +62,9 @@ def _attempts(backend: Backend, problem: Problem, device: Device, library: Libra
         return ""  # As a trial is stored whose generator raised an error.
 
     return tuple(
-        Attempt(t.candidate.family, t.candidate.config, t.outcome, t.reason, t.timing and t.timing.median_us)
+        Attempt(t.candidate.family, t.candidate.config, t.outcome, t.reason, time_us)
         for t in library.trials(problem, device, source_hash)
+        for time_us in [t.timing.median_us if t.timing else None]
     )
 
 
