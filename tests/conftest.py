@@ -45,6 +45,12 @@ def _own_library(monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_LIBRARY", str(path))
 
 
+@pytest.fixture(autouse=True)
+def _no_terminal_width(monkeypatch):
+    """Tables would wrap to it, and an xdist worker inherits one from readline."""
+    monkeypatch.delenv("COLUMNS", raising=False)
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of reference inputs beside the checkout."""

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch._functorch import config as functorch_config
 from torch.testing import assert_close
 
 from tilewright.dispatch import plan
@@ -58,6 +59,7 @@ def test_a_plan_tunes_the_problems_that_the_compiled_model_runs(compiled, monkey
     assert loaded == planned
 
 
+@functorch_config.patch(enable_autograd_cache=False)
 def test_inductor_takes_the_rest_and_sees_constants_as_static(with_inductor, monkeypatch):
     from torch._inductor import compile_fx
 
@@ -65,7 +67,6 @@ def test_inductor_takes_the_rest_and_sees_constants_as_static(with_inductor, mon
     monkeypatch.setattr(
         compile_fx, "get_static_input_idxs", lambda n: static.append(original(n)) or static[-1]
     )
-    monkeypatch.setattr(torch._functorch.config, "enable_autograd_cache", False)
     first, second = torch.nn.Linear(8, 16), torch.nn.Linear(8, 16)
 
     def gate(x):

@@ -140,6 +140,14 @@ def test_cpu_uses_its_own_space_and_runs_past_what_is_unsupported(tmp_path):
     assert 0 < result.cases[0].tile_useful <= 1
 
 
+def test_export_names_the_sizes_that_are_not_tuned(tmp_path):
+    path = saved(tmp_path, TWO_SIZES)
+    tw.tune(path, backend="cpu", trials=1, case="*_28x*")
+    result = tilewright("export", path, "--backend", "cpu", "--format", "tensile", "-o", tmp_path / "out")
+    assert result.exit_code == 1
+    assert "note: sgemm_NT_32x16x2x8 is left out: it has not been tuned" in result.stderr
+
+
 def test_granularity_tells_192_from_196(tmp_path):
     cases = load(tmp_path, config(problem(group((192, 1024, 64, 256), (196, 1024, 64, 256))))).cases
     device = replace(find_device("cpu"), units=132)

@@ -1,5 +1,6 @@
 """A ProblemType: the types and the transposes of D = alpha·op(A)·op(B) + beta·C."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ from tilewright.formats.fields import as_flag, as_list, as_text, shown
 from tilewright.formats.spelling import hint
 from tilewright.formats.tensile.keys import EPILOGUES, PROBLEM_TYPE, Remarks
 from tilewright.formats.tensile.values import as_mapping, as_wholes, at
+from tilewright.problem.dtypes import dtype_named
 from tilewright.problem.errors import InputError
 
 # In the order of Tensile's own numbers for them, which library logic uses.
@@ -26,6 +28,7 @@ _LONG_NAMES = {
     **{"single": "s", "double": "d", "complexsingle": "c", "complexdouble": "z", "half": "h"},
     **{"int8x4": "4xi8", "int32": "i", "bfloat16": "b", "int8": "i8", "float8": "f8", "bfloat8": "b8"},
 }
+_BY_DTYPE = {ELEMENTS[name]: name for name in ("s", "d", "c", "z", "h", "i", "b", "i8", "i64")}
 _DESTINATIONS = {"s": ("s",), "d": ("d",), "h": ("h", "s"), "b": ("b", "s"), "i8": ("i",), "4xi8": ("i",)}
 
 
@@ -101,9 +104,11 @@ def _element(given: dict[str, Any], key: str, default: str) -> str:
     if type(value) is int and 0 <= value < len(ELEMENTS):
         return list(ELEMENTS)[value]
     name = str(value).strip().lower()
-    if (name := _LONG_NAMES.get(name, name)) not in ELEMENTS:
-        raise InputError(f"{key}: unknown type {shown(value)}{hint(name, _DESTINATIONS)}")
-    return name
+    if (name := _LONG_NAMES.get(name, name)) in ELEMENTS:
+        return name
+    with suppress(InputError, KeyError):
+        return _BY_DTYPE[dtype_named(name).name]
+    raise InputError(f"{key}: unknown type {shown(value)}{hint(name, _DESTINATIONS)}")
 
 
 def _why_unsupported(given: dict[str, Any], operation: str, data: str, destination: str) -> str | None:
