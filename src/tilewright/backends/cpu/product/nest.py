@@ -92,10 +92,10 @@ class Block(Routine):
                 x_sums = scratch + plan.x_sum_buffer
                 f.call(plan.pack_x, VOID, plan.address, source, target, x_sums, rows, frame.depth)
                 frame.set(x_sums=scratch + (plan.x_sum_buffer - group * I32.bytes))
-            tiles_done = Variable("tiles", f.index(0))
+            tiles_done, next_group = Variable("tiles", f.index(0)), group + plan.packed_rows
             with f.loop("row", group, group + rows, tile_rows) as row:
                 strip = packs.choose(target, source) + (row - group) * plan.x_pitch
-                next_rows = x + ((plan.ahead_skip > 0).choose(group, row) + plan.ahead_rows) * plan.x_row
+                next_rows = x + plan.x_row * plan.ahead_is_band.differs(0).choose(next_group, row + tile_rows)
                 short = row + tile_rows > bottom
                 inner = short.choose(plan.tile_bottom, plan.tile)
                 edge = short.choose(plan.tile_corner, plan.tile_right)
@@ -103,7 +103,8 @@ class Block(Routine):
                 with f.loop("column", left, right, tile_columns) as column:
                     columns = right - column
                     tile_sums = row_sums + (column - left) * plan.word_bytes
-                    ahead = next_rows + tiles_done.get() % 16 * plan.ahead_skip
+                    part = tiles_done.get() & (plan.ahead_parts - 1)
+                    ahead = next_rows + (part * plan.ahead_skip - plan.ahead_lag)
                     tiles_done.set(tiles_done.get() + 1)
                     place = (strip, panel.get(), tile_sums, row, column, columns, ahead)
                     tile = (columns < tile_columns).choose(edge, inner)

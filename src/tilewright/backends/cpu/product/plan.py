@@ -25,9 +25,10 @@ PLAN = Record(
     **integers("x_buffer y_buffer sum_buffer x_sum_buffer y_sum_buffer"),
     # Whether the sums of a whole block of rows must be kept from one depth block to the next.
     **integers("keeps_sums"),
-    # Tiles prefetch the rows of X that are packed or read next, from `ahead_rows` further down. A tile's
-    # prefetches lie on a grid of `ahead_near` by `ahead_far`, and the next tile's start `ahead_skip` later.
-    **integers("ahead_rows ahead_near ahead_far ahead_skip"),
+    # Tiles prefetch the rows of X that are packed or read next: the next band, or else the next strip. A
+    # power of two of them, `ahead_parts`, share that work. A tile's prefetches lie on a grid of `ahead_near`
+    # by `ahead_far`. The first tile's start `ahead_lag` early, and each next one's `ahead_skip` later.
+    **integers("ahead_is_band ahead_parts ahead_lag ahead_near ahead_far ahead_skip"),
 )
 
 # One task's state. Each pointer is to row 0 and column 0 of the task's matrix.

@@ -93,7 +93,7 @@ def program_for(problem: Product, form: Form, method: Method, config: Blocking) 
         **{"tile_rows": config.tile_rows, "tile_columns": config.tile_columns},
         **{name: value for name, value in blocks._asdict().items() if name in PLAN.fields},
         "word_bytes": view.word_bytes,
-        **_look_ahead(view, config, blocks.depth, layout["packed_rows"]),
+        **_look_ahead(view, config, blocks, layout["packed_rows"]),
         **strides,
         **layout,
     }
@@ -132,17 +132,28 @@ def _strides(view: Oriented) -> dict[str, int]:
     return strides
 
 
-def _look_ahead(view: Oriented, config: Blocking, depth: int, packed_rows: int) -> dict[str, int]:
+def prefetching_tiles(blocks: Cut) -> int:
+    """The tiles of a strip that share the prefetching of the next one."""
+    return min(1 << (blocks.panels // blocks.column_blocks).bit_length() - 1, 16)
+
+
+def _look_ahead(view: Oriented, config: Blocking, blocks: Cut, packed_rows: int) -> dict[str, int]:
     """In every 16 words of depth, a tile prefetches about one address for each of its rows."""
-    size, rows, near, far, skip = view.x.dtype.size, 0, 0, 0, 0
+    size, parts, lag, near, far = view.x.dtype.size, 1, 0, 0, 0
+    steps = ceiling(blocks.depth, 16)
     if view.x_order == "depth":
-        rows, near, far = config.tile_rows, view.x.row_stride * size, 16 * view.group * size
+        # Each tile takes a part of the depth. Some processors prefetch into the level 1 cache whatever the
+        # hint, so the whole depth in step with the reads would evict them where rows share a set.
+        parts, steps = prefetching_tiles(blocks), ceiling(blocks.depth, 16 * view.group)
+        near, far = view.x.row_stride * size, 16 * view.group * size // parts
+        if parts == 1 and not config.pack_x and steps * far >= 16 * CACHE_LINE:
+            lag = 2 * CACHE_LINE  # A lone tile stays out of step by trailing its own reads.
     elif view.x_order == "across":
         # Those addresses cover the next band at one depth, so 16 tiles share the work.
-        rows, far = packed_rows, view.x.column_stride * size
+        parts, far = 16, view.x.column_stride * size
         near = (packed_rows * size + CACHE_LINE) // (4 * prefetches_per_turn(config.tile_rows))
-        skip = ceiling(depth, 16) * far
-    return {"ahead_rows": rows, "ahead_near": near, "ahead_far": far, "ahead_skip": skip}
+    grid = {"ahead_lag": lag, "ahead_near": near, "ahead_far": far, "ahead_skip": steps * far}
+    return {"ahead_is_band": int(view.x_order == "across"), "ahead_parts": parts, **grid}
 
 
 def _pitch(size: int) -> int:
