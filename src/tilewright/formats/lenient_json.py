@@ -33,7 +33,7 @@ def parse_json(text: str) -> tuple[object, list[str]]:
     except json.JSONDecodeError as error:
         raise InputError(_syntax_message(error)) from None
     except RecursionError:
-        raise _too_deep() from None
+        raise too_deep() from None
     _check_nesting(document)
     return document, repairs
 
@@ -81,10 +81,10 @@ def _check_nesting(document: object) -> None:
             if isinstance(child, (dict, list))
         ]
     if level:
-        raise _too_deep()
+        raise too_deep()
 
 
-def _too_deep() -> InputError:
+def too_deep() -> InputError:
     return InputError(f"nests deeper than the limit of {MAX_NESTING} levels")
 
 

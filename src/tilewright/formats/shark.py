@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import prod
 
 from tilewright.formats.fields import Fields, Ignore, as_integer, as_list, as_text, one_of
-from tilewright.formats.lenient_json import parse_json
+from tilewright.formats.lenient_json import MAX_NESTING, parse_json, too_deep
 from tilewright.formats.loaded import Loaded
 from tilewright.formats.repair import unwrap
 from tilewright.formats.shorthand import case_from_sizes
@@ -22,6 +22,7 @@ _MARK = re.compile(r"""(?:["”]|&quot;)\s*+:""")
 _KEYS = re.compile(rf"(?:work_group_tile_sizes|options){_MARK.pattern}")
 _CASES = re.compile(rf"cases{_MARK.pattern}")
 _BRACKET = re.compile(r'"(?:[^"\\\n]++|\\.)*+"|(?://|#)[^\n]*+|/\*(?s:.*?)\*/|[\[\]{}]')
+_STEPS = {"{": 1, "[": 1, "}": -1, "]": -1}
 _IDENTIFIERS = ("matmul", "bmm", "batch_matmul", "generic", "conv")
 _INNER_KEYS = ("l1_tile_sizes", "vector_tile_sizes", "parallel_tile_sizes", "subgroup_size", "store_stage")
 _LARGEST = 2**31 - 1
@@ -117,7 +118,9 @@ def _documents(text: str) -> tuple[list[object], list[str]]:
     plain, repairs = unwrap(text)
     ends, level = [], 0
     for token in _BRACKET.finditer(plain):
-        level += {"{": 1, "[": 1, "}": -1, "]": -1}.get(token[0], 0)
+        level += _STEPS.get(token[0], 0)
+        if level > MAX_NESTING:
+            raise too_deep()
         if level == 0 and token[0] == "}":
             ends.append(token.end())
     documents, start, line = list[object](), 0, 0

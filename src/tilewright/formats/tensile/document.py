@@ -4,7 +4,7 @@ import html
 import re
 from contextlib import suppress
 
-from tilewright.formats.lenient_yaml import parse_yaml
+from tilewright.formats.lenient_yaml import check_yaml_size, parse_yaml
 from tilewright.formats.repair import blanked
 from tilewright.formats.tensile.indentation import is_flat, reindented
 from tilewright.formats.tensile.keys import FLAT_TOP, GLOBALS, PROBLEM_TYPE, SOLUTION
@@ -36,6 +36,7 @@ def is_tensile(text: str) -> bool:
 
 def parse_config(text: str) -> tuple[object, list[str]]:
     """The document, and notices. Every repair leaves each line where it was."""
+    check_yaml_size(text)
     repairs = []
     for repair, rule in (
         ("typographic characters", _plain_characters),
