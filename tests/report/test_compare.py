@@ -55,6 +55,14 @@ def test_noise_raises_no_alarm_and_a_planted_slowdown_does(tmp_path):
         assert compared(tmp_path, old, planted)[:2] == (1, ["slower"] * 40)
 
 
+@pytest.mark.parametrize(("peers", "verdict"), [((202, 198, 201), "slower"), ((260, 160, 230), "same")])
+def test_peers_that_scatter_between_the_runs_widen_the_margin(tmp_path, peers, verdict):
+    old = [case(name) for name in "xabc"]
+    new = [case("x", 120), *(case(name, peer_us=peer) for name, peer in zip("abc", peers, strict=True))]
+    _, verdicts, warnings = compared(tmp_path, old, new)
+    assert (verdicts[0], "quieter machine" in warnings) == (verdict, verdict == "same")
+
+
 def test_the_threshold_can_be_set(tmp_path):
     assert compared(tmp_path, [case("x")], [case("x", 105)], "--threshold", 3)[:2] == (1, ["slower"])
 

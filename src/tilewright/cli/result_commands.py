@@ -73,7 +73,7 @@ def compare(
     with exit_statuses():
         from tilewright.cli.output import Output, tell
         from tilewright.report.changes import change_lines, changes
-        from tilewright.report.documents import _document as document
+        from tilewright.report.documents import document
         from tilewright.report.saved import read_result
 
         if not 0 <= threshold < float("inf"):

@@ -1,8 +1,10 @@
 """What changed between two results: which cases are faster, slower or the same, given their noise."""
 
+import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
-from statistics import geometric_mean
+from statistics import geometric_mean, stdev
 from typing import Literal
 
 from tilewright.kernel.device import Device
@@ -15,6 +17,7 @@ from tilewright.tuning.results import CaseResult
 Verdict = Literal["slower", "broken", "faster", "fixed", "same", "not compared"]
 _NO_CORRECT_KERNEL = ("wrong", "failed", "unsupported")
 _NOISY = 0.2
+_FEWEST_PEERS, _DEVIATIONS = 4, 3
 _PROBLEM = ("op", "dtype", "batch", "m", "n", "k", "precision", "packed")
 
 
@@ -43,7 +46,8 @@ def changes(old: SavedRun, new: SavedRun, threshold: float) -> Changes:
     """`threshold` is the least change that counts, as a share."""
     before, after = ({case.name: case for case in run.cases} for run in (old, new))
     same_device = _identity(old.device) == _identity(new.device)
-    cases = [_change(before.get(name), after.get(name), threshold, same_device) for name in after | before]
+    least = max(threshold, _scatter_of_peers(before, after) if same_device else 0.0)
+    cases = [_change(before.get(name), after.get(name), least, same_device) for name in after | before]
     uncompared = [case for case in cases if case.verdict == "not compared"]
     if len(uncompared) == len(cases):
         first = f" (the first, {cases[0].name!r}: {cases[0].reason})" if cases else ""
@@ -64,6 +68,24 @@ def changes(old: SavedRun, new: SavedRun, threshold: float) -> Changes:
     return Changes(tuple(cases), tuple(warnings))
 
 
+def _scatter_of_peers(before: Mapping[str, CaseResult], after: Mapping[str, CaseResult]) -> float:
+    """The share by which a time can change between these runs by chance.
+
+    A case is timed within a second, so its spread misses a shared machine's slower swings. The peers are the
+    same code in both runs, and their times show them.
+    """
+    drifts = [
+        math.log(new.peer_us / old.peer_us)
+        for name, old in before.items()
+        if (new := after.get(name)) and old.peer_us and new.peer_us and not _differences(old, new)
+    ]
+    return math.expm1(_DEVIATIONS * min(stdev(drifts), 1)) if len(drifts) >= _FEWEST_PEERS else 0.0
+
+
+def _differences(old: CaseResult, new: CaseResult) -> list[str]:
+    return [field for field in _PROBLEM if getattr(old, field) != getattr(new, field)]
+
+
 def _change(old: CaseResult | None, new: CaseResult | None, threshold: float, same_device: bool) -> Change:
     if new is None:
         assert old is not None
@@ -74,7 +96,7 @@ def _change(old: CaseResult | None, new: CaseResult | None, threshold: float, sa
     def change(verdict: Verdict, reason: str | None = None, *figures: float) -> Change:
         return Change(new.name, verdict, reason, old.time_us, new.time_us, *figures)
 
-    if differing := [field for field in _PROBLEM if getattr(old, field) != getattr(new, field)]:
+    if differing := _differences(old, new):
         return change("not compared", f"the problems differ in {', '.join(differing)}")
     if old.status == "ok" and new.status in _NO_CORRECT_KERNEL:
         return change("broken", f"now {new.status}: {new.reason}")

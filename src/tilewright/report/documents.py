@@ -26,7 +26,7 @@ def run_document(
 ) -> str:
     summary = [asdict(entry) for entry in summarize(result.cases)]
     members = {**asdict(result), "summary": summary}
-    return _document(command, with_evidence(members, command, result, cases, library))
+    return document(command, with_evidence(members, command, result, cases, library))
 
 
 def show_document(loaded: Loaded) -> str:
@@ -39,11 +39,11 @@ def show_document(loaded: Loaded) -> str:
         sizes = len(cases) + loaded.sizes_left_out
         members["space"] = {**_counts(Census.total(loaded.spaces)), "sizes": sizes, "groups": groups}
         members["keys"] = _sorted_keys(loaded.keys)
-    return _document("show", members)
+    return document("show", members)
 
 
 def devices_document(devices: Sequence[Device], unavailable: Mapping[str, str]) -> str:
-    return _document("devices", {"devices": list(map(asdict, devices)), "unavailable": dict(unavailable)})
+    return document("devices", {"devices": list(map(asdict, devices)), "unavailable": dict(unavailable)})
 
 
 def _counts(space: Census) -> dict[str, object]:
@@ -90,7 +90,7 @@ def _understood(case: Case) -> dict[str, object]:
     }
 
 
-def _document(command: str, members: dict[str, object]) -> str:
+def document(command: str, members: dict[str, object]) -> str:
     """One case to a line, so that results grep and diff well."""
 
     def spelled(value: object) -> str:

@@ -10,7 +10,7 @@ from tilewright.library.prune import Pruning
 from tilewright.library.text import in_order, winner_object
 from tilewright.library.winners import DeviceModel, Winner, problem_from_key
 from tilewright.problem.problem import Product, Triangle
-from tilewright.report.documents import _document as document
+from tilewright.report.documents import document
 from tilewright.report.layout import Row, paragraph, printable, table_with_long_last_column
 from tilewright.report.units import counted, duration
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from tilewright.formats.saved_call import call_members
 from tilewright.plan.model import sizes_text
 from tilewright.plan.results import ModelCheck, Operator, PlanResult
-from tilewright.report.documents import _document as document
+from tilewright.report.documents import document
 from tilewright.report.evidence import with_evidence
 from tilewright.report.layout import Row, paragraph, table
 from tilewright.report.summary import speedup, summarize

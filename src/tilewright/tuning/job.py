@@ -129,7 +129,7 @@ class Job(ABC):
         built = [candidate for candidate in candidates if not compiled[candidate].failure]
         comparison = self.station.worker.compare(case, built) if built else Comparison((), None, False)
         for note in comparison.notes:
-            self.station.scoreboard.notice(f"{case.name}: {note}")
+            self.station.scoreboard.notice_of_peer(case.name, note)
         return replace(comparison, trials=(*comparison.trials, *failed))
 
     def settle(

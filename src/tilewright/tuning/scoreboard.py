@@ -1,5 +1,6 @@
 """A run's results, notices and progress, as they come in."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -28,6 +29,7 @@ class Scoreboard:
         self._rows = [describe(case) for case in cases]
         self._settled = {place for place, case in enumerate(cases) if case.problem.is_empty}
         self._notices: dict[str, None] = {}
+        self._peer_notes: dict[str, dict[str, str]] = {}  # By what they say less its numbers, and by case.
         self._rejected: list[tuple[str, Trial]] = []
         self._progress = progress
         self._left = {effort: effort.total_s for effort in efforts}
@@ -42,6 +44,10 @@ class Scoreboard:
 
     def notices(self) -> tuple[str, ...]:
         summaries = []
+        for notes in self._peer_notes.values():
+            (name, note), *others = notes.items()
+            alike = f"; the same for {len(others)} more, the last being {others[-1][0]}" if others else ""
+            summaries.append(f"{name}: {note}{alike}")
         for outcome in ("wrong", "failed", "crashed", "hung"):
             if rejected := [(name, trial) for name, trial in self._rejected if trial.outcome == outcome]:
                 name, first = rejected[0]
@@ -53,6 +59,10 @@ class Scoreboard:
 
     def notice(self, text: str) -> None:
         self._notices[text] = None
+
+    def notice_of_peer(self, case_name: str, note: str) -> None:
+        """A peer with one fault has it in many cases, which is said once."""
+        self._peer_notes.setdefault(re.sub(r"\[.*?\]|-?\d[\d.e+-]*", "", note), {})[case_name] = note
 
     def count_trial(self, place: int) -> None:
         self._rows[place] = replace(self._rows[place], trials=self._rows[place].trials + 1)
