@@ -104,6 +104,29 @@ def test_a_child_forked_during_calls_starts_its_own_threads():
     """)
 
 
+def test_kernels_run_on_torchs_team_of_any_size_and_a_forked_child_on_its_own_threads():
+    if not pytest.importorskip("torch").backends.openmp.is_available():
+        pytest.skip("this build of torch has no OpenMP")
+    run("""
+        import torch
+        from tilewright.torch.threads import share_threads_with_torch
+        share_threads_with_torch()
+        check = product(3)
+        for size in (1, 2, 5):
+            torch.set_num_threads(size)
+            torch.ones(1 << 20).neg_()
+            before = thread_count()
+            for value in range(20):
+                check(value)
+            assert thread_count() == before
+        if (child := os.fork()) == 0:
+            before = thread_count()
+            check(3)
+            os._exit(0 if thread_count() == before + 2 else 1)
+        assert os.waitpid(child, 0)[1] == 0
+    """)
+
+
 def test_a_kernel_runs_without_the_gil():
     # Only a thread that runs while the kernel does can see the output partly written.
     run("""

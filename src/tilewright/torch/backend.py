@@ -18,6 +18,7 @@ from tilewright.torch.constants import Supply
 from tilewright.torch.rewriting import Rewriter
 from tilewright.torch.selection import Judge, example_of, tune_groups
 from tilewright.torch.siblings import sibling_groups
+from tilewright.torch.threads import share_threads_with_torch
 from tilewright.tuning.debug_log import logging_as_asked
 
 _log = logging.getLogger(__name__)
@@ -76,6 +77,8 @@ def _rewritten(module: GraphModule, inputs: Sequence[Any], options: Mapping[str,
     given = zip(graph.find_nodes(op="placeholder"), inputs, strict=False)
     constants = {node for node, value in given if options["tilewright.pack"] and _is_constant(node, value)}
     sites = [_at_torchs_precision(site) for site in find_sites(graph, constants) if _may_replace(site)]
+    if any(example_of(site).is_cpu for site in sites):
+        share_threads_with_torch()
     groups = sibling_groups(sites, constants)
     if options["tilewright.tune"]:
         tune_groups(groups)

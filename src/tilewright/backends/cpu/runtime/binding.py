@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.backends.cpu.codegen import jit
-from tilewright.backends.cpu.codegen.records import WORD
+from tilewright.backends.cpu.codegen.records import WORD, Record
 from tilewright.backends.cpu.codegen.routine import Routine
 from tilewright.backends.cpu.forms import portable_form
 from tilewright.backends.cpu.runtime import entry, pool
@@ -41,6 +41,28 @@ def bind(program: Program, triangle: bool) -> Kernel:
     new = _python_function("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, *[ctypes.py_object] * 2)
     kernel: Kernel = new(definition, owner, __name__)
     return kernel
+
+
+def borrow_openmp_team(library: str, machine: str) -> None:
+    """From now on, kernels run on the team of the OpenMP that this library links, if it has one.
+
+    Two pools that take turns would each spin on the processors that the other needs.
+    """
+    try:
+        linked = ctypes.CDLL(library)
+        run_team, number = _address("GOMP_parallel", linked), _address("omp_get_thread_num", linked)
+    except (OSError, AttributeError):
+        return
+    with jit.LOCK:
+        flags = _word(_word(_services(machine), entry.SERVICES, "pool").value, pool.POOL, "flags").value
+        member = jit.address_of(pool.TeamMember(portable_form(machine)))
+        # A call on another thread sees `run_team` only after the others.
+        for name, address in (("team_member", member), ("team_number", number), ("run_team", run_team)):
+            _word(flags, pool.FLAGS, name).value = address
+
+
+def _word(address: int, record: Record, field: str) -> ctypes.c_int64:
+    return ctypes.c_int64.from_address(address + record.offsets[field])
 
 
 @cache

@@ -4,6 +4,8 @@ The caller offers a stage to each worker and starts on it at once. Every thread 
 tasks, which keeps its cache warm from call to call, and then takes from the others. An offer that nobody
 took is withdrawn, so a worker that is slow to wake delays nothing. A caller that finds the pool busy runs
 all of its tasks itself.
+
+A program that has an OpenMP team can lend it, and the pool's own threads are then not used.
 """
 
 from dataclasses import dataclass
@@ -24,7 +26,7 @@ POOL = Record(
     **integers("spins"),
     **pointers("flags"),
 )
-FLAGS = Record(**integers("busy workers"))
+FLAGS = Record(**integers("busy workers"), **pointers("run_team team_number team_member"))
 _MASK_OFFSET = _MASK_BYTES = 128  # The latest caller's affinity mask follows the flags.
 SEAT = Record(
     # All that changes with a stage is in one cache line, since each line that changes hands costs time.
@@ -148,6 +150,19 @@ class Worker(Routine):
 
 
 @dataclass(frozen=True)
+class TeamMember(Routine):
+    """What each thread of a lent team does. A team may be smaller or larger than the stage wants."""
+
+    def write(self, f: Function) -> None:
+        pool = POOL.at(*f.parameters(pool=POINTER))
+        number = f.call(FLAGS.at(pool.flags).team_number, I32).cast("zext", I64)
+        with f.when(number < _seat(pool, 0).threads):
+            seat = _seat(pool, number)
+            seat.set(number=number, pool=pool.address)
+            f.call(pool.take_part, VOID, seat.address)
+
+
+@dataclass(frozen=True)
 class RunJob(Routine):
     """Run a program's stages, one after another."""
 
@@ -163,15 +178,22 @@ class RunJob(Routine):
             with f.when(stage.threads > 1):
                 shared.set(replace_if(flags.field("busy"), 0, 1))
             with f.when(shared.get()):
-                self._start_workers(pool, stage.threads - 1)
-                threads = stage.threads.at_most(flags.workers + 1)
+                run_team = flags.run_team
+                lent = run_team.differs(0)
+                self._start_workers(pool, lent.choose(f.index(0), stage.threads - 1))
+                threads = stage.threads.at_most(lent.choose(f.index(MAX_THREADS), flags.workers + 1))
                 _seat(pool, 0).set(pool=pool.address)
                 with f.loop("thread", 0, threads) as thread:
                     seat = _seat(pool, thread)
                     seat.set(stage=stage.address, plan=plan, call=call.address)
                     seat.set(scratch=scratch + thread * job.scratch_bytes, threads=threads)
                     seat.set(next_task=thread * stage.tasks // threads)
-                self._share(pool, threads)
+                with f.when(lent):
+                    # The whole team, since OpenMP ends and starts threads when the size changes.
+                    whole = no_flags = f.constant(I32, 0)
+                    f.call(run_team, VOID, flags.team_member, pool.address, whole, no_flags)
+                with f.when(lent ^ 1):
+                    self._share(pool, threads)
                 update("xchg", flags.field("busy"), 0)
             with f.when(shared.get() ^ 1):
                 scratch.store(f.index(0))
