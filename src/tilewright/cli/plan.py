@@ -65,7 +65,7 @@ def plan(
 
         limit_s = None if time_limit is None else parse_duration(time_limit)
         options = RunOptions(backend, device, threads, trials, limit_s, library)
-        keep = [model, Library(library).path, *filter(None, [config])]
+        keep = [model, str(Library(library).path), *filter(None, [config])]
         shown = Output(json or ("-" if output == "-" else None), keep)
         saved = None if output in (None, "-") else Destination(output, keep, "--output")
         find_device(backend, device, threads)  # Tracing takes seconds, so what can fail first does.

@@ -51,7 +51,7 @@ def _positional(plan: SavedPlan, request: Request) -> str:
             Candidate(case.asked.family, case.asked.settings) if isinstance(case.asked, AskedKernel) else None
         )
         if kernel is None:
-            request.leave_out(case, "the plan has no kernel for it, so its entry is null")
+            request.leave_out(case.name, "the plan has no kernel for it, so its entry is null")
         elif reason := backend_named(plan.device.backend).why_illegal(case.problem, kernel, plan.device):
             raise InputError(f"{case.source}: {case.name}: {reason}; run `tilewright plan` again")
         entries.append(kernel and _entry(case, kernel, plan.device))
@@ -97,8 +97,8 @@ def _entry(case: Case, kernel: Candidate, device: Device) -> dict[str, object]:
 def _tiling(problem: Product, kernel: Candidate, device: Device) -> AskedTiling:
     sizes = {name: value for name, value in kernel.config.items() if isinstance(value, int)}
     if device.backend == "cpu":
-        blocks = (sizes["block_rows"], sizes["block_columns"])[:: -1 if sizes["swap"] else 1]
-        return AskedTiling(*blocks, depth=sizes["depth"], split=sizes["slices"])
+        down, across = (sizes["block_rows"], sizes["block_columns"])[:: -1 if sizes["swap"] else 1]
+        return AskedTiling(down, across, depth=sizes["depth"], split=sizes["slices"])
     family, config = backend_named(device.backend).resolve(kernel)
     tile, depth = family.tile(problem, config), sizes.get("depth")
     rows, columns, split = (tile.rows, tile.columns, tile.parts) if tile else (None, None, 1)

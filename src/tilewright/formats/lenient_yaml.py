@@ -152,7 +152,7 @@ def _scalar(event: Any, line: int) -> object:
 @lru_cache(maxsize=4096)
 def _converted(text: str, tag: str | None, implicit: tuple[bool, bool]) -> object:
     if tag is None:
-        tag = _SCALARS.resolve(yaml.ScalarNode, text, implicit)  # type: ignore[no-untyped-call]
+        tag = _SCALARS.resolve(yaml.ScalarNode, text, implicit)
     if tag not in _CONVERTED:
         return text  # Dates stay text too.
     return _SCALARS.yaml_constructors[tag](_SCALARS, yaml.ScalarNode(tag, text))

@@ -103,7 +103,7 @@ def _bare_product(case: Case, operands: OperandSet) -> Call:
     a, b = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
     if prod(b.shape[:-2]) == 1:
         a, b = a.reshape(prod(a.shape[:-1]), a.shape[-1]), b.reshape(b.shape[-2:])
-    batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])  # type: ignore[no-untyped-call]
+    batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     (m, k), n = a.shape[-2:], b.shape[-1]
     # cuBLASLt's fast kernels need 16-byte rows, and torch more than 16 rows.
     rows, columns, depth = max(m, 32), n + -n % 16, k + -k % 16

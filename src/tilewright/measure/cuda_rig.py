@@ -80,7 +80,7 @@ class _Replay:
 
     @classmethod
     def _start_sharing(cls) -> tuple[torch.cuda.Stream, torch.cuda.CUDAGraph]:
-        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()  # type: ignore[no-untyped-call]
+        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, stream=stream):
             torch.zeros(1, device="cuda")
         cls._shared = (stream, graph)
@@ -97,7 +97,7 @@ class _Replay:
 
     def sample(self, count: int) -> list[float]:
         """Microseconds per call in each of `count` replays."""
-        events = [torch.cuda.Event(enable_timing=True) for _ in range(count + 1)]  # type: ignore[no-untyped-call]
+        events = [torch.cuda.Event(enable_timing=True) for _ in range(count + 1)]
         self._graph.replay()  # Untimed: it keeps the device busy while the host queues the rest.
         events[0].record()
         for event in events[1:]:

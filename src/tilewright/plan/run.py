@@ -34,7 +34,7 @@ def tune_model(
     counts = Counter(case.problem for case in model.operators)
     importance = importance_of(counts, device)
     cases = [
-        replace(case, importance=importance[case.problem], asked=own and own.asked)
+        replace(case, importance=importance[case.problem], asked=own.asked if own else None)
         for place, case in enumerate(model.operators)
         for own in [assignments.get(place)]
     ]

@@ -85,7 +85,7 @@ class ExpectedFloats(Expected):
     ) -> None:
         super().__init__(toolkit, signature)
         dtype, k = self._layout.dtype, max(depth(signature), 1)
-        output = ml_dtypes.finfo(dtype.name)  # type: ignore[no-untyped-call]
+        output = ml_dtypes.finfo(dtype.name)
         accumulator = np.finfo(np.float64 if dtype == FLOAT64 else np.float32)
         tf32 = signature.a.dtype == FLOAT32 and signature.precision == "tf32"
         self._largest = float(output.max)

@@ -90,7 +90,7 @@ def _rewritten(module: GraphModule, inputs: Sequence[Any], options: Mapping[str,
     _log.debug(
         "%d of %d operators go to our kernels, in %d calls", sum(map(len, groups)), len(sites), len(groups)
     )
-    graph.lint()  # type: ignore[no-untyped-call]
+    graph.lint()
     module.recompile()
     return rewriter
 

@@ -14,8 +14,8 @@ from tilewright.dispatch.dispatcher import DISPATCHER
 from tilewright.kernel.calling import Packed
 from tilewright.torch.ops import product_shape
 
-_LIBRARY = torch.library.Library("tilewright", "FRAGMENT")  # type: ignore[no-untyped-call]
-_LIBRARY.define(  # type: ignore[no-untyped-call]
+_LIBRARY = torch.library.Library("tilewright", "FRAGMENT")
+_LIBRARY.define(
     "_fused(Tensor a, Tensor b, Tensor? bias, int[] packed_shape, bool trans_b, float alpha, float beta,"
     " str? activation, str precision) -> Tensor",
     tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides),
@@ -29,7 +29,8 @@ def backend_for(tensor: Tensor) -> str:
 def packed_contents(weight: Tensor, trans_b: bool) -> Tensor:
     """As a tensor, so that it can be an input of a graph, whose address a CUDA graph then watches."""
     contents = DISPATCHER.pack(weight.detach(), trans_b=trans_b, backend=backend_for(weight)).contents
-    return as_tensor(contents, weight.device)
+    tensor: Tensor = as_tensor(contents, weight.device)
+    return tensor
 
 
 def run_fused(
@@ -80,6 +81,6 @@ def _fake_fused(
     return a.new_empty(product_shape(a.shape, packed_shape or b.shape, trans_b=trans_b and not packed_shape))
 
 
-_LIBRARY.impl("_fused", run_fused, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+_LIBRARY.impl("_fused", run_fused, "CompositeExplicitAutograd")
 torch.library.register_fake("tilewright::_fused", _fake_fused, lib=_LIBRARY)
 FUSED = torch.ops.tilewright._fused.default

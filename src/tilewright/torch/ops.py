@@ -73,8 +73,8 @@ def product_shape(
     """A vector has no row or column axis in the result."""
     *rows, a_depth = a[-2:][:: -1 if trans_a else 1]
     b_depth, *columns = b[-2:][:: -1 if trans_b else 1]
-    torch._check(a_depth == b_depth, lambda: f"a has K={a_depth}, and b has K={b_depth}")  # type: ignore[no-untyped-call]
-    return [*torch.broadcast_shapes(tuple(a[:-2]), tuple(b[:-2])), *rows, *columns]  # type: ignore[no-untyped-call]
+    torch._check(a_depth == b_depth, lambda: f"a has K={a_depth}, and b has K={b_depth}")
+    return [*torch.broadcast_shapes(tuple(a[:-2]), tuple(b[:-2])), *rows, *columns]
 
 
 def _own(result: Tensor) -> Tensor:

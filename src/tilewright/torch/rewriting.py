@@ -85,7 +85,7 @@ class Rewriter:
             with self._graph.inserting_after((self.added or self._inputs)[-1]):
                 node = self._known[key] = self._graph.placeholder(f"tilewright_constant_{len(self.added)}")
             # What Dynamo leaves on a parameter: it tells CUDA graphs that this input need not be copied.
-            node._dynamo_source = None  # type: ignore[attr-defined]
+            vars(node)["_dynamo_source"] = None
             node.meta["tensor_dict"] = {"_dynamo_static_input_type": "unguarded"}
             self.added.append(node)
             self.recipes.append(Recipe(places, each, whole.shape, packed, trans_b))

@@ -86,7 +86,7 @@ def _product(node: Node, name: str, constants: set[Node]) -> Site | None:
     if (given := arguments(node, parameters)) is None:
         return None
     operands: list[Any] = [given.get(parameters[position]) for position in positions]
-    a, b, bias = (*operands, None)[:3]
+    a, b, bias = operands[0], operands[1], operands[2] if operands[2:] else None
     alpha, beta = given.get("alpha", 1), given.get("beta", 1)
     # With alpha 0, PyTorch reads neither factor, and so drops their NaNs.
     if not (isinstance(alpha, int | float) and isinstance(beta, int | float) and alpha):

@@ -37,8 +37,9 @@ def is_standard(node: NodeProto) -> bool:
 
 def evaluate_node(node: NodeProto, inputs: Mapping[str, Any], opsets: dict[str, int]) -> list[Any]:
     # Given a node alone, the evaluator would take the newest opset.
-    ends = ([helper.make_empty_tensor_value_info(name) for name in names] for names in (inputs, node.output))
-    return list(ReferenceEvaluator(helper.make_graph([node], "node", *ends), opsets).run(None, dict(inputs)))
+    takes, gives = (list(map(helper.make_empty_tensor_value_info, names)) for names in (inputs, node.output))
+    graph = helper.make_graph([node], "node", takes, gives)
+    return list(ReferenceEvaluator(graph, opsets).run(None, dict(inputs)))
 
 
 class ShapeWalk:
