@@ -43,7 +43,7 @@ def test_tune_takes_a_strategy():
 
 def test_a_missing_package_or_an_unknown_name_says_what_to_do(monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
-    with pytest.raises(tw.UnsupportedError, match=r"pip install 'tilewright\[optuna\]'"):
+    with pytest.raises(tw.UnsupportedError, match=r"pip install '\.\[optuna\]'"):
         tw.tune(gemm="8x8x8", backend="cpu", strategy="tpe")
     with pytest.raises(tw.InputError, match="'default', 'random' or 'tpe', not 'best'"):
         tw.tune(gemm="8x8x8", backend="cpu", strategy="best")

@@ -158,7 +158,7 @@ def test_without_wgpu_the_message_names_the_extra():
     code = "import sys; sys.modules.update(wgpu=None, wgpudawn=None); from tilewright.cli import main; "
     run = python(code + "sys.argv[1:] = ['check', '--backend', 'webgpu']; main()", TILEWRIGHT_WEBGPU="")
     assert run.returncode == 2
-    assert "tilewright[webgpu]" in run.stderr
+    assert "pip install '.[webgpu]'" in run.stderr
 
 
 def test_without_an_adapter_the_message_names_a_driver(device):
@@ -167,3 +167,11 @@ def test_without_an_adapter_the_message_names_a_driver(device):
     run = python(code + "sys.argv[1:] = ['check', '--backend', 'webgpu']; main()")
     assert run.returncode == 2
     assert "mesa-vulkan-drivers" in run.stderr
+
+
+def test_listing_dawns_adapters_leaves_standard_error_clean_and_open(device):
+    pytest.importorskip("wgpudawn")
+    code = "import sys; from tilewright.backends import find_device; find_device('webgpu'); "
+    run = python(code + "print('afterwards', file=sys.stderr)", TILEWRIGHT_WEBGPU="dawn")
+    assert "artificially reduced" not in run.stderr
+    assert run.stderr.endswith("afterwards\n")

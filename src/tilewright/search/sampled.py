@@ -26,7 +26,9 @@ def require_optuna() -> Any:
     try:
         import optuna
     except ImportError:
-        raise UnsupportedError("the tpe strategy needs Optuna: pip install 'tilewright[optuna]'") from None
+        raise UnsupportedError(
+            "the tpe strategy needs Optuna: in a clone, run pip install '.[optuna]'"
+        ) from None
     return optuna
 
 

@@ -2,10 +2,12 @@
 
 import logging
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
+from tempfile import TemporaryFile
 from typing import Any
 
 import psutil
@@ -15,8 +17,8 @@ from tilewright.kernel.device import Device
 from tilewright.problem.errors import InputError, UnsupportedError
 
 _NO_PACKAGE = {
-    "wgpu": "wgpu is not installed; run pip install 'tilewright[webgpu]'",
-    "dawn": "Dawn is not installed; run pip install 'tilewright[dawn]'",
+    "wgpu": "wgpu is not installed; in a clone, run pip install '.[webgpu]'",
+    "dawn": "Dawn is not installed; in a clone, run pip install '.[dawn]'",
 }
 _NO_ADAPTER = (
     "{} found no adapter; install your GPU's Vulkan driver, or Mesa's software one "
@@ -115,9 +117,25 @@ def _dawn_extras() -> Any:
     return import_module("wgpudawn.backends.dawn.extras")
 
 
+@contextmanager
+def _without_dawns_remarks() -> Iterator[None]:
+    """Dawn writes to descriptor 2 of each limit that it lowers, and has no setting for that."""
+    with TemporaryFile() as held:
+        real = os.dup(2)
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(real, 2)
+            os.close(real)
+            held.seek(0)
+            os.write(2, b"".join(line for line in held if b" artificially reduced " not in line))
+
+
 @cache
 def _adapters(engine: str) -> list[Any]:
-    found = _package(engine).gpu.enumerate_adapters_sync()
+    with _without_dawns_remarks() if engine == "dawn" else nullcontext():
+        found = _package(engine).gpu.enumerate_adapters_sync()
     # OpenGL lists the same hardware again, with less of it.
     native = [a for a in found if a.info["backend_type"] in ("Vulkan", "Metal", "D3D12")]
     fallbacks = [a for a in found if a.info["backend_type"] in ("OpenGL", "OpenGLES", "D3D11")]

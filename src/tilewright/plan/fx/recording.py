@@ -16,7 +16,7 @@ from tilewright.plan.fx.sites import OPERATIONS
 
 class _Recorder(TorchDispatchMode):
     def __init__(self, fake_mode: FakeTensorMode) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.graph = Graph()
         self.constants: set[Node] = set()
         self.modules: list[str] = []  # Those whose forward is under way.
