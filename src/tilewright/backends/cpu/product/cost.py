@@ -123,6 +123,11 @@ def _tile_cycles(view: Oriented, method: Method, config: Blocking, blocks: Cut, 
     step = max(step, stream) + 0.03 * stream
     if not config.pack_x and view.x.row_stride * size % 4096 == 0 and min(config.tile_rows, view.m) > 8:
         step *= 1.1  # The rows of a strip all fall in one set of the level 1 cache.
+    if method == "packed" and not integer and config.tile_rows * config.tile_columns < 10 * lanes:
+        step *= 1.05  # Barely enough sums to cover the multiply-add's latency, so any late load stalls it.
+    strip_bytes = config.tile_rows * blocks.depth * view.word_bytes / view.group
+    if method == "packed" and blocks.panels > 1 and strip_bytes > level_1 / 2:
+        step *= 1.02  # Y, streaming past, evicts the strip between one panel and the next.
     tiles = blocks.strips * blocks.panels
     return (
         tiles * (steps * step + blocks.depth_blocks * (leaving + _TILE_CYCLES)) * (1 + config.prefetch / 200)
