@@ -63,6 +63,13 @@ def test_peers_that_scatter_between_the_runs_widen_the_margin(tmp_path, peers, v
     assert (verdicts[0], "quieter machine" in warnings) == (verdict, verdict == "same")
 
 
+def test_a_slowdown_of_every_case_shows_through_scattered_peers(tmp_path):
+    drifts = dict(zip("abcde", (1.0, 1.3, 0.8, 1.15, 1.0), strict=True))
+    new = [case(name, 120 * drift, peer_us=200 * drift) for name, drift in drifts.items()]
+    status, verdicts, _ = compared(tmp_path, list(map(case, drifts)), new)
+    assert (status, verdicts) == (1, ["slower", "slower", "same", "slower", "slower"])
+
+
 def test_the_threshold_can_be_set(tmp_path):
     assert compared(tmp_path, [case("x")], [case("x", 105)], "--threshold", 3)[:2] == (1, ["slower"])
 

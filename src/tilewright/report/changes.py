@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from statistics import geometric_mean, stdev
+from statistics import fmean, geometric_mean, stdev
 from typing import Literal
 
 from tilewright.kernel.device import Device
@@ -46,7 +46,7 @@ def changes(old: SavedRun, new: SavedRun, threshold: float) -> Changes:
     """`threshold` is the least change that counts, as a share."""
     before, after = ({case.name: case for case in run.cases} for run in (old, new))
     same_device = _identity(old.device) == _identity(new.device)
-    least = max(threshold, _scatter_of_peers(before, after) if same_device else 0.0)
+    least = max(threshold, _chance(before, after, threshold) if same_device else 0.0)
     cases = [_change(before.get(name), after.get(name), least, same_device) for name in after | before]
     uncompared = [case for case in cases if case.verdict == "not compared"]
     if len(uncompared) == len(cases):
@@ -68,18 +68,24 @@ def changes(old: SavedRun, new: SavedRun, threshold: float) -> Changes:
     return Changes(tuple(cases), tuple(warnings))
 
 
-def _scatter_of_peers(before: Mapping[str, CaseResult], after: Mapping[str, CaseResult]) -> float:
-    """The share by which a time can change between these runs by chance.
+def _chance(before: Mapping[str, CaseResult], after: Mapping[str, CaseResult], threshold: float) -> float:
+    """The share by which a time can have changed between these runs by chance.
 
     A case is timed within a second, so its spread misses a shared machine's slower swings. The peers are the
     same code in both runs, and their times show them.
     """
-    drifts = [
-        math.log(new.peer_us / old.peer_us)
+    pairs = [
+        (math.log(new.time_us / old.time_us), math.log(new.peer_us / old.peer_us))
         for name, old in before.items()
-        if (new := after.get(name)) and old.peer_us and new.peer_us and not _differences(old, new)
+        if (new := after.get(name)) and not _differences(old, new)
+        if old.time_us and new.time_us and old.peer_us and new.peer_us
     ]
-    return math.expm1(_DEVIATIONS * min(stdev(drifts), 1)) if len(drifts) >= _FEWEST_PEERS else 0.0
+    if len(pairs) < _FEWEST_PEERS:
+        return 0.0
+    shifts = [ours - peers for ours, peers in pairs]
+    if abs(fmean(shifts)) > max(math.log1p(threshold), _DEVIATIONS * stdev(shifts) / math.sqrt(len(shifts))):
+        return 0.0  # Chance does not move the cases together against their peers.
+    return math.expm1(_DEVIATIONS * min(stdev(peers for _, peers in pairs), 1))
 
 
 def _differences(old: CaseResult, new: CaseResult) -> list[str]:
