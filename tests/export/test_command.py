@@ -17,8 +17,10 @@ from tilewright.kernel.pins import pinned_space
 from tilewright.kernel.trial import Timing, Trial
 from tilewright.library.ledger import Ledger
 from tilewright.library.store import Library
+from tilewright.measure.worker_service import Equipment
 from tilewright.problem.case import AnyData
 from tilewright.problem.errors import UnsupportedError
+from tilewright.tuning.run import chosen_device
 
 SQUARE = {"a": tensor([64, 64]), "b": tensor([64, 64])}
 
@@ -26,7 +28,10 @@ SQUARE = {"a": tensor([64, 64]), "b": tensor([64, 64])}
 @pytest.fixture
 def gpu(monkeypatch):
     """Exporting needs only the device's description."""
-    monkeypatch.setattr("tilewright.export.run.find_device", lambda *_: LARGE_GPU)
+    described = Equipment(find_device=lambda *_: LARGE_GPU)
+    monkeypatch.setattr(
+        "tilewright.tuning.run.chosen_device", lambda _, asked: chosen_device(described, asked)
+    )
     return LARGE_GPU
 
 

@@ -55,8 +55,10 @@ def export(
         from tilewright.formats.loading import load_cases
         from tilewright.formats.selection import Selection
         from tilewright.library.store import Library
+        from tilewright.measure.worker_service import Equipment
         from tilewright.report.layout import printable
         from tilewright.tuning.options import RunOptions
+        from tilewright.tuning.run import chosen_device
 
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", name) or iskeyword(name) or name in _TAKEN_NAMES:
             raise InputError(f"--name {name!r} cannot name a module; use one such as my_kernels")
@@ -66,7 +68,7 @@ def export(
         )
         loaded = load_cases(inputs or [], selection)
         tell("note", *loaded.notices)
-        found = run.device_for(RunOptions(backend, device, threads, limits=limits))
+        found = chosen_device(Equipment(), RunOptions(backend, device, threads, limits=limits))
         request = Request(
             inputs or [], selection, loaded, backend_named(found.backend), found, Library(library), name
         )

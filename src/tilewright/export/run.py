@@ -4,17 +4,14 @@ from collections.abc import Callable, Mapping
 from importlib import import_module
 from pathlib import Path
 
-from tilewright.backends import backend_named, find_device
 from tilewright.export.bench import bench_files
 from tilewright.export.rendering import MARK
 from tilewright.export.request import Request
 from tilewright.export.shark import shark_files
 from tilewright.export.tensile import tensile_files
 from tilewright.formats.spelling import hint
-from tilewright.kernel.device import Device
 from tilewright.problem.errors import InputError
 from tilewright.report.destination import is_among, replace_file
-from tilewright.tuning.options import RunOptions
 
 Format = Callable[[Request], Mapping[str, str | bytes]]
 _HEAD_BYTES = 200
@@ -37,14 +34,6 @@ def format_named(name: str) -> Format:
     if name not in _FORMATS:
         raise InputError(f"unknown format {name!r}{hint(name, _FORMATS)}")
     return _FORMATS[name]
-
-
-def device_for(options: RunOptions) -> Device:
-    """The device that `tune` would use with these options."""
-    if options.limits == "device":
-        return find_device(options.backend, options.device, options.threads)
-    name = "webgpu" if options.backend == "auto" else options.backend
-    return backend_named(name).within_browser_limits(find_device(name, options.device, options.threads))
 
 
 def export(request: Request, make_files: Format, folder: Path) -> list[Path]:

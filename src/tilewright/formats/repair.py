@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from tilewright.problem.errors import InputError
 
-_FENCE = re.compile(r"^[ \t]*+(?:```|~~~).*$", re.MULTILINE)
+FENCE = re.compile(r"^[ \t]*+(?:```|~~~).*$", re.MULTILINE)
 _NUMBER_ROW = re.compile(r"1(?<!\S1)[ \t]++2[ \t]++3(?:[ \t]++\d++(?!\S))*+")
 _GUTTER = re.compile(r"^[ \t|]*+(\d{1,9})(?!\d)[.:]?", re.MULTILINE)
 _TABLE_RULE = re.compile(r"[ \t]*+\|[-:| \t]*+")
@@ -41,7 +41,7 @@ def blanked(text: str) -> str:
 
 
 def _inside_fence(text: str) -> str:
-    parts = _FENCE.split(text) if "```" in text or "~~~" in text else [text]
+    parts = FENCE.split(text) if "```" in text or "~~~" in text else [text]
     blocks = [index for index in range(1, len(parts), 2) if _CONTENT.search(parts[index])]
     if len(blocks) > 1:
         raise InputError(f"has {len(blocks)} fenced blocks of JSON; keep one in each file")

@@ -63,8 +63,7 @@ def importance_of(counts: Mapping[Problem, int], device: Device) -> dict[Problem
     for problem, count in counts.items():
         with suppress(UnsupportedError):  # The run reports it.
             for default in [] if problem.is_empty else backend.ranked(problem, device)[:1]:
-                family, config = backend.resolve(default)
-                expected_us[problem] = count * family.estimate_us(problem, config, device)
+                expected_us[problem] = count * backend.estimate_us(problem, default, device)
     most = max(expected_us.values()) or 1.0
     return {problem: math.sqrt(time_us / most) for problem, time_us in expected_us.items()}
 

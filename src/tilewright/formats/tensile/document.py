@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 
 from tilewright.formats.lenient_yaml import check_yaml_size, parse_yaml
-from tilewright.formats.repair import blanked
+from tilewright.formats.repair import FENCE, blanked
 from tilewright.formats.tensile.indentation import is_flat, reindented
 from tilewright.formats.tensile.keys import FLAT_TOP, GLOBALS, PROBLEM_TYPE, SOLUTION
 from tilewright.problem.errors import InputError
@@ -15,7 +15,6 @@ _MARK = re.compile(
 )
 _KEY = re.compile(r"""^[-\s{\["']*+(\w+)["']?[ \t]*+:(?!\S)""")
 _YAML = re.compile(r"""\s|#|-(?!\w)|["']?\w+["']?[ \t]*+:(?!\S)|[\[\]{}]""")
-_FENCE = re.compile(r"^[ \t]*+(?:```|~~~).*$", re.MULTILINE)
 _GUTTER = re.compile(r"[ \t|]*+(\d{1,9})(?:[ \t]*+\||[.:])?[ \t]?(.*)")
 _BARS = re.compile(r"^\|(?:[| \t]*+|[-:| \t]*---[-:| \t]*+)$|^\| ?|\|[ \t]*+$")
 _TYPOGRAPHY = str.maketrans(
@@ -82,7 +81,7 @@ def _holds_a_key(line: str) -> bool:
 
 
 def _inside_fence(text: str) -> str:
-    parts = _FENCE.split(text)
+    parts = FENCE.split(text)
     blocks = [i for i in range(1, len(parts), 2) if any(map(_holds_a_key, parts[i].split("\n")))]
     if len(blocks) > 1:
         raise InputError(f"has {len(blocks)} fenced blocks of YAML; keep one in each file")
