@@ -32,12 +32,15 @@ def captured(call: Call) -> Call:
 
 def microseconds(call: Call) -> float:
     wait = torch.cuda.synchronize if DEVICE == "cuda" else lambda: None
-    start, count = time.perf_counter(), 0
-    while count < 2 or time.perf_counter() - start < ROUND_S:
-        call()
-        count += 1
-    wait()
-    return (time.perf_counter() - start) / count * 1e6
+
+    def seconds_each(count: int) -> float:
+        start = time.perf_counter()
+        for _ in range(count):
+            call()
+        wait()
+        return (time.perf_counter() - start) / count
+
+    return seconds_each(max(2, round(ROUND_S / seconds_each(1)))) * 1e6
 
 
 def rows(name: str, forward: Callable, inputs: torch.Tensor, *, tune: bool) -> Iterator[str]:
