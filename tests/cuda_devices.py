@@ -35,6 +35,10 @@ def gemm(dtype, m, n, k, *, trans_b=True, bias=False, **more):
     return lower(Signature("Gemm", dense(dtype, m, k), b, addend, trans_b=trans_b, **more)).problem
 
 
+def shared_left(batch, m, n, k):
+    return lower(Signature("MatMul", dense("f32", m, k), dense("f32", batch, k, n))).problem
+
+
 def quantised(m, n, k, **more):
     zeros = {"a_zero": dense("u8"), "b_zero": dense("s8", n)}
     return lower(Signature("MatMulInteger", dense("u8", m, k), dense("s8", k, n), **zeros, **more)).problem

@@ -105,6 +105,28 @@ PRODUCTS = parameters(
     large={
         "f32-many-tiles": gemm("f32", 517, 776, 1032, "b", bias=(776,)),
         "f32-many-odd-tiles": gemm("f32", 389, 515, 1026, "a"),
+        "f32-shared-a": Signature(
+            "Gemm", dense("f32", 200, 72), dense("f32", 9, 72, 100), dense("f32", 100), extended=True
+        ),
+        "f32-shared-a-odd": Signature(
+            "Gemm",
+            dense("f32", 2, 1, 70, 6203),
+            dense("f32", 7, 49, 6203),
+            dense("f32", 7, 1, 49),
+            trans_b=True,
+            extended=True,
+        ),
+        "f32-shared-a-packed": Signature(
+            "MatMul", dense("f32", 130, 40), dense("f32", 5, 40, 36), packed=True
+        ),
+        "f32-shared-b-views": Signature(
+            "Gemm",
+            view("f32", (6, 45, 67), (3100, 1, 46)),
+            dense("f32", 67, 150),
+            view("f32", (6, 45, 150), (7000, 151, 1)),
+            out=view("f32", (6, 45, 150), (7300, 160, 1)),
+            extended=True,
+        ),
         "f32-packed-many-tiles": gemm("f32", 300, 1030, 520, packed=True),
         "f32-tf32-many-tiles": gemm("f32", 260, 392, 1028, "b", precision="tf32"),
         "f32-one-long-row": gemm("f32", 1, 2050, 4099),

@@ -25,7 +25,11 @@ def one_inf_in_b(a, b):
 
 
 def inf_times_tiny(a, b):
-    a[2, 1], b[1] = np.inf, b[1] * 1e-36
+    a[2, 1], b[1] = np.inf, np.copysign(1 + abs(b[1]), b[1]) * 1e-37
+
+
+def inf_times_subnormal(a, b):
+    a[2, 1], b[1] = np.inf, b[1] * 1e-38
 
 
 def inf_times_zero(a, b):
@@ -92,6 +96,7 @@ PLANTS = [
     one_nan_in_a,
     one_inf_in_b,
     inf_times_tiny,
+    inf_times_subnormal,
     inf_times_zero,
     inf_times_exact_halves,
     opposite_infs,
@@ -105,7 +110,7 @@ PLANTS = [
     zero_rows_and_columns,
     only_a_tiny_value_counts,
 ]
-WITH_SUBNORMALS = (subnormal_inputs, subnormal_results)
+WITH_SUBNORMALS = (inf_times_subnormal, subnormal_inputs, subnormal_results)
 
 
 @pytest.mark.parametrize(
@@ -147,3 +152,14 @@ def test_alpha_brings_extreme_products_back(target, scale):
     target.expect(
         near_product(a.T, b.T, c, **options), "gemm", a, b, c, trans_a=True, trans_b=True, **options
     )
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("shared", ["a", "b"])
+def test_hard_values_in_a_batch_that_shares_a_factor(target, shared):
+    a, b = data("float32", 140, 72), data("float32", 5, 72, 44)
+    for plant in (opposite_magnitudes, inf_times_zero, only_a_tiny_value_counts):
+        plant(a, b[3])
+    if shared == "b":
+        a, b = b.mT, a.T
+    target.expect(near_product(a, b), "matmul", a, b)

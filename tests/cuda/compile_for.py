@@ -7,7 +7,7 @@ import json
 import re
 import sys
 
-from cuda_devices import GPUS, gemm, quantised, trilu
+from cuda_devices import GPUS, gemm, quantised, shared_left, trilu
 
 from tilewright.backends.cuda.backend import BACKEND
 from tilewright.backends.cuda.compiler import compile_kernel
@@ -23,6 +23,7 @@ EVERYWHERE = {
 ON_HOPPER = {
     "f32-long-k": gemm("f32", 40, 520, 9000, trans_b=False),
     "f32-chunks": gemm("f32", 2000, 2048, 9000),
+    "f32-shared-factor": shared_left(40, 520, 100, 264),
     "tf32": gemm("f32", 512, 512, 128, precision="tf32"),
     "bf16-64-bit": gemm("bf16", 70000, 40000, 64),
     "f32-gelu": gemm("f32", 200, 256, 128, bias=True, extended=True, activation="gelu"),

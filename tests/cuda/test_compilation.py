@@ -13,7 +13,7 @@ from tilewright.backends.cuda.backend import BACKEND
 
 pytest.importorskip("triton")
 
-HOPPER_ONLY = {"tma", "staged", "split_f16_tma"}
+HOPPER_ONLY = {"tma", "staged", "split_f16_tma", "split_f16_joined"}
 NEVER_RANKED = {"as_written"}
 
 

@@ -4,11 +4,13 @@ import ast
 import random
 
 import pytest
-from cuda_devices import GPUS, H100, gemm, quantised, trilu
+from cuda_devices import GPUS, H100, gemm, quantised, shared_left, trilu
 
 from tilewright.backends.cuda.backend import BACKEND
 from tilewright.backends.cuda.rendering import render
 from tilewright.kernel.candidate import Candidate
+from tilewright.tuning.granularity import with_granularity
+from tilewright.tuning.results import CaseResult
 
 
 def random_products(count):
@@ -46,6 +48,13 @@ def test_new_sizes_of_the_same_divisibility_need_no_new_kernel():
     first, second = gemm("f16", 1000, 2048, 1024), gemm("f16", 1419, 3072, 4096)
     candidate = BACKEND.ranked(first, H100)[0]
     assert BACKEND.source(first, candidate, H100) == BACKEND.source(second, candidate, H100)
+
+
+def test_a_batch_that_shares_a_factor_fills_its_tiles_whatever_the_width():
+    problem = shared_left(48, 512, 140, 512)
+    family, config = BACKEND.resolve(BACKEND.ranked(problem, H100)[0])
+    row = CaseResult(name="", op="MatMul", dtype="float32", batch=48, m=512, n=140, k=512, flops=0, bytes=0)
+    assert with_granularity(row, problem, family.tile(problem, config), H100).tile_useful > 0.99
 
 
 def test_one_very_long_sum_is_split_over_the_device():

@@ -20,6 +20,7 @@ class Tile:
     columns: int
     parts: int = 1  # Of K.
     waves: bool = True  # Whether tiles are dealt out to the device's units one by one.
+    joined: str | None = None  # row or column, if the last batch axis is laid end to end along that axis.
 
     @classmethod
     def swapped_if(cls, swap: bool, rows: int, columns: int, parts: int = 1, *, waves: bool = True) -> Self:

@@ -9,7 +9,7 @@ from tilewright.backends.cuda.families.as_written import AsWritten, tiled_as
 from tilewright.backends.cuda.families.base import CudaFamily
 from tilewright.backends.cuda.families.gemv import Gemv
 from tilewright.backends.cuda.families.repacked import Repacked
-from tilewright.backends.cuda.families.split_f16 import SplitF16, SplitF16Tma
+from tilewright.backends.cuda.families.split_f16 import SplitF16, SplitF16Joined, SplitF16Tma
 from tilewright.backends.cuda.families.staged import Staged
 from tilewright.backends.cuda.families.tiled import SplitK, Tiled
 from tilewright.backends.cuda.families.tma import Tma
@@ -37,6 +37,7 @@ class CudaBackend(Backend):
         Staged(),
         Repacked(),
         SplitF16Tma(),
+        SplitF16Joined(),
         SplitF16(),
         AsWritten(),
         TriluFlat(),

@@ -100,7 +100,8 @@ def loop_us(factors: Factors, loop: Loop, device: Device, split: int = 1) -> flo
     busy = per_unit * (steps * step + stored * rates.store * loop.store_scale / 1000 + rates.tile / together)
 
     outputs = factors.batches * m * n
-    moved = factors.batches * factors.k * (m + n) * size + outputs * factors.out.dtype.size
+    lines = sum(f.lines * f.matrices(factors.batch) for f in (factors.left, factors.right))
+    moved = lines * factors.k * size + outputs * factors.out.dtype.size
     time = LAUNCH_US + rates.start / 1000 + _overlapped(busy / 1000, moved / MEMORY_BYTES_PER_US)
     if split > 1:
         partials = PASSES.reduce_traffic * split * outputs * factors.sum_type.size
@@ -112,10 +113,13 @@ def preparation_us(factors: Factors, prepared: list[Factor]) -> float:
     if not prepared:
         return 0.0
     moved = sum(
-        2 * f.lines * f.dtype.size * (PASSES.prepare_traffic if f.along_k else PASSES.transposed_traffic)
+        f.matrices(factors.batch)
+        * f.lines
+        * f.dtype.size
+        * (PASSES.prepare_traffic if f.along_k else PASSES.transposed_traffic)
         for f in prepared
     )
-    return PASSES.prepare_us + factors.batches * factors.k * moved / MEMORY_BYTES_PER_US
+    return PASSES.prepare_us + 2 * factors.k * moved / MEMORY_BYTES_PER_US
 
 
 def _overlapped(*times: float) -> float:

@@ -17,6 +17,7 @@ from tilewright.backends.cuda.program import (
     Value,
     ceil_div,
     round_up,
+    stride,
     strided,
 )
 from tilewright.problem.dtypes import FLOAT16, FLOAT32, FLOAT64, INT8, INT32, UINT8, DType
@@ -83,6 +84,10 @@ class Factor:
             return self.dtype.size
         return next(size for size in (16, 8, 4, 2, 1) if all(s * self.dtype.size % size == 0 for s in outer))
 
+    def matrices(self, batch: tuple[int, ...]) -> int:
+        """Those that batches share count once."""
+        return prod(extent for extent, step in zip(batch, self.data.batch_strides, strict=True) if step)
+
     def reach(self, batch: tuple[int, ...], k: int) -> int:
         """A bound on every index and offset into this factor."""
         return max(
@@ -128,6 +133,10 @@ class Factors:
     given: DType  # A's type before any preparation.
     scaled: bool
     activation: Activation | None
+    # Where a batch is joined: the lines of one matrix, and the stride between matrices for each
+    # operand's axis that does not simply run on.
+    run: int = 0
+    jumps: tuple[tuple[str, int], ...] = ()
 
     @property
     def batches(self) -> int:
@@ -189,7 +198,9 @@ class Factors:
                 arguments |= strided(name, start, operand.batch_strides, **axes)
         if self.scaled:
             arguments |= {"alpha": Value(self.sum_type), "beta": Value(self.sum_type)}
+        arguments |= {f"{axis}_jump": stride(jump) for axis, jump in self.jumps}
         return arguments | {
+            "run": Size.vectorisable(self.run),
             "M": extent(self.left, self.out.row_stride),
             "N": extent(self.right, self.out.column_stride),
             "K": Size.vectorisable(self.k),

@@ -88,6 +88,9 @@ class _Addresses:
             terms += self._term(name, f"batch{axis}", f"batch{axis}", keep_shape=False)
             axis += 1
         for axis_name, index in indices.items():
+            if (jump := f"{name}_{axis_name}_jump") in self._arguments:
+                terms.append(f"{index} // run * {jump}")
+                index += " % run"
             terms += self._term(name, axis_name, index, keep_shape)
         return " + ".join(terms)
 

@@ -23,7 +23,8 @@ class Pipeline:
     warps: int
     stages: int
     persistent: bool  # One program per multiprocessor loops over tiles, with a warp that only loads.
-    bulk_store: bool  # The output leaves through shared memory and the copy engine.
+    # The output leaves through shared memory: by the copy engine, or in a joined batch by a warp to a row.
+    bulk_store: bool
 
 
 def is_readable(factor: Factor, k: int) -> bool:
@@ -52,7 +53,8 @@ def pipelines(factors: Factors, device: Device) -> Iterator[Pipeline]:
             continue
         tiles = place(factors, rows, columns, device).tiles
         steps = ceil_div(factors.k, depth)
-        stores = (False, True) if _can_store_in_bulk(factors, rows) and not split else (False,)
+        staged = _can_store_in_bulk(factors, rows) and (factors.run or not split)
+        stores = (False, True) if staged else (False,)
         for persistent, bulk_store in product((False, True), stores):
             warps = rows // 16
             bare = Pipeline(rows, columns, depth, warps, 0, persistent, bulk_store)
@@ -74,6 +76,8 @@ def pipelines(factors: Factors, device: Device) -> Iterator[Pipeline]:
 
 def _can_store_in_bulk(factors: Factors, rows: int) -> bool:
     out, m, n = factors.out, factors.left.lines, factors.right.lines
+    if factors.run:
+        return out.column_stride == 1
     if not out.aligned or out.column_stride != 1 or out.row_stride < n:
         return False
     # The engine writes whole 16-byte units, and would let an edge tile run on into the next batch.
@@ -144,7 +148,8 @@ def loop_launch(factors: Factors, pipeline: Pipeline, device: Device, flags: Poi
     arguments |= _factor_map("b_map", factors.right, factors, columns, pipeline.depth)
     # Only the output's layout depends on divisibility here, so fewer kernels serve more problems.
     arguments |= {"K": Size(factors.k), "padded_k": Size(factors.right.padded_k)}
-    if pipeline.bulk_store:
+    store = "direct" if not pipeline.bulk_store else "rows" if factors.run else "bulk"
+    if store == "bulk":
         out = factors.out
         start, shape = Pointer("out", out.dtype), (factors.left.lines, factors.right.lines)
         block = (rows, columns // pieces)
@@ -163,7 +168,7 @@ def loop_launch(factors: Factors, pipeline: Pipeline, device: Device, flags: Poi
         "stages": pipeline.stages,
         "stage_bytes": _stage_bytes(factors, pipeline),
         "persistent": pipeline.persistent,
-        "store": "bulk" if pipeline.bulk_store else "direct",
+        "store": store,
         "pieces": pieces,
         "line_values": line_values(factors, summed="a" * through_registers(factors)),
         "warp_grid": [pipeline.warps, 1],

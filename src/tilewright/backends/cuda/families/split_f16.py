@@ -9,15 +9,17 @@ from functools import lru_cache
 
 from tilewright.backends.cuda import cost, pointer_loop, staged_loop, tma_loop
 from tilewright.backends.cuda.devices import DEPENDENT_LAUNCH, HOPPER
-from tilewright.backends.cuda.factors import factors_of
+from tilewright.backends.cuda.factors import Factors, factors_of
 from tilewright.backends.cuda.families.base import CudaFamily
-from tilewright.backends.cuda.placement import place
+from tilewright.backends.cuda.joining import joinable_axis, joined
+from tilewright.backends.cuda.placement import Placement, place
 from tilewright.backends.cuda.pointer_loop import Tiling
 from tilewright.backends.cuda.preparation import Preparation
 from tilewright.backends.cuda.program import Arena, Launch, Pointer, Program
 from tilewright.backends.cuda.staged_loop import SPLIT_DEPTH, Staging
 from tilewright.backends.cuda.tma_loop import Pipeline
 from tilewright.kernel.device import Device
+from tilewright.kernel.family import Tile
 from tilewright.problem.dtypes import INT32
 from tilewright.problem.problem import Product
 
@@ -28,9 +30,9 @@ def _preparation(problem: Product) -> Preparation:
     return Preparation.of(given, left=True, right=not problem.packed, split=True)
 
 
-def _flags(problem: Product, rows: int, columns: int, device: Device) -> tuple[Pointer, Arena]:
+def _flags(problem: Product, placement: Placement) -> tuple[Pointer, Arena]:
     workspace = _preparation(problem).workspace()
-    return workspace.take(INT32, place(factors_of(problem), rows, columns, device).tiles), workspace
+    return workspace.take(INT32, placement.tiles), workspace
 
 
 def _repair_tiling(config: Tiling) -> Tiling:
@@ -72,7 +74,7 @@ class SplitF16(CudaFamily[Product, Tiling]):
         return preparation.estimate_us() + loop + cost.PASSES.repair_us
 
     def program(self, problem: Product, config: Tiling, device: Device) -> Program:
-        flags, workspace = _flags(problem, config.rows, config.columns, device)
+        flags, workspace = _flags(problem, place(factors_of(problem), config.rows, config.columns, device))
         loop = pointer_loop.loop_launch(_preparation(problem).factors, config, device, flags=flags)
         repair = pointer_loop.loop_launch(factors_of(problem), _repair_tiling(config), device, flags=flags)
         return _program(problem, loop, repair, workspace, device)
@@ -88,22 +90,44 @@ class SplitF16Tma(CudaFamily[Product, Pipeline]):
     def applies(self, problem: Product, device: Device) -> bool:
         return HOPPER in device.features and factors_of(problem).can_split
 
+    def factors(self, problem: Product) -> tuple[Factors, Factors]:
+        """The halves, and the factors as given."""
+        return _preparation(problem).factors, factors_of(problem)
+
     def configs(self, problem: Product, device: Device) -> Iterator[Pipeline]:
-        return tma_loop.pipelines(_preparation(problem).factors, device)
+        return tma_loop.pipelines(self.factors(problem)[0], device)
 
     def why_illegal(self, problem: Product, config: Pipeline, device: Device) -> str | None:
-        halves, given = _preparation(problem).factors, factors_of(problem)
+        halves, given = self.factors(problem)
         return tma_loop.why_illegal(halves, config, device) or staged_loop.why_illegal(
             given, _repair_staging(config), device
         )
 
     def estimate_us(self, problem: Product, config: Pipeline, device: Device) -> float:
-        preparation = _preparation(problem)
-        loop = tma_loop.estimate_us(preparation.factors, config, device)
-        return preparation.estimate_us() + loop + cost.PASSES.repair_us
+        loop = tma_loop.estimate_us(self.factors(problem)[0], config, device)
+        return _preparation(problem).estimate_us() + loop + cost.PASSES.repair_us
 
     def program(self, problem: Product, config: Pipeline, device: Device) -> Program:
-        flags, workspace = _flags(problem, config.rows, config.columns, device)
-        loop = tma_loop.loop_launch(_preparation(problem).factors, config, device, flags)
-        repair = staged_loop.loop_launch(factors_of(problem), _repair_staging(config), device, flags=flags)
+        halves, given = self.factors(problem)
+        flags, workspace = _flags(problem, place(given, config.rows, config.columns, device))
+        loop = tma_loop.loop_launch(halves, config, device, flags)
+        repair = staged_loop.loop_launch(given, _repair_staging(config), device, flags=flags)
         return _program(problem, loop, repair, workspace, device)
+
+
+class SplitF16Joined(SplitF16Tma):
+    """For a batch that shares one factor, such as a 1×1 convolution."""
+
+    name = "split_f16_joined"
+
+    def applies(self, problem: Product, device: Device) -> bool:
+        if not super().applies(problem, device) or joinable_axis(factors_of(problem)) is None:
+            return False
+        return not any(factors.wide for factors in super().factors(problem))
+
+    def factors(self, problem: Product) -> tuple[Factors, Factors]:
+        halves, given = super().factors(problem)
+        return joined(halves), joined(given)
+
+    def tile(self, problem: Product, config: Pipeline) -> Tile:
+        return Tile(config.rows, config.columns, joined=joinable_axis(factors_of(problem)))
