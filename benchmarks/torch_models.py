@@ -1,9 +1,10 @@
 """Whole models through the PyTorch back end, beside eager PyTorch and the default `torch.compile`.
 
-    python benchmarks/torch_models.py [minilm] [gpt2]
+    python benchmarks/torch_models.py [minilm] [gpt2] [vit]
 
 Models are built from their configs with seeded weights, so nothing is downloaded. MiniLM-L12 runs in float32
-and is tuned first; GPT-2 is untuned, and on a GPU in bfloat16. TF32 is off, and attention is always fused.
+and is tuned first. GPT-2 and ViT-Base are untuned, and GPT-2 runs in bfloat16 on a GPU. TF32 is off, and
+attention that cannot be fused is an error.
 """
 
 import argparse
@@ -13,10 +14,13 @@ from statistics import median
 
 import torch
 import transformers
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SEQUENCE, ROUNDS, ROUND_S = 128, 7, 0.1
 GRAPHS = (False, True) if DEVICE == "cuda" else (False,)
+
+FUSED_ATTENTION = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
 
 Call = Callable[[], torch.Tensor]
 
@@ -60,12 +64,22 @@ def rows(name: str, forward: Callable, inputs: torch.Tensor, *, tune: bool) -> I
         yield f"| {name}{', in CUDA graphs' * in_graphs} | {times} | {ratios} | {error:.0e} |"
 
 
+def no_mask(batch: int, tokens: int) -> torch.Tensor:
+    """The one that transformers makes up while tracing has a stride of 0, which fused attention refuses."""
+    return torch.zeros(batch, 1, tokens, tokens, device=DEVICE)
+
+
 def minilm() -> Iterator[str]:
     config = transformers.BertConfig(hidden_size=384, intermediate_size=1536)
     model = transformers.BertModel(config).to(DEVICE).eval()
     for batch in (1, 32):
         tokens = torch.randint(config.vocab_size, (batch, SEQUENCE), device=DEVICE)
-        yield from rows(f"MiniLM-L12, batch {batch}", lambda x: model(x).last_hidden_state, tokens, tune=True)
+        mask = no_mask(batch, SEQUENCE)
+
+        def forward(x: torch.Tensor, mask: torch.Tensor = mask) -> torch.Tensor:
+            return model(x, attention_mask=mask).last_hidden_state
+
+        yield from rows(f"MiniLM-L12, batch {batch}", forward, tokens, tune=True)
 
 
 def gpt2() -> Iterator[str]:
@@ -84,17 +98,25 @@ def gpt2() -> Iterator[str]:
     yield from rows("GPT-2, decode", decode, tokens[:, :1].clone(), tune=False)
 
 
+def vit() -> Iterator[str]:
+    model = transformers.ViTForImageClassification(transformers.ViTConfig(num_labels=1000)).to(DEVICE).eval()
+    image = torch.randn(1, 3, 224, 224, device=DEVICE)
+    tokens = model.vit.embeddings.position_embeddings.shape[1]
+    mask = no_mask(1, tokens)
+    yield from rows("ViT-Base, batch 1", lambda x: model(x, attention_mask=mask).logits, image, tune=False)
+
+
 def main() -> None:
-    models = {"minilm": minilm, "gpt2": gpt2}
+    models = {"minilm": minilm, "gpt2": gpt2, "vit": vit}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(models))
     names = parser.parse_args().models
     torch.manual_seed(0)
-    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     print(torch.cuda.get_device_name() if DEVICE == "cuda" else f"{torch.get_num_threads()} threads")
     print("\n| Model | Eager, µs | Inductor, µs | Ours, µs | Against eager | Against the faster | Error |")
     print("|---|" + "--:|" * 6)
-    with torch.no_grad():
+    with torch.no_grad(), sdpa_kernel(FUSED_ATTENTION):
         for name in names:
             for row in models[name]():
                 print(row, flush=True)

@@ -2,7 +2,8 @@
 
     python benchmarks/replay/record.py cuda benchmarks/replay/h100.json.gz
 
-Trials go to the kernel library, so a run that is cut off goes on where it stopped.
+With `--trials N`, it records searches of other problems instead, for `fit.py`. Trials go to the kernel
+library, so a run that is cut off goes on where it stopped.
 """
 
 import argparse
@@ -26,7 +27,8 @@ from tilewright.tuning.options import RunOptions
 from tilewright.tuning.run import run_cases
 
 LEADERS = 8
-MOST_FLOPS = {"cpu": 5e8, "cuda": 1e11, "webgpu": 2e10}
+SEEDS = {"exhaustive": 0, "untuned": 1, "searched": 2}  # So that the three share no problem.
+MOST_FLOPS = {"cpu": 5e8, "cuda": 1e11, "webgpu": 5e10}
 # Each kind comes twice in a row, so that both halves of a recording have it.
 KINDS = ("f32", "f16", "int8", "f32", "bf16", "trilu", "f32", "f16", "int8", "f32", "f16", "int8")
 
@@ -78,14 +80,19 @@ def main() -> None:
     parser.add_argument("backend", choices=MOST_FLOPS)
     parser.add_argument("output", type=Path)
     parser.add_argument("--problems", type=int, default=24)
+    parser.add_argument("--trials", type=int)
     arguments = parser.parse_args()
-    cases = list(islice(varied_cases(MOST_FLOPS[arguments.backend], seed=0), arguments.problems))
-    run = run_cases("tune", cases, RunOptions(backend=arguments.backend, exhaustive=True))
+    exhaustive = arguments.trials is None
+    drawn = varied_cases(MOST_FLOPS[arguments.backend], SEEDS["exhaustive" if exhaustive else "searched"])
+    cases = list(islice(drawn, arguments.problems))
+    run = run_cases(
+        "tune", cases, RunOptions(arguments.backend, exhaustive=exhaustive, trials=arguments.trials)
+    )
     if unfinished := [case.name for case in run.cases if case.status != "ok"]:
         raise SystemExit(f"these problems have no result: {', '.join(unfinished)}")
     with closing(Worker(Equipment(), run.device)) as worker:
         times = {case.problem: with_leaders_timed_again(case, run.device, worker) for case in cases}
-    Recording(run.device, times).save(arguments.output)
+    Recording(run.device, times, exhaustive).save(arguments.output)
     print(f"{sum(map(len, times.values()))} kernels of {len(times)} problems on {run.device.name}")
 
 

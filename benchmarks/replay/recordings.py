@@ -1,4 +1,4 @@
-"""Exhaustive timings on disk: gzipped JSON, with one table of settings and times for each family."""
+"""Timings on disk: gzipped JSON, with one table of settings and times for each family."""
 
 import gzip
 import json
@@ -19,15 +19,17 @@ Times = dict[Candidate, float | None]  # In microseconds. None for a kernel that
 class Recording:
     device: Device
     times: dict[Problem, Times]
+    exhaustive: bool = True  # Otherwise it has the trials of a search, which serve only for fitting.
 
     def halves(self) -> tuple[list[Problem], list[Problem]]:
         """The problems that constants may be fitted on, and those that are held back."""
         problems = list(self.times)
-        return problems[0::2], problems[1::2]
+        return (problems[0::2], problems[1::2]) if self.exhaustive else (problems, [])
 
     def save(self, path: Path) -> None:
         problems = {problem_key(problem): _tables(times) for problem, times in self.times.items()}
-        text = json.dumps({"format": FORMAT, "device": asdict(self.device), "problems": problems})
+        heading = {"format": FORMAT, "device": asdict(self.device), "exhaustive": self.exhaustive}
+        text = json.dumps(heading | {"problems": problems})
         path.write_bytes(gzip.compress(text.encode(), mtime=0))
 
     @classmethod
@@ -37,7 +39,7 @@ class Recording:
             raise SystemExit(f"{path} has format {document['format']}, and this script reads {FORMAT}")
         fields = {name: tuple(x) if isinstance(x, list) else x for name, x in document["device"].items()}
         times = {problem_from_key(key): _times(tables) for key, tables in document["problems"].items()}
-        return cls(Device(**fields), times)
+        return cls(Device(**fields), times, document.get("exhaustive", True))
 
 
 def _tables(times: Times) -> dict[str, dict[str, list]]:

@@ -54,6 +54,10 @@ def main() -> None:
     parser.add_argument("--rivals", action="store_true")
     arguments = parser.parse_args()
     recording = Recording.load(arguments.recording)
+    if not recording.exhaustive:
+        raise SystemExit(
+            f"{arguments.recording} lacks the times of some kernels, so no search can be replayed"
+        )
     problems = recording.halves()[arguments.half == "held-back"]
     score = partial(shares, recording, problems)
 

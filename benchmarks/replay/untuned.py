@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 from statistics import geometric_mean
 
-from record import MOST_FLOPS, varied_cases
+from record import MOST_FLOPS, SEEDS, varied_cases
 
 from tilewright.library.contents import Contents, library_winners
 from tilewright.library.merge import merge
@@ -28,7 +28,7 @@ def main() -> None:
     parser.add_argument("--problems", type=int, default=30)
     arguments = parser.parse_args()
     backend = arguments.backend
-    cases = list(islice(varied_cases(MOST_FLOPS[backend], seed=1), arguments.problems))
+    cases = list(islice(varied_cases(MOST_FLOPS[backend], SEEDS["untuned"]), arguments.problems))
     with tempfile.TemporaryDirectory() as folder:
         options = RunOptions(backend=backend, library=Path(folder, "library.sqlite"))
         known = library_winners(Library())

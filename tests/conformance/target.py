@@ -31,8 +31,8 @@ class Target:
     def __init__(self, name):
         self.name, self.device, self.backend = name, find_device(name), backend_named(name)
         self.holds_tensors = name == "cuda"
-        # WGSL has neither of these types, and lets a device treat subnormal float32 as zero.
-        self.lacks = ("bfloat16", "float64") if name == "webgpu" else ()
+        # WGSL has no float64, and lets a device treat subnormal float32 as zero.
+        self.lacks = ("float64",) if name == "webgpu" else ()
         self.keeps_subnormals = name != "webgpu"
 
     def native(self, value):

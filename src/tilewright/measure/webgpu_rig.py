@@ -58,7 +58,8 @@ class _Stopwatch:
         self._batch_us = (
             replay.stamped_us if stamped and isinstance(replay, _OwnReplay) else replay.clocked_us
         )
-        self._idle_us = 0.0 if stamped else sorted(replay.clocked_us(0) for _ in range(5))[2]
+        # The least, since a host that was busy just then would flatter every sample.
+        self._idle_us = 0.0 if stamped else min(replay.clocked_us(0) for _ in range(5))
         self._passes = 1
         self.first_us = self.sample()  # It may include a first use of the buffers.
         wanted = (_STAMPED_BATCH_US if stamped else _CLOCKED_BATCH_US) / (self.first_us * sets)

@@ -68,11 +68,13 @@ class FewRows(WebGpuFamily[Product, Streaming]):
         # Memory is read in sectors of 32 bytes, and rows of A mostly come from the nearest cache.
         row_bytes = b.dtype.size * width if b.along_k else max(b.dtype.size * width, 48)
         work = cost.Work(
+            rates=cost.STREAMING_INT8 if piece.is_integer else cost.STREAMING,
             groups=ceil_div(piece.m, config.rows) * ceil_div(piece.n, width) * piece.batches * config.split_k,
             threads=config.threads,
             steps=ceil_div(ceil_div(piece.k, config.split_k), step),
-            instructions=outputs * units * (1 + piece.is_integer) + 3 * loaded + 20,
-            closing_instructions=60 + (12 * outputs if config.subgroups else 2 * outputs + 6 * config.slices),
+            step=cost.Step(outputs * units, loaded, config.rows + (config.columns if b.along_k else units)),
+            outputs=outputs,
+            exchanged=2 * outputs if config.subgroups else config.slices,
             registers=outputs + loaded + 24,
             shared_bytes=config.shared_bytes,
             loaded_bytes=step * (row_bytes + config.rows * b.dtype.size // 4),

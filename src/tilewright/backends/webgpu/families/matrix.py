@@ -18,7 +18,6 @@ from tilewright.problem.problem import Product
 
 # Two halves keep 22 bits, so one product may be off by more than float32 allows a very short sum.
 _SHORTEST_SPLIT_K = 32
-_HALF_PRODUCTS_PER_INSTRUCTION = 12  # What a tensor core does in the time of a thread's multiply-add.
 
 # A workgroup's tile, then its subgroups along M and N.
 _SHAPES = (
@@ -80,30 +79,30 @@ class SubgroupMatrix(WebGpuFamily[Product, MatrixTiling]):
         outputs = config.rows * config.columns / threads
         loaded = (config.rows + config.columns) * config.depth * piece.dtype.size
         sides = config.rows / config.subgroups_m + config.columns / config.subgroups_n
-        products = outputs * config.depth * (3 if is_split else piece.dtype.size / 2)
-        # Workgroup memory gives each lane a word in every fourth cycle.
-        shared = sides * config.depth * piece.dtype.size / shape.lanes + loaded / threads
+        read_words = sides * config.depth * piece.dtype.size / shape.lanes / 4
         tiles = ceil_div(piece.m, config.rows) * ceil_div(piece.n, config.columns) * piece.batches
         work = cost.Work(
+            rates=cost.MATRIX_SPLIT if is_split else cost.MATRIX_INT8 if piece.is_integer else cost.MATRIX,
             groups=tiles * config.split_k,
             threads=threads,
             steps=ceil_div(ceil_div(piece.k, config.split_k), config.depth),
-            instructions=products / _HALF_PRODUCTS_PER_INSTRUCTION
-            + shared
-            + is_split * outputs * config.depth / 16
-            + (30 if config.double_buffer else 60),
-            closing_instructions=100 + outputs * (40 if is_split else 20),
+            step=cost.Step(
+                outputs * config.depth,
+                loaded / threads / 4,
+                loaded / threads / 16,
+                read_words / 4,
+                read_words,
+            ),
+            outputs=outputs,
+            exchanged=0,
             registers=int(outputs * (1 + is_split) + loaded / threads / 4 + 56),
             shared_bytes=Arrangement(piece, config, shape).shared_bytes,
             loaded_bytes=loaded,
             prefetches=True,
+            double_buffer=config.double_buffer,
         )
-        splitting = (
-            2 * cost.LAUNCH_US
-            + 4
-            + cost.memory_us(10 * piece.batches * (piece.m + piece.n) * piece.k, device)
-        )
-        return cost.product_us(piece, work, config.split_k, device) + is_split * splitting
+        splitting_us = cost.splitting_us(piece, device) if is_split else 0
+        return cost.product_us(piece, work, config.split_k, device) + splitting_us
 
     def piece_workspace(self, piece: Product, config: MatrixTiling) -> Mapping[str, int]:
         halves = split_bytes(piece, config.depth) if piece.dtype == FLOAT32 else {}

@@ -54,23 +54,32 @@ def why_tiling_illegal(piece: Product, tiling: Tiling, device: Device) -> str | 
 def tiling_us(piece: Product, tiling: Tiling, device: Device) -> float:
     unit = 4 if piece.is_integer else 1
     outputs, fragments = tiling.thread_m * tiling.thread_n, tiling.thread_m + tiling.thread_n
-    product_cost = 1 if unit == 1 else 2 if PACKED_DOT in device.features else 5
+    emulated_dot = 2.5 if piece.is_integer and PACKED_DOT not in device.features else 1
     reads = tiling.thread_m / tiling.widths[0] + tiling.thread_n / tiling.widths[1]
-    per_k = max(outputs * product_cost + 1.5 * reads, 8 * reads, 2.5 * fragments)
-    staged = (tiling.rows + tiling.columns) * tiling.depth / tiling.threads
+    share, staged = (
+        tiling.depth / tiling.group_k,
+        (tiling.rows + tiling.columns) * tiling.depth / tiling.threads,
+    )
     tiles = ceil_div(piece.m, tiling.rows) * ceil_div(piece.n, tiling.columns) * piece.batches
     work = cost.Work(
+        rates=cost.TILED_INT8 if piece.is_integer else cost.TILED,
         groups=tiles * tiling.split_k,
         threads=tiling.threads,
         steps=ceil_div(ceil_div(piece.k, tiling.split_k), tiling.depth * unit),
-        instructions=per_k * tiling.depth / tiling.group_k
-        + staged * (2 + 6 / tiling.read_width)
-        + (40 if tiling.double_buffer else 70),
-        closing_instructions=60 + outputs * (6 + 8 * (tiling.group_k - 1)),
+        step=cost.Step(
+            share * outputs * emulated_dot,
+            staged,
+            staged / tiling.read_width,
+            share * reads,
+            share * fragments,
+        ),
+        outputs=outputs,
+        exchanged=outputs * (tiling.group_k - 1),
         registers=int(outputs + 1.5 * fragments + staged * tiling.prefetch_global + 24),
         shared_bytes=tiling.shared_bytes(summed=False),
         loaded_bytes=(tiling.rows + tiling.columns) * tiling.depth * unit * piece.dtype.size,
         prefetches=tiling.prefetch_global,
+        double_buffer=tiling.double_buffer,
     )
     return cost.product_us(piece, work, tiling.split_k, device)
 

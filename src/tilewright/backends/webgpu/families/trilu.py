@@ -35,7 +35,7 @@ class _Trilu(WebGpuFamily[Triangle, Sweep]):
         size = piece.elements * piece.dtype.size
         ideal = min(max(size / (4 * device.units), 1024), 8192)
         misfit = abs(log2(16 * config.threads * config.turns / ideal)) + config.turns / 10
-        return (cost.LAUNCH_US + cost.memory_us(1.5 * size, device)) * (1 + misfit / 20)
+        return (cost.MACHINE.launch_us + cost.memory_us(1.5 * size, device)) * (1 + misfit / 20)
 
 
 class TriluFlat(_Trilu):

@@ -1,0 +1,75 @@
+"""Fits the rates of a back end's cost model to recordings of one device. It needs no device.
+
+    python benchmarks/replay/fit.py RECORDING...
+
+Prints the rates as they would stand in the back end's cost.py. Each is drawn toward its present value, so
+what the recordings say nothing about stays as it is. Problems that are held back are never looked at.
+"""
+
+import argparse
+from collections.abc import Mapping
+from dataclasses import astuple, fields, is_dataclass, replace
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+from recordings import Recording, Times
+from scipy.optimize import least_squares
+
+from tilewright.backends import backend_named
+from tilewright.kernel.device import Device
+from tilewright.problem.problem import Problem
+
+PULL = 0.03  # Of a rate toward its present value, as against the errors of one problem.
+SLOWEST = 3.0  # Times the best. Such kernels only have to rank low.
+LEVEL = 0.3  # An error that all of a problem's kernels share leaves their order alone, and counts less.
+
+
+def fit(problems: Mapping[Problem, Times], device: Device, pull: float = PULL) -> dict[str, object]:
+    """Leaves the fitted rates in force."""
+    backend, cost = backend_named(device.backend), import_module(f"tilewright.backends.{device.backend}.cost")
+    present = {name: x for name, x in vars(cost).items() if name.isupper() and is_dataclass(x)}
+    free = [(name, f.name) for name, x in present.items() for f in fields(x) if getattr(x, f.name)]
+    kernels = [(p, *backend.resolve(c), us) for p, times in problems.items() for c, us in times.items() if us]
+    measured = np.log([us for *_, us in kernels])
+    ends = np.cumsum([sum(map(bool, times.values())) for times in problems.values()])
+
+    def apply(shifts: np.ndarray) -> dict[str, object]:
+        rates = dict(present)
+        for (name, field), shift in zip(free, shifts, strict=True):
+            value = getattr(present[name], field) * float(np.exp(shift))
+            rates[name] = replace(rates[name], **{field: value})
+        vars(cost).update(rates)
+        return rates
+
+    def residuals(shifts: np.ndarray) -> np.ndarray:
+        apply(shifts)
+        estimated = np.log([family.estimate_us(p, config, device) for p, family, config, _ in kernels])
+        parts = [pull * shifts]
+        for guess, truth in zip(np.split(estimated, ends[:-1]), np.split(measured, ends[:-1]), strict=True):
+            weights = np.exp(3 * (truth.min() - truth))
+            level = np.average(guess - truth, weights=weights)
+            guess, truth = (np.minimum(x, truth.min() + np.log(SLOWEST)) for x in (guess - level, truth))
+            parts += [np.sqrt(weights / weights.sum()) * (guess - truth), [LEVEL * level]]
+        return np.concatenate(parts)
+
+    return apply(least_squares(residuals, np.zeros(len(free)), max_nfev=8, diff_step=1e-4).x)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("recordings", type=Path, nargs="+")
+    recordings = list(map(Recording.load, parser.parse_args().recordings))
+    problems: dict[Problem, Times] = {}
+    for recording in recordings:
+        for problem in recording.halves()[0]:
+            problems.setdefault(problem, {}).update(recording.times[problem])
+    # Dawn's device has every feature that wgpu's has.
+    device = max((recording.device for recording in recordings), key=lambda device: len(device.features))
+    for name, rates in fit(problems, device).items():
+        rounded = (float(f"{value:.2g}") for value in astuple(rates))
+        print(f"{name} = {type(rates).__name__}({', '.join(f'{value:g}' for value in rounded)})")
+
+
+if __name__ == "__main__":
+    main()
