@@ -21,7 +21,8 @@ from tilewright.kernel.device import Device
 from tilewright.problem.problem import Problem
 
 PULL = 0.03  # Of a rate toward its present value, as against the errors of one problem.
-SLOWEST = 3.0  # Times the best. Such kernels only have to rank low.
+FOCUS = 4  # A kernel's weight is its share of the best speed, to this power.
+TYPICAL = 0.2  # Larger errors count less and less, since a disturbed trial may be among them.
 LEVEL = 0.3  # An error that all of a problem's kernels share leaves their order alone, and counts less.
 
 
@@ -47,10 +48,13 @@ def fit(problems: Mapping[Problem, Times], device: Device, pull: float = PULL) -
         estimated = np.log([family.estimate_us(p, config, device) for p, family, config, _ in kernels])
         parts = [pull * shifts]
         for guess, truth in zip(np.split(estimated, ends[:-1]), np.split(measured, ends[:-1]), strict=True):
-            weights = np.exp(3 * (truth.min() - truth))
-            level = np.average(guess - truth, weights=weights)
-            guess, truth = (np.minimum(x, truth.min() + np.log(SLOWEST)) for x in (guess - level, truth))
-            parts += [np.sqrt(weights / weights.sum()) * (guess - truth), [LEVEL * level]]
+            best = truth.min()
+            level = np.average(guess - truth, weights=np.exp(FOCUS * (best - truth)))
+            guess -= level
+            # A kernel matters if it is fast, or is taken to be.
+            weights = np.exp(FOCUS * (best - np.maximum(np.minimum(guess, truth), best)))
+            errors = TYPICAL * np.arcsinh((guess - truth) / TYPICAL)
+            parts += [np.sqrt(weights / weights.sum()) * errors, [LEVEL * level]]
         return np.concatenate(parts)
 
     return apply(least_squares(residuals, np.zeros(len(free)), max_nfev=8, diff_step=1e-4).x)

@@ -46,6 +46,16 @@ def test_split_float32_is_right_for_hard_values(dawn):
     assert faults == []
 
 
+def test_a_total_that_cancels_keeps_the_split_result_if_its_terms_are_large(dawn):
+    a, b = np.zeros((16, 64), np.float32), np.zeros((64, 16), np.float32)
+    a[:, :2], a[:, 2], b[0], b[1] = 1, 2.0**-50, 1, -1
+    b[2] = 1
+    matmul = Dispatcher(kernel(dawn), dawn).matmul
+    assert not matmul(a, b).any()  # The halves drop 2⁻⁵⁰, which is far below the terms' own rounding.
+    b[:2] = 0
+    assert (matmul(a, b) == np.float32(2.0**-50)).all()
+
+
 def test_split_float32_does_not_drift_on_positive_data(dawn):
     a, b = abs(data("float32", 16, 4096)), abs(data("float32", 4096, 16))
     exact = a.astype(np.float64) @ b

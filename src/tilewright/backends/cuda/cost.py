@@ -26,18 +26,18 @@ class Rates:
     narrow: float  # The exponent by which loads slow down as they get narrower than 16 bytes.
 
 
-POINTER_16 = Rates(430, 67, 45, 160, 11, 20, 0, 0.32, 4.4, 0.6)
-POINTER_INT8 = Rates(510, 54, 35, 1200, 16, 8.6, 120, 0.12, 34, 1.1)
-POINTER_F32 = Rates(21, 20, 180, 390, 8.1, 55, 16, 2.8, 66, 1.5)
-POINTER_SPLIT = Rates(680, 560, 49, 1800, 8, 2, 0, 1.1, 22, 0.6)
-SLICED_16 = Rates(580, 80, 88, 630, 11, 3.3, 0, 2.5, 52, 0.6)
-SLICED_F32 = Rates(520, 85, 44, 620, 17, 25, 8.4, 7.6, 38, 2.2)
-STAGED_F32 = Rates(51, 48, 300, 440, 28, 16, 0, 2, 39, 0.47)
-STAGED_INT8 = Rates(570, 95, 290, 260, 2, 12, 9.1, 0.36, 32, 1.5)
-TMA = Rates(680, 19, 54, 100, 4.8, 8.5, 0, 0.34, 36, 0)
-TMA_INT8 = Rates(590, 530, 77, 260, 6.9, 0.96, 0, 0.15, 24, 0)
-TMA_REGISTERS = Rates(2100, 370, 140, 1100, 7.9, 4.5, 10, 0.16, 16, 0)
-TMA_SPLIT = Rates(66, 100, 100, 420, 8, 1.9, 0, 0.98, 11, 0)
+POINTER_16 = Rates(660, 350, 20, 600, 7.9, 12, 0, 0.18, 45, 1.3)
+POINTER_INT8 = Rates(2000, 47, 150, 730, 7.6, 7, 91, 0.15, 9.4, 1.1)
+POINTER_F32 = Rates(23, 21, 130, 730, 5.2, 49, 5.9, 3.2, 75, 2.7)
+POINTER_SPLIT = Rates(1600, 1000, 130, 1400, 9.4, 2, 0, 1.7, 35, 0.6)
+SLICED_16 = Rates(1300, 96, 80, 1000, 13, 3.3, 0, 2.4, 67, 0.56)
+SLICED_F32 = Rates(760, 86, 40, 470, 14, 18, 7, 5.8, 42, 2.2)
+STAGED_F32 = Rates(56, 54, 420, 660, 21, 15, 0, 1.4, 62, 0.52)
+STAGED_INT8 = Rates(940, 100, 320, 390, 2.4, 20, 9.2, 0.84, 14, 1.4)
+TMA = Rates(650, 34, 28, 120, 9.2, 4.1, 0, 0.27, 39, 0)
+TMA_INT8 = Rates(530, 950, 49, 460, 7.6, 1.1, 0, 0.23, 10, 0)
+TMA_REGISTERS = Rates(890, 540, 68, 430, 9.3, 3.3, 10, 0.18, 18, 0)
+TMA_SPLIT = Rates(69, 80, 150, 470, 11, 1.9, 0, 0.98, 25, 0)
 GEMV = Rates(670, 810, 25, 490, 4.1, 23, 0, 5, 25, 0.6)
 GEMV_INT8 = Rates(260, 250, 630, 590, 8.8, 13, 0, 6.7, 26, 0.6)
 
@@ -46,18 +46,20 @@ GEMV_INT8 = Rates(260, 250, 630, 590, 8.8, 13, 0, 6.7, 26, 0.6)
 class Passes:
     """What the launches round a main loop cost."""
 
-    reduce_us: float = 0.61
-    part_us: float = 0.096
-    reduce_traffic: float = 1.9
-    prepare_us: float = 1.4
-    prepare_traffic: float = 1.2
-    transposed_traffic: float = 1.7
-    repair_us: float = 0.3
-    loader_warp_us: float = 0.5
-    unstaged_store: float = 1.3
+    reduce_us: float
+    part_us: float
+    reduce_traffic: float
+    prepare_us: float
+    prepare_traffic: float
+    transposed_traffic: float
+    repair_us: float
+    loader_warp_us: float
+    unstaged_store: float
+    left_transpose: float  # What transposing the left factor costs, beside the right one.
+    late_refill: float  # The copy engine refills a stage this many steps after its use.
 
 
-PASSES = Passes()
+PASSES = Passes(1, 0.07, 0.91, 0.91, 0.84, 1, 0.7, 0.31, 2.9, 1.6, 0.28)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +71,7 @@ class Loop:
     columns: int
     step: int
     warps: int
-    steps_ahead: int
+    steps_ahead: float
     resident: int  # Programs that fit on a multiprocessor together.
     multiply_scale: float = 1.0
     store_scale: float = 1.0
@@ -85,9 +87,10 @@ def loop_us(factors: Factors, loop: Loop, device: Device, split: int = 1) -> flo
     size = factors.left.dtype.size * (2 if factors.is_split else 1)
 
     loading = converting = 0.0
-    for factor, lines in factors.sides(loop.rows, loop.columns):
+    sides = zip(factors.sides(loop.rows, loop.columns), (PASSES.left_transpose, 1), strict=True)
+    for (factor, lines), transposing in sides:
         loading += min(lines, factor.lines) * size * rates.load * (16 / factor.vector_bytes) ** rates.narrow
-        converting += lines * (rates.convert + rates.transpose * (not factor.along_k))
+        converting += lines * (rates.convert + rates.transpose * transposing * (not factor.along_k))
     # With few warps, a multiprocessor cannot hide its instructions' latencies.
     converting *= 1 + 4 / (loop.warps * together)
     multiplying = loop.rows * loop.columns * rates.multiply * loop.multiply_scale

@@ -130,7 +130,7 @@ def estimate_us(factors: Factors, pipeline: Pipeline, device: Device) -> float:
         pipeline.columns,
         pipeline.depth,
         pipeline.warps,
-        pipeline.stages - 1,
+        pipeline.stages - 1 - min(cost.PASSES.late_refill, 0.9),
         resident,
         multiply_scale=2 if factors.tf32 else 1,
         store_scale=1 if pipeline.bulk_store else cost.PASSES.unstaged_store,

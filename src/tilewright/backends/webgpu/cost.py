@@ -10,6 +10,7 @@ _CYCLES_PER_US = 1750
 _LANES = 128  # Of one unit.
 _REGISTERS = 65536
 _SHARED_BYTES = 200 << 10
+_ROOMY_WORDS = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +23,7 @@ class Machine:
     split_us: float  # The launches that split float32 into halves.
     split_traffic: float  # Bytes per element.
     spill: float  # The slowdown for each register that a thread lacks.
+    crowding: float  # The same for each word past _ROOMY_WORDS that a thread loads ahead.
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,14 +45,14 @@ class Rates:
     cache_bytes: float  # Per cycle and unit.
 
 
-MACHINE = Machine(2, 11, 2, 0.05, 6, 8, 10, 0.02)
-TILED = Rates(1, 2.3, 1.7, 6, 4, 40, 58, 6.1, 22, 1.15, 1.3, 1000, 18)
-TILED_INT8 = Rates(2.3, 1.3, 2.3, 2.3, 6.7, 59, 61, 6.5, 13, 1.1, 1.8, 890, 13)
-MATRIX = Rates(0.15, 3.6, 1.8, 2, 6.1, 35, 99, 20, 0, 2.6, 1.1, 820, 27)
-MATRIX_INT8 = Rates(0.042, 4, 2, 2, 6, 60, 100, 20, 0, 1.8, 1.5, 700, 22)
-MATRIX_SPLIT = Rates(0.43, 4.2, 2, 2.1, 6.3, 62, 100, 40, 0, 1.8, 2.4, 800, 23)
-STREAMING = Rates(1, 0, 0, 2, 4, 20, 60, 2, 6, 0, 1.5, 700, 22)
-STREAMING_INT8 = Rates(2, 0, 0, 2, 4, 20, 60, 2, 6, 0, 1.5, 700, 22)
+MACHINE = Machine(3.3, 14, 2.4, 0.034, 2.8, 6.1, 14, 0.02, 0.03)
+TILED = Rates(1, 0.86, 2.2, 18, 0.34, 24, 57, 32, 20, 1.2, 0.63, 1300, 34)
+TILED_INT8 = Rates(2.3, 1.2, 2.8, 2.8, 4.4, 38, 98, 6.4, 26, 1.1, 1.5, 1300, 12)
+MATRIX = Rates(0.099, 4.4, 5, 2.8, 7.5, 18, 77, 82, 0, 2.7, 1.3, 970, 34)
+MATRIX_INT8 = Rates(0.051, 14, 3.9, 2.9, 7.6, 110, 82, 32, 0, 6, 0.95, 1900, 16)
+MATRIX_SPLIT = Rates(0.35, 4.4, 5, 2.8, 7.5, 60, 77, 100, 0, 2.7, 1.3, 970, 34)
+STREAMING = Rates(4.2, 0, 0, 0.99, 2.3, 12, 34, 2.2, 6.1, 0, 1.4, 330, 36)
+STREAMING_INT8 = Rates(3.4, 0, 0, 2.2, 3.8, 19, 64, 2.4, 9.1, 0, 3.1, 520, 11)
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +95,7 @@ def product_us(product: Product, work: Work, parts: int, device: Device) -> floa
     instructions += step.loaded_words * rates.stage + step.loads * rates.load + rates.step
     instructions *= rates.second_buffer if work.double_buffer else 1
     instructions *= 1 + max(work.registers - 255, 0) * MACHINE.spill
+    instructions *= 1 + max(step.loaded_words - _ROOMY_WORDS, 0) * MACHINE.crowding * work.prefetches
     closing = rates.opening + work.outputs * rates.output + work.exchanged * rates.join
 
     fitting = (_REGISTERS // (threads * min(work.registers, 255)), _SHARED_BYTES // max(work.shared_bytes, 1))

@@ -134,15 +134,21 @@ def declare_unscaled(shader: Shader, product: Product) -> None:
             let right = b_notes[batch * p.n + column];
             // A lossy value is off by up to 2^-24, and meets values below 2^15. That is harmless while it
             // stays under 2^-24 of the sum of |a||b|, which is at least |total|.
-            let lossy = min(left.y, right.y) >= 0 && abs(total) < 32768.0 * f32(left.y + right.y);
-            if lossy || left.y == -1 || right.y == -1 {{
+            let enough = 32768.0 * f32(left.y + right.y);
+            let finite = left.y != -1 && right.y != -1;
+            if !finite || (min(left.y, right.y) >= 0 && abs(total) < enough) {{
                 var sum = 0.0;
-                for (var k = k_start / 2u; k < min(k_end / 2u, p.given_k); k++) {{
+                // A total may be small by chance. A few terms then show that, and spare one thread all of K.
+                var evidence = 0.0;
+                var harmless = false;
+                for (var k = k_start / 2u; k < min(k_end / 2u, p.given_k) && !harmless; k++) {{
                     let x = {terms[0]};
                     let y = {terms[1]};
                     sum = fma(x, y, sum);
+                    evidence += abs(ldexp(x, left.x) * ldexp(y, right.x));
+                    harmless = finite && evidence >= enough;
                 }}
-                return sum;
+                if !harmless {{ return sum; }}
             }}
             // The scale can lie outside float32's range, so it is applied in two halves. A compiler may
             // regroup a chain of products, and does not look through ldexp.
