@@ -10,12 +10,16 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from statistics import fmean
+from tempfile import TemporaryDirectory
 
 from recordings import Recording, Times
 
 from tilewright.backends import backend_named
+from tilewright.dispatch.choice import suggested
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.trial import Timing, Trial
+from tilewright.library.known import shipped_winners
+from tilewright.library.store import Library
 from tilewright.problem.problem import Problem
 from tilewright.search.strategies import STRATEGIES
 from tilewright.search.strategy import Search, Strategy
@@ -37,12 +41,18 @@ def replayed(strategy: Strategy, search: Search, times: Times) -> Iterable[Candi
 def shares(recording: Recording, problems: list[Problem], player: Player, budget: int) -> list[float]:
     """For each problem, the mean over the seeds."""
     backend, device, result = backend_named(recording.device.backend), recording.device, []
+    held_back = recording.halves()[1]
     for problem in problems:
         times = recording.times[problem]
         ranked = [candidate for candidate in backend.ranked(problem, device) if candidate in times]
         estimate_us = partial(backend.estimate_us, problem, device=device)
         best_us = min(filter(None, times.values()))
-        tried = (player(Search(ranked, estimate_us, budget, seed=seed), times) for seed in SEEDS)
+        if any(known.problem == problem for known in shipped_winners(device)) and problem in held_back:
+            raise SystemExit("a winner of a held-back problem ships with the package, and would give it away")
+        with TemporaryDirectory() as folder:
+            empty = Library(Path(folder, "library.sqlite"))
+            hints = [each.candidate for each in suggested(backend, problem, device, empty, ranked)]
+        tried = (player(Search(ranked, estimate_us, budget, hints, seed), times) for seed in SEEDS)
         result.append(fmean(max(best_us / times[c] if times[c] else 0 for c in each) for each in tried))
     return result
 
@@ -66,7 +76,10 @@ def main() -> None:
 
     sizes = [len(recording.times[problem]) for problem in problems]
     print(f"{recording.device.name}: {len(problems)} problems, of {min(sizes)} to {max(sizes)} kernels each.")
-    print(f"Mean (worst problem). With no trial: {cell(score(lambda search, _: search.ranked[:1], 0))}\n")
+    print(f"Mean (worst problem). With no trial: {cell(score(lambda search, _: search.hints[:1], 0))}.")
+    print(
+        f"The cost model alone, with no shipped winner: {cell(score(lambda search, _: search.ranked[:1], 0))}.\n"
+    )
     print("| Strategy |", " | ".join(f"{budget} trials" for budget in BUDGETS), "|")
     print("|---|" + "--:|" * len(BUDGETS))
     for name, strategy in STRATEGIES.items():

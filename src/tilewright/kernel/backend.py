@@ -83,7 +83,7 @@ class Backend(ABC):
     def ranked(self, problem: Problem, device: Device) -> list[Candidate]:
         """Every legal candidate, the most promising first. The first is the default."""
         estimates = [
-            (family.estimate_us(problem, config, device), Candidate.of(family.name, vars(config)))
+            (self.config_us(problem, family, config, device), Candidate.of(family.name, vars(config)))
             for family in self.families
             if isinstance(problem, family.problem_type) and family.applies(problem, device)
             for config in family.configs(problem, device)
@@ -103,7 +103,10 @@ class Backend(ABC):
         return family.why_illegal(problem, config, device)
 
     def estimate_us(self, problem: Problem, candidate: Candidate, device: Device) -> float:
-        family, config = self.resolve(candidate)
+        return self.config_us(problem, *self.resolve(candidate), device)
+
+    def config_us(self, problem: Problem, family: Family[Any, Any], config: Any, device: Device) -> float:
+        """The family's estimate, which a back end may correct."""
         return family.estimate_us(problem, config, device)
 
     def source(self, problem: Problem, candidate: Candidate, device: Device) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
 from tilewright.kernel.device import Device
-from tilewright.problem.problem import Problem
+from tilewright.problem.problem import Problem, Product
 
 ProblemT = TypeVar("ProblemT", bound=Problem)
 ConfigT = TypeVar("ConfigT")
@@ -26,6 +26,20 @@ class Tile:
     def swapped_if(cls, swap: bool, rows: int, columns: int, parts: int = 1, *, waves: bool = True) -> Self:
         """For a kernel that may compute the transposed product."""
         return cls(columns, rows, parts, waves) if swap else cls(rows, columns, parts, waves)
+
+    def count(self, product: Product) -> int:
+        """Each part of K counts."""
+        batches, m, n = self._extents(product)
+        return batches * -(-m // self.rows) * -(-n // self.columns) * self.parts
+
+    def useful(self, product: Product) -> float:
+        """The share of the tiles' area that lies inside the result."""
+        area = self.count(product) // self.parts * self.rows * self.columns
+        return product.batches * product.m * product.n / area
+
+    def _extents(self, product: Product) -> tuple[int, int, int]:
+        down, across = (product.batch[-1] if self.joined == axis else 1 for axis in ("row", "column"))
+        return product.batches // (down * across), product.m * down, product.n * across
 
 
 class Family(ABC, Generic[ProblemT, ConfigT]):

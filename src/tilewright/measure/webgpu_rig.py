@@ -19,7 +19,7 @@ from tilewright.problem.case import Case
 _MOST_SETS = 64
 _ASSUMED_CACHE_BYTES = 48 << 20  # WebGPU does not tell. This is about the L2 of a large GPU.
 _STAMPED_BATCH_US = 100.0
-_CLOCKED_BATCH_US = 3000.0  # The host's clock jitters by tens of microseconds.
+_CLOCKED_BATCH_US = 10_000.0  # A thread that waits for the device can wake hundreds of microseconds late.
 _MOST_CALLS = 256  # In a batch.
 _LONG_US = 5000.0
 _FAR_BEHIND = 1.25

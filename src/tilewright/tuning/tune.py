@@ -144,6 +144,7 @@ class TuneJob(Job):
         """The finalists meet the peer on every case's own data, again if the search's leader drops out."""
         while finalists := self._finalists([default, *hints]):
             compiled = yield Needs(finalists)
+            self.preload(finalists)
             comparisons = {
                 place: self.compare(case, finalists, compiled) for place, case in self.cases.items()
             }

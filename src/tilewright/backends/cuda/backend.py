@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from tilewright.backends.cuda.compiler import build_launcher, compile_kernel
+from tilewright.backends.cuda.corrections import correction
 from tilewright.backends.cuda.devices import find_devices
 from tilewright.backends.cuda.families.as_written import AsWritten, tiled_as
 from tilewright.backends.cuda.families.base import CudaFamily
@@ -20,6 +21,7 @@ from tilewright.kernel.backend import Backend
 from tilewright.kernel.calling import Array, Kernel, Scalar
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
+from tilewright.kernel.family import Family
 from tilewright.problem.asked import AskedTiling
 from tilewright.problem.problem import Problem, Product, Triangle
 
@@ -69,6 +71,12 @@ class CudaBackend(Backend):
         # What torch holds in its cache is free for our workspace too.
         cached = torch.cuda.memory_reserved(device.index) - torch.cuda.memory_allocated(device.index)
         return torch.cuda.mem_get_info(device.index)[0] + cached
+
+    def config_us(self, problem: Problem, family: Family[Any, Any], config: Any, device: Device) -> float:
+        time_us = family.estimate_us(problem, config, device)
+        if isinstance(problem, Product) and (tile := family.tile(problem, config)):
+            return time_us * correction(problem, family.name, vars(config), tile, device)
+        return time_us
 
     def tiled_as(self, problem: Product, asked: AskedTiling, device: Device) -> tuple[Candidate, str | None]:
         return tiled_as(problem, asked, device)
