@@ -16,7 +16,11 @@ import tilewright as tw
 from tilewright import backends
 from tilewright.backends.webgpu.gpu import Gpu, gpu_of
 from tilewright.backends.webgpu.pipelines import Pipelines
+from tilewright.backends.webgpu.wgsl.probe import PROBE
 from tilewright.backends.webgpu.wgsl.trilu import Sweep
+from tilewright.dispatch.dispatcher import Dispatcher
+from tilewright.measure import webgpu_rig
+from tilewright.measure.gpu_clock import GpuClock
 from tilewright.measure.workbench import DeviceLost, Workbench
 from tilewright.problem.case import Case
 
@@ -69,6 +73,28 @@ def test_the_hosts_clock_is_labelled(device, monkeypatch, has_timestamps):
     )
     assert comparison.trials[0].timing.median_us > 0
     assert (comparison.clock_caveat is None) == has_timestamps
+
+
+@pytest.mark.parametrize("has_timestamps", [True, False])
+@pytest.mark.parametrize("engine", ["device", "dawn"])
+def test_the_clock_of_hardware_is_probed_before_each_sample(request, monkeypatch, engine, has_timestamps):
+    device = request.getfixturevalue(engine)
+    gpu, probes = gpu_of(device), []
+    monkeypatch.setattr(Gpu, "has_timestamps", has_timestamps)
+    monkeypatch.setattr(GpuClock, "raise_to_full", lambda clock: probes.append(clock._probe(1)))
+    monkeypatch.setattr(webgpu_rig, "clock_of", webgpu_rig.clock_of.__wrapped__)
+    rig = webgpu_rig.WebGpuRig(replace(device, software=False))
+    x = data("float32", 9, 9)
+    calls = [lambda: Dispatcher(device=device).trilu(x, backend="webgpu")]
+    timings = [rig.time_trial(calls, None), *rig.time_interleaved([calls, calls])]
+    assert len(probes) == sum(timing.samples + 2 for timing in timings)
+    assert min(probes) > 0
+
+    chained, written = 1, np.zeros(2, np.uint32)
+    for _ in range(PROBE.sizes["steps"]):
+        chained = (chained ^ chained >> 15) * 2654435761 % 2**32
+    gpu.read(gpu._baton, written.view(np.uint8))
+    assert written[0] == chained, "the probe's work was not done"
 
 
 def test_the_peer_is_checked_and_shares_our_clock(device, monkeypatch):

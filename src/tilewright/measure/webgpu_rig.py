@@ -4,14 +4,17 @@ The clock is the device's timestamps. Where it has none, or a peer takes part, e
 the host's clock instead: from submitting a batch until it has run, less the time of an empty one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from math import ceil
 from time import perf_counter
 from typing import Protocol
 
-from tilewright.backends.webgpu.gpu import Gpu, gpu_of
+from tilewright.backends.webgpu.gpu import Dispatch, Gpu, gpu_of
+from tilewright.backends.webgpu.wgsl.probe import PROBE
 from tilewright.kernel.device import Device
 from tilewright.kernel.trial import Timing
+from tilewright.measure.gpu_clock import GpuClock
 from tilewright.measure.rig import Call, Peer, Rig
 from tilewright.measure.webgpu_peer import PeerCall, PeerReplay, webgpu_peers
 from tilewright.problem.case import Case
@@ -20,6 +23,7 @@ _MOST_SETS = 64
 _ASSUMED_CACHE_BYTES = 48 << 20  # WebGPU does not tell. This is about the L2 of a large GPU.
 _STAMPED_BATCH_US = 100.0
 _CLOCKED_BATCH_US = 10_000.0  # A thread that waits for the device can wake hundreds of microseconds late.
+_CLOCKED_PROBES = 48  # They take about as long as such a batch.
 _MOST_CALLS = 256  # In a batch.
 _LONG_US = 5000.0
 _FAR_BEHIND = 1.25
@@ -31,12 +35,16 @@ class _Replay(Protocol):
 
 
 class _OwnReplay:
-    def __init__(self, gpu: Gpu, calls: Sequence[Call]) -> None:
-        self._gpu = gpu
-        with gpu.recording() as self._dispatches:
+    def __init__(self, gpu: Gpu, dispatches: list[Dispatch]) -> None:
+        self._gpu, self._dispatches = gpu, dispatches
+
+    @classmethod
+    def of(cls, gpu: Gpu, calls: Sequence[Call]) -> "_OwnReplay":
+        with gpu.recording() as dispatches:
             for call in calls:
                 call()
         gpu.wait()
+        return cls(gpu, dispatches)
 
     def stamped_us(self, passes: int) -> float:
         self._gpu.submit(self._gpu.encode(self._dispatches * passes, stamped=True))
@@ -53,11 +61,12 @@ class _OwnReplay:
 class _Stopwatch:
     """Microseconds per call, from batches that are long enough for their clock."""
 
-    def __init__(self, replay: _Replay, sets: int, *, stamped: bool) -> None:
-        self._sets = sets
+    def __init__(self, replay: _Replay, sets: int, warm: Callable[[], None], *, stamped: bool) -> None:
+        self._sets, self._warm = sets, warm
         self._batch_us = (
             replay.stamped_us if stamped and isinstance(replay, _OwnReplay) else replay.clocked_us
         )
+        warm()
         # The least, since a host that was busy just then would flatter every sample.
         self._idle_us = 0.0 if stamped else min(replay.clocked_us(0) for _ in range(5))
         self._passes = 1
@@ -70,6 +79,7 @@ class _Stopwatch:
         return self.first_us * self._sets > _LONG_US
 
     def sample(self) -> float:
+        self._warm()
         batch_us = self._batch_us(self._passes)
         # Should jitter swallow the whole batch, its own time still bounds the calls' from above.
         net_us = batch_us - self._idle_us if batch_us > self._idle_us else batch_us
@@ -95,7 +105,9 @@ class WebGpuRig(Rig):
         return webgpu_peers(case, self._device)
 
     def time_trial(self, calls: Sequence[Call], leader_us: float | None) -> Timing:
-        watch = self._stopwatch(calls, stamped=self.clock_caveat([calls]) is None)
+        watch = self._stopwatch(
+            calls, GpuClock.raise_if_affordable, stamped=self.clock_caveat([calls]) is None
+        )
         if leader_us is not None and watch.is_long and watch.first_us > 2 * leader_us:
             return Timing.of([watch.first_us])
         samples = [watch.sample()]
@@ -105,7 +117,7 @@ class WebGpuRig(Rig):
 
     def time_interleaved(self, contenders: Sequence[Sequence[Call]]) -> list[Timing]:
         stamped = self.clock_caveat(contenders) is None
-        watches = [self._stopwatch(calls, stamped=stamped) for calls in contenders]
+        watches = [self._stopwatch(calls, GpuClock.raise_to_full, stamped=stamped) for calls in contenders]
         samples: list[list[float]] = [[] for _ in watches]
         for round_number in range(3 if all(watch.is_long for watch in watches) else 7):
             # The order turns, so that no contender always inherits the same one's clocks and cache.
@@ -123,7 +135,23 @@ class WebGpuRig(Rig):
             else "timed by the host's clock, since the adapter has no timestamps"
         )
 
-    def _stopwatch(self, calls: Sequence[Call], *, stamped: bool) -> _Stopwatch:
+    def _stopwatch(
+        self, calls: Sequence[Call], raise_clock: Callable[[GpuClock], None], *, stamped: bool
+    ) -> _Stopwatch:
+        def warm() -> None:
+            if not self._device.software:
+                raise_clock(clock_of(self._gpu))
+
         peer_calls = [call for call in calls if isinstance(call, PeerCall)]
-        replay = PeerReplay(peer_calls) if peer_calls else _OwnReplay(self._gpu, calls)
-        return _Stopwatch(replay, len(calls), stamped=stamped)
+        replay = PeerReplay(peer_calls) if peer_calls else _OwnReplay.of(self._gpu, calls)
+        return _Stopwatch(replay, len(calls), warm, stamped=stamped)
+
+
+@cache
+def clock_of(gpu: Gpu) -> GpuClock:
+    replay = _OwnReplay(gpu, [gpu.bind(PROBE, {}, {})])
+    if gpu.has_timestamps:
+        return GpuClock(lambda count: replay.stamped_us(count) / count)
+    return GpuClock(
+        lambda count: replay.clocked_us(max(count, _CLOCKED_PROBES)) / max(count, _CLOCKED_PROBES)
+    )
