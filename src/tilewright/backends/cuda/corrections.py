@@ -29,7 +29,7 @@ _FARTHEST = 6.0  # Doublings. The recordings reach no further, so a trait stops 
 def kind_of(problem: Product, family: str, config: Mapping[str, Any]) -> str | None:
     if family not in _FITTED_AS or problem.precision == "tf32":
         return None
-    return f"{_FITTED_AS[family]} {8 * problem.dtype.size}-bit" + " sliced" * config.get("sliced", False)
+    return f"{_FITTED_AS[family]} {8 * problem.dtype.size}-bit" + (" sliced" if config.get("sliced") else "")
 
 
 def traits(problem: Product, config: Mapping[str, Any], tile: Tile, device: Device) -> dict[str, float]:
