@@ -6,12 +6,15 @@ import json
 import random
 import tempfile
 import warnings
+from itertools import count
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 from kernel_tuner import interface
 from kernel_tuner.searchspace import Searchspace
+from kernel_tuner.strategies.common import CostFunc
+from kernel_tuner.util import StopCriterionReached
 from recordings import Times
 
 from tilewright.kernel.candidate import Candidate
@@ -28,6 +31,7 @@ STRATEGY_NAMES = (
     "adaptive_tabu_greywolf",
 )
 _FAILED_US = 1e12
+_MOST_LOOKUPS = 5000
 
 
 def simulated(strategy: str, search: Search, times: Times) -> list[Candidate]:
@@ -52,9 +56,21 @@ def simulated(strategy: str, search: Search, times: Times) -> list[Candidate]:
     np.random.seed(search.seed)
     # The legal configs are a list, and no product of ranges, so the space is built from the cache.
     space = Searchspace(None, None, None, from_cache=cache)
+    evaluate, lookups, results = CostFunc.eval_all, count(), []
+
+    def watched(cost: CostFunc, *arguments: object, **options: object) -> object:
+        nonlocal results
+        results = cost.results
+        # A local search that has tried all that it can reach would go round for ever, since repeats are free.
+        if next(lookups) > _MOST_LOOKUPS:
+            raise StopCriterionReached("the search finds nothing new")
+        return evaluate(cost, *arguments, **options)
+
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(interface, "Searchspace", return_value=space),
+        mock.patch.object(CostFunc, "eval_all", watched),
+        contextlib.suppress(IndexError),  # Its differential evolution, when few configs are distinct.
         warnings.catch_warnings(action="ignore"),
         contextlib.redirect_stdout(io.StringIO()),
     ):
@@ -69,8 +85,12 @@ def simulated(strategy: str, search: Search, times: Times) -> list[Candidate]:
             simulation_mode=True,
             quiet=True,
         )
-    tried = dict.fromkeys(tuple(result[name] for name in names) for result in results)
-    return [by_point[point][1] for point in tried if point in by_point][: search.budget]
+    tried = [tuple(result[name] for name in names) for result in results]
+    # A strategy that stops short spends the rest of its budget at random, so that all have the same.
+    spare = random.sample(list(by_point), len(by_point))
+    return [by_point[point][1] for point in dict.fromkeys(tried + spare) if point in by_point][
+        : search.budget
+    ]
 
 
 def _points(search: Search) -> tuple[list[dict[str, int]], list[Candidate]]:

@@ -77,9 +77,7 @@ def main() -> None:
     sizes = [len(recording.times[problem]) for problem in problems]
     print(f"{recording.device.name}: {len(problems)} problems, of {min(sizes)} to {max(sizes)} kernels each.")
     print(f"Mean (worst problem). With no trial: {cell(score(lambda search, _: search.hints[:1], 0))}.")
-    print(
-        f"The cost model alone, with no shipped winner: {cell(score(lambda search, _: search.ranked[:1], 0))}.\n"
-    )
+    print(f"The cost model's leader alone: {cell(score(lambda search, _: search.ranked[:1], 0))}.\n")
     print("| Strategy |", " | ".join(f"{budget} trials" for budget in BUDGETS), "|")
     print("|---|" + "--:|" * len(BUDGETS))
     for name, strategy in STRATEGIES.items():
