@@ -57,12 +57,12 @@ def speed(case: CaseResult) -> float:
 
 
 def summary(groups: dict[str, list[CaseResult]]) -> Iterator[str]:
-    yield "| Cases | Count | Geometric mean | Worst | Untuned: geometric mean | Worst |"
+    yield "| Cases | Count | Geometric mean | Worst | Default: geometric mean | Worst |"
     yield "|---|" + "--:|" * 5
     for title, cases in groups.items():
         tuned = [speed(case) for case in cases]
-        untuned = [case.peer_us / case.default_us for case in cases if case.peer_us and case.default_us]
-        figures = " | ".join(f"{geometric_mean(x):.2f}× | {min(x):.2f}×" for x in (tuned, untuned))
+        default = [case.peer_us / case.default_us for case in cases if case.peer_us and case.default_us]
+        figures = " | ".join(f"{geometric_mean(x):.2f}× | {min(x):.2f}×" for x in (tuned, default))
         yield f"| {title} | {len(cases)} | {figures} |"
 
 
