@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 from bench_files import gemm_case, saved, suite, tensor
-from export.exported import AWKWARD_NAME, LARGE_GPU
+from export.exported import AWKWARD_NAME, LARGE_GPU, export_kernels
 from report.results import tilewright
 
 from tilewright.backends import backend_named, find_device
@@ -138,3 +138,12 @@ def test_a_pin_that_names_no_legal_kernel_is_refused(tmp_path, pin):
     (case,) = cases_of(saved(tmp_path, suite(gemm_case(tunables={"tilewright.webgpu": pin}))))
     with pytest.raises(UnsupportedError, match=r"the pinned tilewright\.webgpu cannot run"):
         pinned_space(backend_named("webgpu"), case, LARGE_GPU)
+
+
+def test_an_untuned_case_gets_the_kernel_of_a_call_and_so_none_that_was_wrong(tmp_path, gpu):
+    (case,) = cases_of(saved(tmp_path, suite(gemm_case("square", inputs=SQUARE))))
+    leader, runner_up = backend_named("webgpu").ranked(case.problem, gpu)[:2]
+    with closing(Ledger(Library(), gpu)) as ledger:
+        ledger.record(case.problem, Trial(leader, "wrong"), "")
+    (entry,) = export_kernels([case], gpu, tmp_path / "kernels")
+    assert (entry.candidate, entry.tuned) == (runner_up, False)

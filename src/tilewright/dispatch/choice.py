@@ -28,6 +28,7 @@ Otherwise = TypeVar("Otherwise")
 class Choice:
     candidate: Candidate
     reason: str
+    tuned: bool = False  # It won a search of this very problem.
 
 
 def choose(backend: Backend, problem: Problem, device: Device, library: Library) -> Candidate:
@@ -35,7 +36,7 @@ def choose(backend: Backend, problem: Problem, device: Device, library: Library)
 
 
 def explained_choice(backend: Backend, problem: Problem, device: Device, library: Library) -> Choice:
-    choice = _fastest(backend, problem, device, library)
+    choice = fastest_choice(backend, problem, device, library)
     workspace = backend.workspace_bytes(problem, choice.candidate, device)
     if workspace >= LARGE_WORKSPACE_BYTES and workspace > backend.free_bytes(device):
         reason = f"too little memory is free for the workspace of {choice.reason}"
@@ -66,20 +67,22 @@ def _traits(known: Known) -> Traits:
     return Traits.of(known.problem)
 
 
-def _fastest(backend: Backend, problem: Problem, device: Device, library: Library) -> Choice:
+def fastest_choice(backend: Backend, problem: Problem, device: Device, library: Library) -> Choice:
+    """However much memory is free."""
+
     def is_legal(candidate: Candidate) -> bool:
         return backend.why_illegal(problem, candidate, device) is None
 
     stored = _read(partial(library.winner, problem, device), None)
     if stored is not None and is_legal(stored):
-        return Choice(stored, "the library's winner")
+        return Choice(stored, "the library's winner", tuned=True)
 
     trials = _read(partial(library.trials, problem, device), ())
     unsound = {trial.candidate for trial in trials if trial.outcome in DISQUALIFYING}
     shipped = [x for x in shipped_winners(device) if x.problem == problem and x.device.units == device.units]
     for known in sorted(shipped, key=lambda known: known.device.name != device.name):
         if known.winner not in unsound and is_legal(known.winner):
-            return Choice(known.winner, f"the winner that ships for the {known.device.name}")
+            return Choice(known.winner, f"the winner that ships for the {known.device.name}", tuned=True)
 
     ranked = _ranked(backend, problem, device)
     best = suggested(backend, problem, device, library, [c for c in ranked if c not in unsound] or ranked)[0]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from tilewright.dispatch.choice import fastest_choice
 from tilewright.formats.loaded import Loaded
 from tilewright.formats.selection import Selection
 from tilewright.kernel.backend import Backend
@@ -73,11 +74,11 @@ class Request:
         if not entries:
             raise self.nothing_to_export()
         untuned = [entry.case.name for entry in entries.values() if not entry.tuned]
-        self.notice_untuned(untuned, len(entries), "they get the default kernel")
+        self.notice_untuned(untuned, len(entries), "they get the kernel that an untuned call would")
         return list(entries.values())
 
     def choice(self, case: Case) -> tuple[Candidate, bool] | None:
-        """The kernel that `bench` would run, and whether it is a winner or a pin, and not the default."""
+        """The kernel that `bench` would run, and whether it is a winner or a pin."""
         backend, device = self.backend, self.device
         try:
             space = InputSpace()
@@ -85,7 +86,10 @@ class Request:
                 space = pinned_space(backend, case, device) or backend.input_space(case, device)
             if (winner := self._winner(case.problem, device)) is not None and space.allows(winner):
                 return winner, True
-            return (space.pinned[0], True) if space.pinned else (self._default(case.problem, device), False)
+            if space.pinned:
+                return space.pinned[0], True
+            choice = fastest_choice(backend, case.problem, device, self.library)
+            return choice.candidate, choice.tuned
         except UnsupportedError as error:
             self.leave_out(case.name, str(error))
             return None
@@ -111,16 +115,11 @@ class Request:
             return winner
         if self.backend.why_illegal(entry.problem, entry.candidate, plain) is None:
             return entry.candidate
-        return self._default(entry.problem, plain)
+        return fastest_choice(self.backend, entry.problem, plain, self.library).candidate
 
     def _winner(self, problem: Problem, device: Device) -> Candidate | None:
         winner = self.library.winner(problem, device)
         return winner if winner and self.backend.why_illegal(problem, winner, device) is None else None
-
-    def _default(self, problem: Problem, device: Device) -> Candidate:
-        if not (ranked := self.backend.ranked(problem, device)):
-            raise UnsupportedError(f"no kernel for this problem runs on {device.name}")
-        return ranked[0]
 
 
 def _identifier(name: str, taken: set[str]) -> str:
