@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from tilewright.backends.cuda.factors import Factor, Factors
 from tilewright.backends.cuda.program import ceil_div
 from tilewright.kernel.device import Device
+from tilewright.kernel.overlap import overlapped
 
 LAUNCH_US = 1.3
 MEMORY_BYTES_PER_US = 3e6
@@ -94,9 +95,9 @@ def loop_us(factors: Factors, loop: Loop, device: Device, split: int = 1) -> flo
     # With few warps, a multiprocessor cannot hide its instructions' latencies.
     converting *= 1 + 4 / (loop.warps * together)
     multiplying = loop.rows * loop.columns * rates.multiply * loop.multiply_scale
-    per_k = _overlapped(loading, converting, multiplying) / 1000
+    per_k = overlapped(loading, converting, multiplying) / 1000
     waiting = rates.latency / (loop.steps_ahead * together) * (steps > loop.steps_ahead)
-    step = _overlapped(loop.step * per_k + rates.step / together, waiting)
+    step = overlapped(loop.step * per_k + rates.step / together, waiting)
     stored = (
         min(loop.rows, m) * min(loop.columns, n) * (factors.sum_type if split > 1 else factors.out.dtype).size
     )
@@ -105,7 +106,7 @@ def loop_us(factors: Factors, loop: Loop, device: Device, split: int = 1) -> flo
     outputs = factors.batches * m * n
     lines = sum(f.lines * f.matrices(factors.batch) for f in (factors.left, factors.right))
     moved = lines * factors.k * size + outputs * factors.out.dtype.size
-    time = LAUNCH_US + rates.start / 1000 + _overlapped(busy / 1000, moved / MEMORY_BYTES_PER_US)
+    time = LAUNCH_US + rates.start / 1000 + overlapped(busy / 1000, moved / MEMORY_BYTES_PER_US)
     if split > 1:
         partials = PASSES.reduce_traffic * split * outputs * factors.sum_type.size
         time += PASSES.reduce_us + PASSES.part_us * split + partials / MEMORY_BYTES_PER_US
@@ -123,8 +124,3 @@ def preparation_us(factors: Factors, prepared: list[Factor]) -> float:
         for f in prepared
     )
     return PASSES.prepare_us + 2 * factors.k * moved / MEMORY_BYTES_PER_US
-
-
-def _overlapped(*times: float) -> float:
-    """A soft maximum: concurrent work hides most of the smaller times, never all."""
-    return float(sum(time**3 for time in times) ** (1 / 3))

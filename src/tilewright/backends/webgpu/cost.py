@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tilewright.backends.webgpu.program import ceil_div
 from tilewright.kernel.device import Device
+from tilewright.kernel.overlap import overlapped
 from tilewright.problem.problem import Product
 
 _CYCLES_PER_US = 1750
@@ -91,7 +92,7 @@ def memory_us(count: float, device: Device) -> float:
 def product_us(product: Product, work: Work, parts: int, device: Device) -> float:
     rates, step, threads = work.rates, work.step, 32 * ceil_div(work.threads, 32)
     arithmetic = step.products * rates.multiply + step.reads * rates.read
-    instructions = _overlapped(arithmetic, step.read_words * rates.word)
+    instructions = overlapped(arithmetic, step.read_words * rates.word)
     instructions += step.loaded_words * rates.stage + step.loads * rates.load + rates.step
     instructions *= rates.second_buffer if work.double_buffer else 1
     instructions *= 1 + max(work.registers - 255, 0) * MACHINE.spill
@@ -104,13 +105,13 @@ def product_us(product: Product, work: Work, parts: int, device: Device) -> floa
     issuing = each_unit * threads / _LANES * (work.steps * instructions + closing)
     # A lone thread cannot issue in every cycle, and waits for its loads unless it has prefetched them.
     alone = rates.alone * instructions
-    step_cycles = _overlapped(alone, rates.latency) if work.prefetches else alone + rates.latency
+    step_cycles = overlapped(alone, rates.latency) if work.prefetches else alone + rates.latency
     waiting = ceil_div(each_unit, resident) * (
         work.steps * step_cycles + rates.latency + rates.alone * closing
     )
     loading = each_unit * work.steps * work.loaded_bytes / rates.cache_bytes
-    busy_us = _overlapped(issuing, waiting, loading) / _CYCLES_PER_US
-    total_us = MACHINE.launch_us + _overlapped(busy_us, memory_us(product.bytes_moved, device))
+    busy_us = overlapped(issuing, waiting, loading) / _CYCLES_PER_US
+    total_us = MACHINE.launch_us + overlapped(busy_us, memory_us(product.bytes_moved, device))
     if parts > 1:
         partials = MACHINE.reduce_traffic * parts * product.batches * product.m * product.n
         total_us += MACHINE.reduce_us + MACHINE.part_us * parts + memory_us(partials, device)
@@ -120,11 +121,6 @@ def product_us(product: Product, work: Work, parts: int, device: Device) -> floa
 def splitting_us(product: Product, device: Device) -> float:
     elements = product.batches * (product.m + product.n) * product.k
     return MACHINE.split_us + memory_us(MACHINE.split_traffic * elements, device)
-
-
-def _overlapped(*times: float) -> float:
-    """These overlap well, but never fully."""
-    return float(sum(time**3 for time in times) ** (1 / 3))
 
 
 def split_counts(tiles: int, steps: int, wanted: tuple[int, ...]) -> list[int]:

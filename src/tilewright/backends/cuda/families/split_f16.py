@@ -30,6 +30,11 @@ def _preparation(problem: Product) -> Preparation:
     return Preparation.of(given, left=True, right=not problem.packed, split=True)
 
 
+@lru_cache(maxsize=16)
+def _joined_factors(problem: Product) -> tuple[Factors, Factors]:
+    return joined(_preparation(problem).factors), joined(factors_of(problem))
+
+
 def _flags(problem: Product, placement: Placement) -> tuple[Pointer, Arena]:
     workspace = _preparation(problem).workspace()
     return workspace.take(INT32, placement.tiles), workspace
@@ -126,8 +131,7 @@ class SplitF16Joined(SplitF16Tma):
         return not any(factors.wide for factors in super().factors(problem))
 
     def factors(self, problem: Product) -> tuple[Factors, Factors]:
-        halves, given = super().factors(problem)
-        return joined(halves), joined(given)
+        return _joined_factors(problem)
 
     def tile(self, problem: Product, config: Pipeline) -> Tile:
         return Tile(config.rows, config.columns, joined=joinable_axis(factors_of(problem)))
