@@ -26,7 +26,16 @@ TYPICAL = 0.2  # Larger errors count less and less, since a disturbed trial may 
 LEVEL = 0.3  # An error that all of a problem's kernels share leaves their order alone, and counts less.
 
 
-def fit(problems: Mapping[Problem, Times], device: Device, pull: float = PULL) -> dict[str, object]:
+def levelled(guess: np.ndarray, truth: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    """In logarithms: the error that a problem's kernels share, and each one's other error and weight."""
+    best = truth.min()
+    level = np.average(guess - truth, weights=np.exp(FOCUS * (best - truth)))
+    guess = guess - level
+    # A kernel matters if it is fast, or is taken to be.
+    return level, guess - truth, np.exp(FOCUS * (best - np.maximum(np.minimum(guess, truth), best)))
+
+
+def fit(problems: Mapping[Problem, Times], device: Device) -> dict[str, object]:
     """Leaves the fitted rates in force."""
     backend, cost = backend_named(device.backend), import_module(f"tilewright.backends.{device.backend}.cost")
     present = {name: x for name, x in vars(cost).items() if name.isupper() and is_dataclass(x)}
@@ -46,14 +55,10 @@ def fit(problems: Mapping[Problem, Times], device: Device, pull: float = PULL) -
     def residuals(shifts: np.ndarray) -> np.ndarray:
         apply(shifts)
         estimated = np.log([family.estimate_us(p, config, device) for p, family, config, _ in kernels])
-        parts = [pull * shifts]
+        parts = [PULL * shifts]
         for guess, truth in zip(np.split(estimated, ends[:-1]), np.split(measured, ends[:-1]), strict=True):
-            best = truth.min()
-            level = np.average(guess - truth, weights=np.exp(FOCUS * (best - truth)))
-            guess -= level
-            # A kernel matters if it is fast, or is taken to be.
-            weights = np.exp(FOCUS * (best - np.maximum(np.minimum(guess, truth), best)))
-            errors = TYPICAL * np.arcsinh((guess - truth) / TYPICAL)
+            level, misses, weights = levelled(guess, truth)
+            errors = TYPICAL * np.arcsinh(misses / TYPICAL)
             parts += [np.sqrt(weights / weights.sum()) * errors, [LEVEL * level]]
         return np.concatenate(parts)
 

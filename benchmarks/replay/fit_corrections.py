@@ -10,7 +10,7 @@ import json
 from pathlib import Path
 
 import numpy as np
-from fit import FOCUS, TYPICAL
+from fit import TYPICAL, levelled
 from recordings import Recording, Times
 from sklearn.linear_model import Ridge
 
@@ -45,10 +45,8 @@ def fit(problems: list[tuple[np.ndarray, np.ndarray, list[Terms]]]) -> dict[str,
     for _ in range(ROUNDS):
         rows, errors, shares = [], [], []
         for (estimated, truth, _), table in zip(problems, tables, strict=True):
-            best, guess = truth.min(), estimated + table @ weights
-            guess -= np.average(guess - truth, weights=np.exp(FOCUS * (best - truth)))
-            share = np.exp(FOCUS * (best - np.maximum(np.minimum(guess, truth), best)))
-            share /= 1 + ((guess - truth) / TYPICAL) ** 2
+            _, misses, share = levelled(estimated + table @ weights, truth)
+            share /= 1 + (misses / TYPICAL) ** 2
             shares.append(share := share / share.sum())
             # Only the order within a problem counts, so its means are taken out.
             rows.append(table - share @ table)

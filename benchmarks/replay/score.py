@@ -7,6 +7,7 @@
 
 import argparse
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -38,21 +39,24 @@ def replayed(strategy: Strategy, search: Search, times: Times) -> Iterable[Candi
     return trials
 
 
-def shares(recording: Recording, problems: list[Problem], player: Player, budget: int) -> list[float]:
+def search_of(recording: Recording, problem: Problem) -> Search:
+    """As it starts on a fresh install, with no budget yet."""
+    backend, device = backend_named(recording.device.backend), recording.device
+    if problem in recording.halves()[1] and any(x.problem == problem for x in shipped_winners(device)):
+        raise SystemExit("a winner of a held-back problem ships with the package, and would give it away")
+    ranked = [c for c in backend.ranked(problem, device) if c in recording.times[problem]]
+    with TemporaryDirectory() as folder:
+        empty = Library(Path(folder, "library.sqlite"))
+        hints = [each.candidate for each in suggested(backend, problem, device, empty, ranked)]
+    return Search(ranked, partial(backend.estimate_us, problem, device=device), 0, hints)
+
+
+def shares(searches: list[tuple[Search, Times]], player: Player, budget: int) -> list[float]:
     """For each problem, the mean over the seeds."""
-    backend, device, result = backend_named(recording.device.backend), recording.device, []
-    held_back = recording.halves()[1]
-    for problem in problems:
-        times = recording.times[problem]
-        ranked = [candidate for candidate in backend.ranked(problem, device) if candidate in times]
-        estimate_us = partial(backend.estimate_us, problem, device=device)
+    result = []
+    for search, times in searches:
         best_us = min(filter(None, times.values()))
-        if any(known.problem == problem for known in shipped_winners(device)) and problem in held_back:
-            raise SystemExit("a winner of a held-back problem ships with the package, and would give it away")
-        with TemporaryDirectory() as folder:
-            empty = Library(Path(folder, "library.sqlite"))
-            hints = [each.candidate for each in suggested(backend, problem, device, empty, ranked)]
-        tried = (player(Search(ranked, estimate_us, budget, hints, seed), times) for seed in SEEDS)
+        tried = (player(replace(search, budget=budget, seed=seed), times) for seed in SEEDS)
         result.append(fmean(max(best_us / times[c] if times[c] else 0 for c in each) for each in tried))
     return result
 
@@ -69,7 +73,7 @@ def main() -> None:
             f"{arguments.recording} lacks the times of some kernels, so no search can be replayed"
         )
     problems = recording.halves()[arguments.half == "held-back"]
-    score = partial(shares, recording, problems)
+    score = partial(shares, [(search_of(recording, x), recording.times[x]) for x in problems])
 
     def cell(values: list[float]) -> str:
         return f"{fmean(values):.1%} ({min(values):.1%})"
