@@ -63,9 +63,12 @@ def test_every_case_is_tuned_and_no_trial_lost_when_a_node_is_killed(tmp_path):
 def test_each_model_of_gpu_gets_its_own_winners_even_across_an_interruption(tmp_path):
     cases = [gemm_case(f"rows-{m}", m) for m in (8, 12, 16, 20)]
     plant, library = Plant(tmp_path, tiles=4, trial_s=0.05), Library()
+    pressed = threading.Event()
 
     def interrupt(done, total, label):
-        if library_trials(library):
+        # Once: the driver goes on to report the posts that were under way.
+        if library_trials(library) and not pressed.is_set():
+            pressed.set()
             raise KeyboardInterrupt
 
     with two_nodes({"num_cpus": 2, "num_gpus": 2}, {"num_cpus": 1, "num_gpus": 1}) as cluster:
