@@ -87,7 +87,7 @@ def test_the_clock_of_hardware_is_probed_before_each_sample(request, monkeypatch
     x = data("float32", 9, 9)
     calls = [lambda: Dispatcher(device=device).trilu(x, backend="webgpu")]
     timings = [rig.time_trial(calls, None), *rig.time_interleaved([calls, calls])]
-    assert len(probes) == sum(timing.samples + 2 for timing in timings)
+    assert len(probes) == sum(timing.samples + 1 for timing in timings)
     assert min(probes) > 0
 
     chained, written = 1, np.zeros(2, np.uint32)

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from math import ceil
 from time import perf_counter
-from typing import Protocol
 
 from tilewright.backends.webgpu.gpu import Dispatch, Gpu, gpu_of
 from tilewright.backends.webgpu.wgsl.probe import PROBE
@@ -16,22 +15,14 @@ from tilewright.kernel.device import Device
 from tilewright.kernel.trial import Timing
 from tilewright.measure.gpu_clock import GpuClock
 from tilewright.measure.rig import Call, Peer, Rig
+from tilewright.measure.stopwatch import HOST_CLOCK, TIMESTAMPS, Stopwatch
 from tilewright.measure.webgpu_peer import PeerCall, PeerReplay, webgpu_peers
 from tilewright.problem.case import Case
 
 _MOST_SETS = 64
 _ASSUMED_CACHE_BYTES = 48 << 20  # WebGPU does not tell. This is about the L2 of a large GPU.
-_STAMPED_BATCH_US = 100.0
-_CLOCKED_BATCH_US = 10_000.0  # A thread that waits for the device can wake hundreds of microseconds late.
-_CLOCKED_PROBES = 48  # They take about as long as such a batch.
-_MOST_CALLS = 256  # In a batch.
-_LONG_US = 5000.0
+_CLOCKED_PROBES = 48  # They take about as long as a batch on the host's clock.
 _FAR_BEHIND = 1.25
-
-
-class _Replay(Protocol):
-    def clocked_us(self, passes: int) -> float:
-        """The host's time for this many passes over the sets, which may be none."""
 
 
 class _OwnReplay:
@@ -56,36 +47,6 @@ class _OwnReplay:
         self._gpu.submit(commands)
         self._gpu.wait()
         return 1e6 * (perf_counter() - start)
-
-
-class _Stopwatch:
-    """Microseconds per call, from batches that are long enough for their clock."""
-
-    def __init__(self, replay: _Replay, sets: int, warm: Callable[[], None], *, stamped: bool) -> None:
-        self._sets, self._warm = sets, warm
-        self._batch_us = (
-            replay.stamped_us if stamped and isinstance(replay, _OwnReplay) else replay.clocked_us
-        )
-        warm()
-        # The least, since a host that was busy just then would flatter every sample.
-        self._idle_us = 0.0 if stamped else min(replay.clocked_us(0) for _ in range(5))
-        self._passes = 1
-        self.first_us = self.sample()  # It may include a first use of the buffers.
-        wanted = (_STAMPED_BATCH_US if stamped else _CLOCKED_BATCH_US) / (self.first_us * sets)
-        self._passes = max(min(ceil(wanted), _MOST_CALLS // sets), 1)
-
-    @property
-    def is_long(self) -> bool:
-        return self.first_us * self._sets > _LONG_US
-
-    def sample(self) -> float:
-        self._warm()
-        batch_us = self._batch_us(self._passes)
-        # Should jitter swallow the whole batch, its own time still bounds the calls' from above.
-        net_us = batch_us - self._idle_us if batch_us > self._idle_us else batch_us
-        if net_us <= 0:
-            raise RuntimeError("the adapter's timestamps did not advance")
-        return net_us / (self._passes * self._sets)
 
 
 class WebGpuRig(Rig):
@@ -137,14 +98,16 @@ class WebGpuRig(Rig):
 
     def _stopwatch(
         self, calls: Sequence[Call], raise_clock: Callable[[GpuClock], None], *, stamped: bool
-    ) -> _Stopwatch:
+    ) -> Stopwatch:
         def warm() -> None:
             if not self._device.software:
                 raise_clock(clock_of(self._gpu))
 
-        peer_calls = [call for call in calls if isinstance(call, PeerCall)]
-        replay = PeerReplay(peer_calls) if peer_calls else _OwnReplay.of(self._gpu, calls)
-        return _Stopwatch(replay, len(calls), warm, stamped=stamped)
+        if peer_calls := [call for call in calls if isinstance(call, PeerCall)]:
+            return Stopwatch(PeerReplay(peer_calls).clocked_us, len(calls), HOST_CLOCK, warm)
+        replay = _OwnReplay.of(self._gpu, calls)
+        batch_us, clock = (replay.stamped_us, TIMESTAMPS) if stamped else (replay.clocked_us, HOST_CLOCK)
+        return Stopwatch(batch_us, len(calls), clock, warm)
 
 
 @cache
