@@ -8,6 +8,8 @@ import sys
 import tempfile
 import time
 from contextlib import closing
+from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -15,6 +17,8 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.backends import backend_named, find_device
+from tilewright.dispatch.arrays import layout_of
+from tilewright.dispatch.choice import choose
 from tilewright.dispatch.dispatcher import forget_choices
 from tilewright.kernel.trial import Timing, Trial
 from tilewright.library.ledger import Ledger
@@ -24,6 +28,8 @@ from tilewright.problem.lowering import lower
 from tilewright.problem.signature import Layout, Signature
 
 PROBLEMS, TRIALS_EACH = 3125, 32
+OPERATORS = {tw.gemm: "Gemm", tw.matmul_integer: "MatMulInteger", tw.trilu: "Trilu"}
+CALLS = ((tw.gemm, "float32"), (tw.gemm, "float16"), (tw.matmul_integer, "int8"), (tw.trilu, "float32"))
 
 
 def fill_library(device):
@@ -56,33 +62,47 @@ def host_us(call, wait):
     return median(samples)
 
 
+def first_call_ms(call):
+    samples = []
+    for _ in range(5):
+        forget_choices()
+        start = time.perf_counter()
+        call()
+        samples.append((time.perf_counter() - start) * 1e3)
+    return median(samples)
+
+
+def launches(operator, x, device):
+    if device.backend != "cuda":
+        return 1
+    op, layout = OPERATORS[operator], layout_of(x)
+    problem = lower(Signature(op, layout, None if op == "Trilu" else layout)).problem
+    backend = backend_named("cuda")
+    return len(backend.program(problem, choose(backend, problem, device, Library()), device).launches)
+
+
 def main():
     device = find_device(sys.argv[1] if sys.argv[1:] else "cpu")
-    place, wait = np.asarray, lambda: None
+    place, wait, sizes = np.asarray, lambda: None, (16,)
     if device.backend == "cuda":
         import torch
 
-        place, wait = lambda x: torch.from_numpy(x).cuda(), torch.cuda.synchronize
-    a, b, out = (place(np.ones((16, 16), np.float32)) for _ in range(3))
-    small, sums = place(np.ones((16, 16), np.int8)), place(np.ones((16, 16), np.int32))
-    calls = {
-        "gemm": lambda: tw.gemm(a, b, out=out),
-        "gemm, allocating": lambda: tw.gemm(a, b),
-        "matmul_integer": lambda: tw.matmul_integer(small, small, out=sums),
-        "trilu": lambda: tw.trilu(a, out=out),
-    }
-    print(f"{device.name}; 16×16 operands. On cpu the kernel is in the time.")
+        # Larger products get kernels with tensor maps, a workspace and several launches.
+        place, wait, sizes = lambda x: torch.from_numpy(x).cuda(), torch.cuda.synchronize, (16, 1024)
+    print(f"{device.name}. On cpu the kernel is in the time.\n")
+    print("| Trials in the library | Call | Launches | With `out`, µs | Without, µs | First call, ms |")
+    print("|--:|---|--:|--:|--:|--:|")
     for trials in (0, PROBLEMS * TRIALS_EACH):
         if trials:
             fill_library(device)
-        warm = ", ".join(f"{name} {host_us(call, wait):.1f} µs" for name, call in calls.items())
-        cold = []
-        for _ in range(5):
             forget_choices()
-            start = time.perf_counter()
-            calls["gemm"]()
-            cold.append((time.perf_counter() - start) * 1e3)
-        print(f"{trials} trials: {warm}; a new shape whose kernel is compiled {median(cold):.1f} ms")
+        for size, (operator, dtype) in product(sizes, CALLS):
+            x = place(np.ones((size, size), dtype))
+            call = partial(operator, x) if operator is tw.trilu else partial(operator, x, x)
+            given, allocating = host_us(partial(call, out=call()), wait), host_us(call, wait)
+            name = f"`{operator.__name__}`, {dtype}, {size}×{size}"
+            times = f"{given:.1f} | {allocating:.1f} | {first_call_ms(call):.1f}"
+            print(f"| {trials} | {name} | {launches(operator, x, device)} | {times} |")
 
 
 if __name__ == "__main__":

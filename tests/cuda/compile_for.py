@@ -8,6 +8,7 @@ import re
 import sys
 
 from cuda_devices import GPUS, gemm, quantised, shared_left, trilu
+from recorded_launches import launches_as_triton_does
 
 from tilewright.backends.cuda.backend import BACKEND
 from tilewright.backends.cuda.compiler import compile_kernel
@@ -51,6 +52,8 @@ def compiled(device):
                 "shared_bytes": max(kernel.metadata.shared for kernel in kernels),
                 "tensor_cores": bool(re.search(r"wgmma\.mma_async|mma\.sync|v_mfma", code)),
                 "serialised": any(serialised(kernel) for kernel in kernels if kernel.name == "pipelined"),
+                "launches_as_triton_does": not device.architecture.startswith("sm_")
+                or all(map(launches_as_triton_does, launches, kernels)),
             }
 
 

@@ -33,5 +33,6 @@ def test_each_family_compiles_within_the_device_limits(architecture):
     for kernel in kernels:
         assert kernel["shared_bytes"] <= GPUS[architecture].shared_bytes, kernel
         assert not kernel["serialised"], kernel
+        assert kernel["launches_as_triton_does"], kernel
         if kernel["problem"] not in ("trilu", "f64-vector"):
             assert kernel["tensor_cores"], kernel

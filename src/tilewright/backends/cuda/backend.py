@@ -110,10 +110,12 @@ class CudaBackend(Backend):
 
             return trilu
 
-        roles = ("a", "b", "out", "bias", "a_zero", "b_zero", "alpha", "beta")
-
-        def product(*arguments: Any) -> None:
-            run(dict(zip(roles, arguments, strict=True)))
+        def product(
+            a: Array, b: Array, out: Array, c: Array, a_zero: Array, b_zero: Array, alpha: Any, beta: Any
+        ) -> None:
+            bindings = {"a": a, "b": b, "out": out, "bias": c, "a_zero": a_zero, "b_zero": b_zero}
+            bindings["alpha"], bindings["beta"] = alpha, beta
+            run(bindings)
 
         return product
 

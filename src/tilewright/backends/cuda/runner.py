@@ -1,21 +1,18 @@
 """Runs a program on torch tensors: on the current stream, or in Triton's interpreter."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from tilewright.backends.cuda.compiler import compile_kernel, import_kernel, signature_of
-from tilewright.backends.cuda.program import Argument, Launch, Pointer, Program, Size, TensorMap, Value
+from tilewright.backends.cuda.launcher import Bindings, Step, launching_step
+from tilewright.backends.cuda.program import Argument, Launch, Pointer, Program, Size, Value
 from tilewright.backends.cuda.rendering import render
 from tilewright.kernel.device import Device
 from tilewright.problem.dtypes import DType, dtype_named
-
-# Tensors by buffer name, and alpha, beta or the diagonal by theirs.
-Bindings = dict[str, Any]
-Step = Callable[[Bindings], None]
 
 _loaded: dict[object, Any] = {}
 
@@ -56,12 +53,13 @@ class Runner:
             for name, dtype in self._values.items():
                 if not isinstance(bindings[name], torch.Tensor):
                     bindings[name] = torch.tensor(bindings[name], dtype=torch_dtype(dtype))
-        elif torch.cuda.current_device() != self._device.index:
+        elif torch._C._cuda_getDevice() != self._device.index:
             with torch.cuda.device(self._device.index):
                 return self(bindings)
-        held = tuple(
-            (name, dtype_of(bindings[name])) for name in self._values if hasattr(bindings[name], "data_ptr")
-        )
+        held: tuple[tuple[str, DType], ...] = ()
+        for name in self._values:
+            if hasattr(bindings[name], "data_ptr"):
+                held += ((name, dtype_of(bindings[name])),)
         if held not in self._variants:
             self._variants[held] = self._steps(dict(held))
         if size := self._program.workspace_bytes:
@@ -76,53 +74,13 @@ class Runner:
         return [make(launch.holding(held), self._device) for launch in self._program.launches]
 
 
-@dataclass(slots=True)
-class _Descriptor:
-    """What Triton's launcher reads of a tensor descriptor, without the cost of validating one per call."""
-
-    address: int
-    shape: tuple[int, int]
-    strides: tuple[int, int]
-    padding: str = "zero"
-
-    @property
-    def base(self) -> "_Descriptor":
-        return self
-
-    def data_ptr(self) -> int:
-        return self.address
-
-
 def _compiled_step(launch: Launch, device: Device) -> Step:
     rendered = render(launch)
     key = (device.index, rendered.source, signature_of(launch, rendered))
     if key not in _loaded:
         _loaded[key] = compile_kernel(launch, rendered, device)
-    compiled = _loaded[key]
-    run = compiled.run  # Loads the binary, and so sets `function`.
-    fixed = (compiled.function, compiled.packed_metadata, None, None, None)
-    arguments = list(rendered.parameters.items())
-    sizes = [argument.value if isinstance(argument, Size) else None for _, argument in arguments]
-    readers = [(i, _reader(*entry)) for i, entry in enumerate(arguments) if sizes[i] is None]
-    grid, index, current_stream = launch.grid, device.index, torch._C._cuda_getCurrentRawStream
-
-    def step(bindings: Bindings) -> None:
-        values = sizes.copy()
-        for position, read in readers:
-            values[position] = read(bindings)
-        run(*grid, current_stream(index), *fixed, *values)
-
-    return step
-
-
-def _reader(name: str, argument: Argument) -> Callable[[Bindings], Any]:
-    match argument:
-        case Pointer(buffer=buffer, byte_offset=offset):
-            return lambda bindings: bindings[buffer].data_ptr() + offset
-        case TensorMap(start=start, shape=shape, row_stride=row_stride):
-            address = _reader(name, start)
-            return lambda bindings: _Descriptor(address(bindings), shape, (row_stride, 1))
-    return lambda bindings: bindings[name]
+    stream = partial(torch._C._cuda_getCurrentRawStream, device.index)
+    return launching_step(_loaded[key], launch.grid, rendered.parameters, stream)
 
 
 def _interpreted_step(launch: Launch, device: Device) -> Step:
