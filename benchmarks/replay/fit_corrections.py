@@ -2,62 +2,72 @@
 
     python benchmarks/replay/fit_corrections.py RECORDING...
 
-Writes the package's corrections.json. Problems that are held back are never looked at.
+Writes the package's corrections.npz. Problems that are held back are never looked at.
 """
 
 import argparse
-import json
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from fit import TYPICAL, levelled
+from fit import levelled
 from recordings import Recording, Times
-from sklearn.linear_model import Ridge
+from sklearn.ensemble import ExtraTreesRegressor
 
 from tilewright.backends import backend_named
-from tilewright.backends.cuda.corrections import WEIGHTS, kind_of, traits
+from tilewright.backends.cuda.corrections import FOREST, is_corrected, traits
+from tilewright.backends.cuda.forest import Forest
 from tilewright.kernel.device import Device
 from tilewright.problem.problem import Product
 
-PULL = 0.3  # Of each weight toward 0.
-ROUNDS = 4
-SHARED = "all"  # Each kind adds its own weights to those that all share.
-
-Terms = dict[tuple[str, str], float]
+TREES, SMALLEST_LEAF, SHARE_OF_TRAITS = 32, 8, 0.8
+LARGEST_MISS = 0.7  # A disturbed trial may be among the misses.
+FOLDS = 6
 
 
-def observed(problem: Product, times: Times, device: Device) -> tuple[np.ndarray, np.ndarray, list[Terms]]:
-    """The logarithms of the uncorrected estimates and of the times, and each kernel's traits by kind."""
-    backend, estimates, terms = backend_named("cuda"), [], []
-    for candidate in filter(times.get, times):
-        family, config = backend.resolve(candidate)
-        estimates.append(family.estimate_us(problem, config, device))
-        kind = kind_of(problem, family.name, vars(config))
-        own = traits(problem, vars(config), family.tile(problem, config), device) if kind else {}
-        terms.append({(owner, name): value for owner in (kind, SHARED) for name, value in own.items()})
-    return np.log(estimates), np.log(list(filter(None, times.values()))), terms
+@dataclass(frozen=True)
+class Observed:
+    """One problem's kernels. The uncorrected estimates and the times are logarithms."""
+
+    traits: list[dict[str, float]]
+    estimates: np.ndarray
+    times: np.ndarray
+
+    def leaders_share(self, forest: Forest | None) -> float:
+        """Of the best recorded speed."""
+        shifts = [forest.predict(list(own.values())) if forest else 0 for own in self.traits]
+        return float(np.exp(self.times.min() - self.times[(self.estimates + shifts).argmin()]))
 
 
-def fit(problems: list[tuple[np.ndarray, np.ndarray, list[Terms]]]) -> dict[str, dict[str, float]]:
-    keys = sorted({key for *_, terms in problems for own in terms for key in own})
-    tables = [np.array([[own.get(key, 0.0) for key in keys] for own in terms]) for *_, terms in problems]
-    weights = np.zeros(len(keys))
-    for _ in range(ROUNDS):
-        rows, errors, shares = [], [], []
-        for (estimated, truth, _), table in zip(problems, tables, strict=True):
-            _, misses, share = levelled(estimated + table @ weights, truth)
-            share /= 1 + (misses / TYPICAL) ** 2
-            shares.append(share := share / share.sum())
-            # Only the order within a problem counts, so its means are taken out.
-            rows.append(table - share @ table)
-            errors.append(truth - estimated - share @ (truth - estimated))
-        stacked = map(np.concatenate, (rows, errors, shares))
-        weights = Ridge(PULL, fit_intercept=False).fit(*stacked).coef_
-    found, kinds = dict(zip(keys, weights, strict=True)), {}
-    for (kind, name), weight in found.items():
-        if kind != SHARED:
-            kinds.setdefault(kind, {})[name] = round(float(weight + found[SHARED, name]), 3)
-    return kinds
+def observed(problem: Product, times: Times, device: Device) -> Observed:
+    rows = []
+    for candidate, time_us in times.items():
+        family, config = backend_named("cuda").resolve(candidate)
+        if time_us and is_corrected(problem, family.name):
+            estimate_us = family.estimate_us(problem, config, device)
+            rows.append((traits(problem, family, config, estimate_us, device), estimate_us, time_us))
+    each, estimates, measured = zip(*rows, strict=True)
+    return Observed(list(each), np.log(estimates), np.log(measured))
+
+
+def fit(problems: Sequence[Observed]) -> Forest:
+    table, errors, shares = [], [], []
+    for problem in problems:
+        # Only the order within a problem counts, so the error that its kernels share is taken out.
+        _, misses, weights = levelled(problem.estimates, problem.times)
+        table += [list(own.values()) for own in problem.traits]
+        errors += list(np.clip(-misses, -LARGEST_MISS, LARGEST_MISS))
+        shares += list(weights / weights.sum())
+    model = ExtraTreesRegressor(
+        TREES, min_samples_leaf=SMALLEST_LEAF, max_features=SHARE_OF_TRAITS, random_state=0
+    ).fit(table, errors, shares)
+    return Forest.of(problems[0].traits[0], (tree.tree_ for tree in model.estimators_))
+
+
+def cross_validated(problems: Sequence[Observed]) -> float:
+    forests = [fit([x for i, x in enumerate(problems) if i % FOLDS != fold]) for fold in range(FOLDS)]
+    return float(np.mean([x.leaders_share(forests[i % FOLDS]) for i, x in enumerate(problems)]))
 
 
 def main() -> None:
@@ -69,9 +79,11 @@ def main() -> None:
         for problem in recording.halves()[0]
         if isinstance(problem, Product)
     ]
-    lines = (f"{json.dumps(kind)}: {json.dumps(weights)}" for kind, weights in fit(problems).items())
-    WEIGHTS.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="ascii")
-    print(f"Fitted {WEIGHTS.name} to {len(problems)} problems.")
+    fit(problems).save(FOREST)
+    uncorrected = np.mean([problem.leaders_share(None) for problem in problems])
+    print(f"Fitted {FOREST.name} to {len(problems)} problems.")
+    print(f"The leader's share of the best speed: {uncorrected:.1%}, and {cross_validated(problems):.1%}")
+    print("when corrected by a forest that has not seen the problem.")
 
 
 if __name__ == "__main__":

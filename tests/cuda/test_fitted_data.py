@@ -1,6 +1,6 @@
 """What the package ships for the H100 still fits the code, and the recording that it is scored on."""
 
-import json
+import math
 import subprocess
 import sys
 from pathlib import Path
@@ -10,15 +10,13 @@ from cuda_devices import H100, gemm
 
 from tilewright.backends.cuda import corrections
 from tilewright.backends.cuda.backend import BACKEND
+from tilewright.backends.cuda.forest import Forest
 from tilewright.dispatch.choice import fastest_choice
 from tilewright.formats.suites import SUITES
-from tilewright.kernel.family import Tile
 from tilewright.library.known import shipped_winners
 from tilewright.library.store import Library
 
 REPLAY = Path(__file__).parents[2] / "benchmarks" / "replay"
-CONFIG = {"rows": 128, "columns": 64, "depth": 64, "warps": 4, "stages": 3}
-TILE = Tile(128, 64)
 
 
 def test_every_shipped_winner_is_legal():
@@ -34,18 +32,34 @@ def test_a_fresh_install_has_a_winner_for_each_built_in_case(suite):
     assert [x.name for x in cases if not fastest_choice(BACKEND, x.problem, H100, Library()).tuned] == []
 
 
-def test_each_kind_of_loop_has_a_weight_for_each_trait():
-    kinds = json.loads(corrections.WEIGHTS.read_text())
-    traits = corrections.traits(gemm("f16", 512, 512, 512), CONFIG, TILE, H100)
-    assert {frozenset(weights) for weights in kinds.values()} == {frozenset(traits)}
+def leader(problem):
+    return BACKEND.resolve(BACKEND.ranked(problem, H100)[0])
 
 
-def test_a_correction_is_the_product_of_its_traits_factors(monkeypatch):
-    problem = gemm("f16", 192, 512, 512)
-    weights = dict.fromkeys(corrections.traits(problem, CONFIG, TILE, H100), 0.0)
-    monkeypatch.setattr(corrections, "_weights", lambda: {"tma 16-bit": weights | {"rows": 0.5, "always": 1}})
-    assert corrections.correction(problem, "tma", CONFIG, TILE, H100) == pytest.approx(4.4817, abs=1e-4)
-    assert corrections.correction(problem, "tiled", CONFIG, TILE, H100) == 1
+def test_the_forest_was_fitted_to_the_traits_that_it_is_given():
+    problem = gemm("f16", 512, 512, 512)
+    assert (
+        list(corrections.traits(problem, *leader(problem), 5.0, H100))
+        == Forest.load(corrections.FOREST).names
+    )
+
+
+@pytest.mark.parametrize(
+    ("problem", "factor"),
+    [
+        (gemm("f16", 192, 512, 512), math.e),
+        (gemm("f32", 1, 1, 50000), math.e),
+        (gemm("f32", 64, 64, 0), math.e),
+        (gemm("f32", 64, 64, 64, precision="tf32"), 1),
+        (gemm("f64", 64, 64, 64), 1),
+    ],
+)
+def test_the_forest_scales_the_estimates_of_recorded_types_only(monkeypatch, problem, factor):
+    monkeypatch.setattr(corrections, "_forest", lambda: Forest([], [0], [-1], [1.0], [0]))
+    for candidate in BACKEND.ranked(problem, H100):
+        family, config = BACKEND.resolve(candidate)
+        plain_us = family.estimate_us(problem, config, H100)
+        assert BACKEND.estimate_us(problem, candidate, H100) == pytest.approx(factor * plain_us)
 
 
 def test_the_default_search_leads_a_random_one_in_the_replay():

@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from tilewright.backends.cuda.compiler import build_launcher, compile_kernel
-from tilewright.backends.cuda.corrections import correction
+from tilewright.backends.cuda.corrections import corrected_us
 from tilewright.backends.cuda.devices import find_devices
 from tilewright.backends.cuda.families.as_written import AsWritten, tiled_as
 from tilewright.backends.cuda.families.base import CudaFamily
@@ -73,10 +73,9 @@ class CudaBackend(Backend):
         return torch.cuda.mem_get_info(device.index)[0] + cached
 
     def config_us(self, problem: Problem, family: Family[Any, Any], config: Any, device: Device) -> float:
-        time_us = family.estimate_us(problem, config, device)
-        if isinstance(problem, Product) and (tile := family.tile(problem, config)):
-            return time_us * correction(problem, family.name, vars(config), tile, device)
-        return time_us
+        if isinstance(problem, Product):
+            return corrected_us(problem, family, config, device)
+        return family.estimate_us(problem, config, device)
 
     def tiled_as(self, problem: Product, asked: AskedTiling, device: Device) -> tuple[Candidate, str | None]:
         return tiled_as(problem, asked, device)

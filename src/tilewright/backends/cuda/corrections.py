@@ -1,62 +1,79 @@
-"""What the cost model leaves out, as a factor on its estimate: a weighted sum of a kernel's traits, in logs.
+"""What the cost model leaves out, as a factor on its estimate, from a forest of regression trees.
 
-benchmarks/replay/fit_corrections.py fits the weights to recorded trials, for each kind of main loop.
+benchmarks/replay/fit_corrections.py fits the forest to recorded trials.
 """
 
-import json
-from collections.abc import Mapping
 from functools import cache
-from math import exp, log2
+from math import ceil, exp, log2
 from pathlib import Path
 from typing import Any
 
+from tilewright.backends.cuda.factors import factors_of
+from tilewright.backends.cuda.forest import Forest
 from tilewright.backends.cuda.program import ceil_div
 from tilewright.kernel.device import Device
-from tilewright.kernel.family import Tile
+from tilewright.kernel.family import Family, Tile
 from tilewright.problem.problem import Product
 
-WEIGHTS = Path(__file__).with_name("corrections.json")
-# Each family that has corrections, and the family whose trials they come from.
-_FITTED_AS = {
-    **{
-        name: name for name in ("tiled", "split_k", "repacked", "tma", "staged", "split_f16", "split_f16_tma")
-    },
-    "split_f16_joined": "split_f16_tma",
-}
-_FARTHEST = 6.0  # Doublings. The recordings reach no further, so a trait stops growing there.
+FOREST = Path(__file__).with_name("corrections.npz")
+_FAMILIES = ("tiled", "split_k", "gemv", "repacked", "tma", "staged", "split_f16", "split_f16_tma")
+_FITTED_AS = {name: name for name in _FAMILIES} | {"split_f16_joined": "split_f16_tma"}
 
 
-def kind_of(problem: Product, family: str, config: Mapping[str, Any]) -> str | None:
-    if family not in _FITTED_AS or problem.precision == "tf32":
-        return None
-    return f"{_FITTED_AS[family]} {8 * problem.dtype.size}-bit" + (" sliced" if config.get("sliced") else "")
+def is_corrected(problem: Product, family: str) -> bool:
+    """The recordings have no TF32 and no float64."""
+    recorded = problem.precision != "tf32" and problem.dtype.size <= 4
+    return recorded and family in _FITTED_AS and not problem.is_empty
 
 
-def traits(problem: Product, config: Mapping[str, Any], tile: Tile, device: Device) -> dict[str, float]:
-    waves = log2(max(tile.count(problem), 1) / device.units)
-    steps, stages = ceil_div(problem.k, config["depth"] * tile.parts), config.get("stages", 2)
+def traits(
+    problem: Product, family: Family[Any, Any], config: Any, estimate_us: float, device: Device
+) -> dict[str, float]:
+    # A program of gemv takes one vector and a strip of the matrix.
+    tile = family.tile(problem, config) or Tile.swapped_if(
+        problem.n < problem.m, 1, config.columns, config.split
+    )
+    factors, waves = factors_of(problem), tile.count(problem) / device.units
+    left, right, out = factors.left, factors.right, problem.out
+    steps, stages = max(ceil_div(problem.k, config.depth * tile.parts), 1), getattr(config, "stages", 2)
+    sizes = {
+        "estimate": estimate_us,
+        "flops": max(problem.flops, 1),
+        "short_side": min(problem.m, problem.n, 64),
+        "element": problem.dtype.size,
+        "rows": tile.rows,
+        "columns": tile.columns,
+        "area": tile.rows * tile.columns,
+        "sums_per_warp": tile.rows * tile.columns / config.warps,
+        "depth": config.depth,
+        "warps": config.warps,
+        "stages": stages,
+        "steps": steps,
+        "parts": tile.parts,
+        "waves": waves,
+    }
     return {
-        "always": 1,
-        **{name: log2(config[name] / 64) for name in ("rows", "columns", "depth")},
-        **{name: config.get(name, False) for name in ("swap", "persistent", "bulk_store", "prepare_a")},
-        "warps": log2(config["warps"] / 4),
-        "stages": log2(stages / 3),
-        "parts": log2(tile.parts),
-        "waves": min(max(waves, 0), _FARTHEST),
-        "idle_units": min(max(-waves, 0), _FARTHEST),
-        "short_loop": min(stages / max(steps, 1), 2),
-        "many_sums": max(tile.rows * tile.columns / (4096 * config["warps"]) - 0.5, 0),
-        "overhang": min(-log2(tile.useful(problem)), _FARTHEST),
+        **{name: log2(size) for name, size in sizes.items()},
+        **{name: name == _FITTED_AS[family.name] for name in _FAMILIES},
+        **{x: getattr(config, x, False) for x in ("sliced", "swap", "persistent", "bulk_store", "prepare_a")},
+        "short_loop": min(stages / steps, 2),
+        "useful": tile.useful(problem),
+        "idle_in_last_wave": (1 - waves / ceil(waves)) * (waves > 1),
+        "across_k": 2 - left.along_k - right.along_k,
+        "narrow_loads": min(left.vector_bytes, right.vector_bytes) < 16,
+        "narrow_stores": out.row_stride * out.dtype.size % 16 != 0,
+        "bias": problem.bias is not None,
     }
 
 
-def correction(problem: Product, family: str, config: Mapping[str, Any], tile: Tile, device: Device) -> float:
-    weights = _weights().get(kind_of(problem, family, config))
-    if weights is None or problem.is_empty:
-        return 1.0
-    return exp(sum(weights[name] * value for name, value in traits(problem, config, tile, device).items()))
+def corrected_us(problem: Product, family: Family[Any, Any], config: Any, device: Device) -> float:
+    estimate_us = family.estimate_us(problem, config, device)
+    if not is_corrected(problem, family.name):
+        return estimate_us
+    known = traits(problem, family, config, estimate_us, device)
+    return estimate_us * exp(_forest().predict(list(known.values())))
 
 
 @cache
-def _weights() -> dict[str | None, dict[str, float]]:
-    return dict(json.loads(WEIGHTS.read_text("ascii")))
+def _forest() -> Forest:
+    return Forest.load(FOREST)

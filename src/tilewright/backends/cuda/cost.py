@@ -27,19 +27,19 @@ class Rates:
     narrow: float  # The exponent by which loads slow down as they get narrower than 16 bytes.
 
 
-POINTER_16 = Rates(660, 350, 20, 600, 7.9, 12, 0, 0.18, 45, 1.3)
-POINTER_INT8 = Rates(2000, 47, 150, 730, 7.6, 7, 91, 0.15, 9.4, 1.1)
-POINTER_F32 = Rates(23, 21, 130, 730, 5.2, 49, 5.9, 3.2, 75, 2.7)
-POINTER_SPLIT = Rates(1600, 1000, 130, 1400, 9.4, 2, 0, 1.7, 35, 0.6)
-SLICED_16 = Rates(1300, 96, 80, 1000, 13, 3.3, 0, 2.4, 67, 0.56)
-SLICED_F32 = Rates(760, 86, 40, 470, 14, 18, 7, 5.8, 42, 2.2)
-STAGED_F32 = Rates(56, 54, 420, 660, 21, 15, 0, 1.4, 62, 0.52)
-STAGED_INT8 = Rates(940, 100, 320, 390, 2.4, 20, 9.2, 0.84, 14, 1.4)
-TMA = Rates(650, 34, 28, 120, 9.2, 4.1, 0, 0.27, 39, 0)
-TMA_INT8 = Rates(530, 950, 49, 460, 7.6, 1.1, 0, 0.23, 10, 0)
-TMA_REGISTERS = Rates(890, 540, 68, 430, 9.3, 3.3, 10, 0.18, 18, 0)
-TMA_SPLIT = Rates(69, 80, 150, 470, 11, 1.9, 0, 0.98, 25, 0)
-GEMV = Rates(670, 810, 25, 490, 4.1, 23, 0, 5, 25, 0.6)
+POINTER_16 = Rates(470, 690, 12, 560, 8.7, 11, 0, 0.19, 39, 1.2)
+POINTER_INT8 = Rates(1800, 42, 230, 530, 5.9, 6, 91, 0.19, 4.8, 1.2)
+POINTER_F32 = Rates(33, 32, 63, 810, 8.2, 58, 1.4, 3.4, 82, 1.6)
+POINTER_SPLIT = Rates(770, 600, 280, 1400, 6.9, 2, 0, 1.3, 63, 0.6)
+SLICED_16 = Rates(1000, 110, 58, 1200, 8.3, 3.3, 0, 2.6, 120, 1.3)
+SLICED_F32 = Rates(990, 300, 38, 320, 15, 14, 5.4, 5.2, 59, 1.1)
+STAGED_F32 = Rates(58, 65, 600, 480, 16, 13, 0, 1.3, 74, 0.48)
+STAGED_INT8 = Rates(1100, 300, 160, 540, 3.5, 19, 11, 0.94, 7.8, 1.3)
+TMA = Rates(520, 530, 25, 150, 7.9, 2.4, 0, 0.26, 31, 0)
+TMA_INT8 = Rates(720, 700, 23, 680, 7.2, 0.99, 0, 0.21, 6.4, 0)
+TMA_REGISTERS = Rates(470, 1300, 47, 290, 9.3, 1.9, 10, 0.2, 9.9, 0)
+TMA_SPLIT = Rates(77, 61, 130, 360, 11, 1.8, 0, 0.99, 20, 0)
+GEMV = Rates(690, 1000, 24, 510, 4.6, 24, 0, 5, 25, 0.6)
 GEMV_INT8 = Rates(260, 250, 630, 590, 8.8, 13, 0, 6.7, 26, 0.6)
 
 
@@ -60,7 +60,7 @@ class Passes:
     late_refill: float  # The copy engine refills a stage this many steps after its use.
 
 
-PASSES = Passes(1, 0.07, 0.91, 0.91, 0.84, 1, 0.7, 0.31, 2.9, 1.6, 0.28)
+PASSES = Passes(0.93, 0.076, 0.6, 0.98, 0.83, 1.1, 1.4, 0.42, 3.6, 1.7, 0.13)
 
 
 @dataclass(frozen=True, slots=True)

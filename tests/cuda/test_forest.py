@@ -1,0 +1,15 @@
+import numpy as np
+import pytest
+from sklearn.ensemble import ExtraTreesRegressor
+
+from tilewright.backends.cuda.forest import Forest
+
+
+def test_a_saved_forest_predicts_as_the_one_that_was_fitted(tmp_path):
+    draw = np.random.default_rng(0)
+    table = draw.normal(size=(400, 3))
+    model = ExtraTreesRegressor(5, min_samples_leaf=2, random_state=0).fit(table, table[:, 0] * table[:, 2])
+    Forest.of("xyz", (tree.tree_ for tree in model.estimators_)).save(tmp_path / "forest.npz")
+    forest, unseen = Forest.load(tmp_path / "forest.npz"), 2 * draw.normal(size=(200, 3))
+    assert forest.names == ["x", "y", "z"]
+    assert [forest.predict(row) for row in unseen] == pytest.approx(model.predict(unseen), abs=1e-6)
