@@ -94,6 +94,14 @@ def tiling_of_macro_tile(rows: int, columns: int, depth: int) -> Tiling:
     return Tiling(thread_m, thread_n, rows // thread_m, columns // thread_n, depth)
 
 
+def _read_widths(piece: Product, device: Device) -> tuple[int, int]:
+    widest = 2 if device.software else 8 if piece.dtype.size == 2 else 4
+    pitches = (max(factor.line_stride, factor.k_stride) for factor in factors_of(piece))
+    if piece.dtype.size == 4 and all(pitch % 4 for pitch in pitches):
+        return widest, 1  # Alignment already halves the loads, so half the width would change little.
+    return widest, widest // 2
+
+
 class Tiled(WebGpuFamily[Product, Tiling]):
     name = "tiled"
     problem_type = Product
@@ -104,6 +112,7 @@ class Tiled(WebGpuFamily[Product, Tiling]):
 
     def piece_configs(self, piece: Product, device: Device) -> Iterator[Tiling]:
         unit, (a, b) = 4 if piece.is_integer else 1, factors_of(piece)
+        read_widths = _read_widths(piece, device)
         shapes = _SOFTWARE_SHAPES if device.software else _LARGE_SHAPES + _SMALL_SHAPES
         for thread_m, thread_n, group_m, group_n, group_k in shapes:
             rows, columns = thread_m * group_m, thread_n * group_n
@@ -114,8 +123,7 @@ class Tiled(WebGpuFamily[Product, Tiling]):
                 depth = share * group_k
                 steps = ceil_div(piece.k, depth * unit)
                 splits = cost.split_counts(tiles, steps, (device.units, 2 * device.units, 4 * device.units))
-                widest = 2 if device.software else 8 if piece.dtype.size == 2 else 4
-                for split_k, double_buffer, read_width in every(splits, (False, True), (widest, widest // 2)):
+                for split_k, double_buffer, read_width in every(splits, (False, True), read_widths):
                     yield Tiling(
                         *(thread_m, thread_n, group_m, group_n, depth, group_k, split_k),
                         read_width=read_width,
