@@ -27,7 +27,7 @@ from tilewright.tuning.options import RunOptions
 from tilewright.tuning.run import run_cases
 
 LEADERS = 8
-SEEDS = {"exhaustive": 0, "untuned": 1, "searched": 2}  # So that the three share no problem.
+SEEDS = {"exhaustive": 0, "searched": 2, "untuned": 3}  # So that the three share no problem.
 MOST_FLOPS = {"cpu": 5e8, "cuda": 1e11, "webgpu": 5e10}
 # Each kind comes twice in a row, so that both halves of a recording have it.
 KINDS = ("f32", "f16", "int8", "f32", "bf16", "trilu", "f32", "f16", "int8", "f32", "f16", "int8")

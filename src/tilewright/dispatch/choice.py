@@ -54,11 +54,13 @@ def suggested(
     backend: Backend, problem: Problem, device: Device, library: Library, ranked: Sequence[Candidate]
 ) -> list[Suggestion]:
     """Those of `ranked` that the cost model and the winners of similar problems speak for, best first."""
-    known = [*_read(partial(own_winners, library, device), ()), *shipped_winners(device)]
-    traits, neighbours = Traits.of(problem), []
-    for each in known:
-        distance = traits.distance(_traits(each)) + _OTHER_SIZE_OF_CARD * (each.device.units != device.units)
-        neighbours.append(Neighbour(each.problem, each.winner, distance))
+    own, traits = _read(partial(own_winners, library, device), ()), Traits.of(problem)
+
+    def neighbour(known: Known, shipped: bool) -> Neighbour:
+        other_card = _OTHER_SIZE_OF_CARD * (known.device.units != device.units)
+        return Neighbour(known.problem, known.winner, traits.distance(_traits(known)) + other_card, shipped)
+
+    neighbours = [*(neighbour(x, False) for x in own), *(neighbour(x, True) for x in shipped_winners(device))]
     return suggestions(ranked, partial(backend.estimate_us, problem, device=device), neighbours)
 
 

@@ -24,6 +24,12 @@ class Neighbour:
     problem: Problem
     winner: Candidate
     distance: float
+    shipped: bool
+
+    @property
+    def trust(self) -> float:
+        """The cost model has learnt from most problems whose winners ship, so those add less to it."""
+        return _FULL_TRUST * math.exp2(-self.distance * (2 if self.shipped else 1))
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +72,7 @@ def suggestions(
         # Blocks and splits are cut to a problem's sizes, so a winner's own config may not be on offer.
         counterpart = min(ranked, key=partial(settings_distance, neighbour.winner))
         if counterpart.family == neighbour.winner.family:
-            score = estimate_us(counterpart) / (1 + _FULL_TRUST * 2**-neighbour.distance)
+            score = estimate_us(counterpart) / (1 + neighbour.trust)
             if counterpart not in scores or score < scores[counterpart][0]:
                 scores[counterpart] = score, Suggestion(counterpart, neighbour)
     return [suggestion for _, suggestion in sorted(scores.values(), key=lambda entry: entry[0])]
