@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from statistics import geometric_mean
 
+from tilewright.library.winners import DeviceModel
 from tilewright.report.saved import read_result
 from tilewright.report.summary import speedup
 from tilewright.tuning.results import CaseResult
@@ -71,12 +72,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path, nargs="+")
     runs = list(map(read_result, parser.parse_args().results))
-    cases, devices = [case for run in runs for case in run.cases], {run.device for run in runs}
-    if len(devices) > 1:
+    cases, device = [case for run in runs for case in run.cases], runs[0].device
+    if len({(DeviceModel.of(run.device), run.device.driver, run.device.compiler) for run in runs}) > 1:
         raise SystemExit("these results are from different devices or engines")
     if missing := [case.name for case in cases if not (case.time_us and case.default_us)]:
         raise SystemExit(f"these cases have no figure: {', '.join(missing)}")
-    (device,) = devices
     print(f"{device.name}, driver {device.driver}, {device.compiler}.\n", *summary(cases), sep="\n")
     if rates := [c.flops / c.time_us / 1e6 for c in cases if c.dtype == "float32" and c.flops > LARGE_FLOPS]:
         print(
