@@ -30,6 +30,11 @@ def for_triton(name, argument, bindings):
 
 
 def launches_as_triton_does(launch, kernel):
+    triton.set_allocator(lambda *request: request)
+    return all(_arguments_agree(launch, kernel, scratch_bytes) for scratch_bytes in (0, 64))
+
+
+def _arguments_agree(launch, kernel, scratch_bytes):
     """Over two sets of operands, and the first again."""
     received, parameters, addresses = [], render(launch).parameters, count(1 << 40, 1 << 36)
     module = SimpleNamespace(launch=staticmethod(lambda *arguments: received.append(arguments)))
@@ -39,6 +44,7 @@ def launches_as_triton_does(launch, kernel):
         patch.object(triton.runtime, "driver", SimpleNamespace(active=encoder)),
     ):
         run, packed = driver.CudaLauncher(kernel.src, kernel.metadata), kernel.packed_metadata
+        run.global_scratch_size = scratch_bytes
         loaded = SimpleNamespace(run=run, function=FUNCTION, metadata=kernel.metadata, packed_metadata=packed)
         step = launching_step(loaded, launch.grid, parameters, lambda: STREAM)
         first, second = (defaultdict(lambda: at(next(addresses))) for _ in range(2))

@@ -5,6 +5,7 @@ takes longer than the launch does.
 """
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from functools import lru_cache
 from inspect import getclosurevars, isfunction
 from types import SimpleNamespace
@@ -57,9 +58,11 @@ def _entry_point(run: Any) -> tuple[Callable[..., None], tuple[object, ...]]:
     """What to call, and the options that it takes after the kernel's handle."""
     if not hasattr(run, "launch_pdl"):  # AMD's, whose kernels have no tensor maps.
         return run, ()
-    if run.global_scratch_size or run.profile_scratch_size:
-        raise RuntimeError("the kernel needs scratch memory from Triton; is Triton's instrumentation on?")
     launch = getclosurevars(run.launch).nonlocals["launcher"] if isfunction(run.launch) else run.launch
+    if run.global_scratch_size or run.profile_scratch_size:  # As under Triton's profiler.
+        allocating = copy(run)
+        allocating.launch = launch
+        return allocating, ()
     return launch, (run.launch_cooperative_grid, run.launch_pdl, None, None)
 
 
