@@ -37,6 +37,7 @@ def launches_as_triton_does(launch, kernel):
 def _arguments_agree(launch, kernel, scratch_bytes):
     """Over two sets of operands, and the first again."""
     received, parameters, addresses = [], render(launch).parameters, count(1 << 40, 1 << 36)
+    # Like a C function, a staticmethod can be called but is no Python function.
     module = SimpleNamespace(launch=staticmethod(lambda *arguments: received.append(arguments)))
     encoder = SimpleNamespace(utils=SimpleNamespace(fill_tma_descriptor=lambda *fields: fields))
     with (

@@ -32,16 +32,11 @@ def test_a_fresh_install_has_a_winner_for_each_built_in_case(suite):
     assert [x.name for x in cases if not fastest_choice(BACKEND, x.problem, H100, Library()).tuned] == []
 
 
-def leader(problem):
-    return BACKEND.resolve(BACKEND.ranked(problem, H100)[0])
-
-
 def test_the_forest_was_fitted_to_the_traits_that_it_is_given():
     problem = gemm("f16", 512, 512, 512)
-    assert (
-        list(corrections.traits(problem, *leader(problem), 5.0, H100))
-        == Forest.load(corrections.FOREST).names
-    )
+    family, config = BACKEND.resolve(BACKEND.ranked(problem, H100)[0])
+    given = corrections.traits(problem, family, config, 5.0, H100)
+    assert list(given) == Forest.load(corrections.FOREST).names
 
 
 @pytest.mark.parametrize(

@@ -30,14 +30,16 @@ def launching_step(
     pointers, tensor_maps, values = [], [], []
     for name, argument in parameters.items():
         place = len(template)
-        template.append(argument.value if isinstance(argument, Size) else None)
+        template.append(None)
         match argument:
+            case Size(value=value):
+                template[place] = value
             case Pointer(buffer=buffer, byte_offset=offset):
                 pointers.append((place, buffer, offset))
             case TensorMap(start=start, shape=shape, row_stride=row_stride):
                 tensor_maps.append((place, start.buffer, _tensor_map_encoder(argument, next(layouts))))
                 template += [*shape, row_stride, 1]
-            case _ if not isinstance(argument, Size):
+            case _:
                 values.append((place, name))
 
     def step(bindings: Bindings) -> None:
@@ -58,6 +60,7 @@ def _entry_point(run: Any) -> tuple[Callable[..., None], tuple[object, ...]]:
     """What to call, and the options that it takes after the kernel's handle."""
     if not hasattr(run, "launch_pdl"):  # AMD's, whose kernels have no tensor maps.
         return run, ()
+    # Triton wraps the C function in a Python one if the kernel has tensor maps.
     launch = getclosurevars(run.launch).nonlocals["launcher"] if isfunction(run.launch) else run.launch
     if run.global_scratch_size or run.profile_scratch_size:  # As under Triton's profiler.
         allocating = copy(run)
