@@ -23,7 +23,24 @@ def torch_sees_a_gpu():
     return torch.cuda.is_available()
 
 
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="Also run the tests that take minutes.")
+    parser.addoption(
+        "--public-launch", action="store_true", help="Launch as on a Triton that was not tested."
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in () if config.getoption("thorough") else items:
+        if item.get_closest_marker("thorough"):
+            item.add_marker(pytest.mark.skip(reason="runs with --thorough"))
+
+
 def pytest_configure(config):
+    if config.getoption("public_launch"):
+        from tilewright.backends.cuda.runtime import triton_versions
+
+        triton_versions.TESTED_TRITONS = ()
     if hasattr(config, "workerinput"):
         return  # An xdist worker inherits the environment, so all share one cache of compiled kernels.
     folder = Path(tempfile.mkdtemp(prefix="tilewright-tests-"))

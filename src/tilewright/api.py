@@ -37,8 +37,8 @@ pack = DISPATCHER.pack
 class Options(TypedDict, total=False):
     """The commands' options. None leaves one at its default."""
 
-    gemm: str | None
-    dtype: str | None
+    gemm: str | Iterable[str] | None
+    dtype: str | Iterable[str] | None
     case: str | Iterable[str] | None
     preset: str | Iterable[str] | None
     primary: bool
@@ -83,8 +83,8 @@ def _run(
     if unknown := [name for name in options if name not in known]:
         raise InputError(f"{mode} has no option {unknown[0]!r}; the options are {', '.join(known)}")
     selection = Selection(
-        gemm=_text(options.get("gemm"), "gemm"),
-        dtype=_text(options.get("dtype"), "dtype"),
+        gemm=_texts(options.get("gemm"), "gemm"),
+        dtypes=_texts(options.get("dtype"), "dtype"),
         case=_texts(options.get("case"), "case"),
         preset=_texts(options.get("preset"), "preset"),
         primary=bool(options.get("primary")),

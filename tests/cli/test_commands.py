@@ -4,11 +4,13 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from importlib import metadata
 
 import pytest
 from bench_files import gemm_case, saved, suite, tensor
 from typer.testing import CliRunner
 
+import tilewright as tw
 from tilewright.cli.app import app
 from tilewright.kernel.device import Device
 from tilewright.tuning.options import RunOptions
@@ -128,3 +130,27 @@ def test_help_imports_nothing_heavy():
 
 def test_version():
     assert tilewright("--version").stdout.startswith("tilewright ")
+
+
+@pytest.mark.parametrize(
+    ("types", "names"),
+    [
+        ([], ["f32-2x3x4", "f32-5x6x7"]),
+        (["f16"], ["f16-2x3x4", "f16-5x6x7"]),
+        (["bf16", "f64"], ["bf16-2x3x4", "f64-5x6x7"]),
+    ],
+)
+def test_every_gemm_is_a_case(types, names):
+    typed = [word for dtype in types for word in ("--dtype", dtype)]
+    shown = CliRunner().invoke(app, ["show", "--gemm", "2x3x4", "--gemm", "5x6x7", *typed, "--json", "-"])
+    assert [case["name"] for case in json.loads(shown.stdout)["cases"]] == names
+
+
+def test_types_that_do_not_pair_with_the_shapes_are_refused():
+    shown = CliRunner().invoke(app, ["show", *["--gemm", "2x3x4"] * 3, "--dtype", "f16", "--dtype", "f32"])
+    assert (shown.exit_code, "--dtype is given 2 times for 3 shapes" in shown.stderr) == (2, True)
+
+
+def test_the_version_is_the_installed_one():
+    assert CliRunner().invoke(app, ["--version"]).stdout.split() == ["tilewright", tw.__version__]
+    assert tw.__version__ == metadata.version("tilewright")

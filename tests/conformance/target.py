@@ -9,7 +9,7 @@ import pytest
 import tilewright as tw
 from tilewright.backends import backend_named, find_device
 from tilewright.dispatch.arrays import as_numpy, as_tensor, copy_into, layout_of
-from tilewright.dispatch.dispatcher import Dispatcher
+from tilewright.dispatch.dispatcher import DISPATCHER, Dispatcher
 from tilewright.measure.calls import bind, with_packed_b
 from tilewright.measure.workbench import Workbench, toolkit_for
 from tilewright.problem.case import Case
@@ -28,6 +28,8 @@ _OPERATORS = {
 
 
 class Target:
+    functions = tw  # What `call` calls.
+
     def __init__(self, name):
         self.name, self.device, self.backend = name, find_device(name), backend_named(name)
         self.holds_tensors = name == "cuda"
@@ -43,7 +45,16 @@ class Target:
 
     def call(self, function, *arguments, **options):
         """A public function, from NumPy to NumPy."""
-        return as_numpy(getattr(tw, function)(*map(self.native, arguments), backend=self.name, **options))
+        return as_numpy(
+            getattr(self.functions, function)(*map(self.native, arguments), backend=self.name, **options)
+        )
+
+    def pack(self, b, **options):
+        return self.functions.pack(b, backend=self.name, **options)
+
+    def fused(self, *arguments, **options):
+        """The extended Gemm, from NumPy to NumPy."""
+        return as_numpy(DISPATCHER.fused(*map(self.native, arguments), backend=self.name, **options))
 
     def candidates(self, problem):
         """Of each family that applies, the best-ranked config and one other."""
@@ -143,6 +154,7 @@ def near_product(a, b, c=0.0, alpha=1.0, beta=1.0):
     """A judge for alpha·a·b + beta·c. Infinities and NaNs must be just where float64 has them."""
     dtype, limits = a.dtype, ml_dtypes.finfo(a.dtype)
     a, b, c = (np.asarray(x).astype(np.float64) for x in (a, b, c if beta else 0.0))
+    a, b = (a, b) if alpha else (np.zeros_like(a), np.zeros_like(b))
     with np.errstate(all="ignore"):
         expected = np.asarray(alpha * (a @ b) + beta * c)
         magnitude = abs(alpha) * (abs(a) @ abs(b)) + abs(beta * c)

@@ -7,6 +7,7 @@ from conformance.target import data, equal_to, near_product
 import tilewright as tw
 from tilewright.dispatch.arrays import as_numpy
 
+pytestmark = pytest.mark.in_process
 on_cuda = pytest.mark.parametrize("target", ["cuda"], indirect=True)
 
 

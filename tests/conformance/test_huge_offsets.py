@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from conformance.target import data, equal_to, near_product
 
-import tilewright as tw
 from tilewright.dispatch.arrays import as_numpy
 
 pytestmark = pytest.mark.large
@@ -56,6 +55,6 @@ def test_a_dense_trilu(target):
     x, out = untouched(target, "int8", side, side), untouched(target, "int8", side, side)
     ends = data("int8", 2, side)
     x[:: side - 1], out[:: side - 1] = target.native(ends), 1
-    tw.trilu(x, -100, out=out, backend=target.name)
+    target.functions.trilu(x, -100, out=out, backend=target.name)
     ends[1, : side - 101] = 0
     equal_to(ends)(as_numpy(out[:: side - 1]))

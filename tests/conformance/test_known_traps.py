@@ -24,6 +24,21 @@ def test_c_is_ignored_when_beta_is_zero(target, dtype):
     target.expect(near_product(a, b), "gemm", a, b, np.full((3, 5), np.nan, dtype), beta=0.0)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "m", "n", "k"),
+    [
+        *((dtype, 3, 5, 12) for dtype in FLOATS),
+        pytest.param("float32", 200, 264, 1032, marks=large),
+        pytest.param("float16", 200, 264, 1032, marks=large),
+    ],
+)
+def test_a_and_b_are_ignored_when_alpha_is_zero(target, dtype, m, n, k):
+    a, b, c = data(dtype, m, k), data(dtype, k, n), data(dtype, n)
+    a[0, 1], a[1, 2], b[3, 4] = np.inf, np.nan, -np.inf
+    target.expect(equal_to(np.tile(c + c, (m, 1))), "gemm", a, b, c, alpha=0.0, beta=2.0)
+    equal_to(np.zeros((m, n), dtype))(target.call("gemm", a, b, alpha=target.native(np.zeros((), dtype))))
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_no_k_gives_beta_c_and_no_m_gives_nothing(target, dtype):
     c = data(dtype, 3, 5)

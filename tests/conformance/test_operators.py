@@ -80,7 +80,7 @@ def test_trilu(target, dtype):
 def test_empty_sizes(target, m, n, k):
     a, b = data("float16", m, k), data("float16", k, n)
     equal_to(np.zeros((m, n), np.float16))(target.call("matmul", a, b))
-    equal_to(np.zeros((m, n), np.float16))(target.call("matmul", a, tw.pack(b, backend=target.name)))
+    equal_to(np.zeros((m, n), np.float16))(target.call("matmul", a, target.pack(b)))
     equal_to(np.zeros((m, n), np.int32))(
         target.call("matmul_integer", data("uint8", m, k), data("int8", k, n), 3, 4)
     )
@@ -90,13 +90,14 @@ def test_empty_sizes(target, m, n, k):
 def test_views(target):
     big_a, big_b, big_out = data("float32", 40, 80), data("float32", 50, 40), np.zeros((30, 30), np.float32)
     a, b, out = (target.native(x.copy()) for x in (big_a, big_b, big_out))
-    tw.matmul(a[1:27:2, 3:73:2], b[2:23, 1:36].T, out=out[5:26, 2:15].T, backend=target.name)
+    target.call("matmul", a[1:27:2, 3:73:2], b[2:23, 1:36].T, out=out[5:26, 2:15].T)
     written = as_numpy(out)
     near_product(big_a[1:27:2, 3:73:2], big_b[2:23, 1:36].T)(written[5:26, 2:15].T)
     written[5:26, 2:15] = 0
     assert not written.any()
 
 
+@pytest.mark.in_process
 def test_host_arrays_come_back_as_host_arrays(target):
     a, b, out = data("float32", M, K), data("float32", K, N), np.empty((M, N), np.float32)
     near_product(a, b)(tw.matmul(a, b, backend=target.name))
@@ -104,6 +105,7 @@ def test_host_arrays_come_back_as_host_arrays(target):
     near_product(a, b)(out)
 
 
+@pytest.mark.in_process
 def test_out_may_be_an_input(target):
     a, b, c = data("float32", N, N), data("float32", N, N, seed=1), data("float32", N, N, seed=2)
     for reused in (0, 1, 2):
@@ -118,7 +120,7 @@ def test_out_may_be_an_input(target):
 def test_packed_floats(target, dtype):
     weights, c = data(dtype, N, K), data(dtype, N)
     source = target.native(weights.copy())
-    packed = tw.pack(source, trans_b=True, backend=target.name)
+    packed = target.pack(source, trans_b=True)
     source[...] = 0  # The packed operand owns its data.
     for rows, trans_b in ((M, True), (M, False), (1, False)):
         a = data(dtype, rows, K)
@@ -128,9 +130,19 @@ def test_packed_floats(target, dtype):
 @pytest.mark.parametrize("shapes", [BATCHES[1], BATCHES[3], BATCHES[5]], ids=str)
 def test_packed_batches_and_vectors(target, shapes):
     a, b = data("float32", *shapes[0]), data("float32", *shapes[1])
-    near_product(a, b)(target.call("matmul", a, tw.pack(target.native(b), backend=target.name)))
+    near_product(a, b)(target.call("matmul", a, target.pack(target.native(b))))
     a, b = data("int8", *shapes[0]), data("uint8", *shapes[1])
-    exact(a, b, -100, 9)(target.call("matmul_integer", a, tw.pack(b, backend=target.name), -100, 9))
+    exact(a, b, -100, 9)(target.call("matmul_integer", a, target.pack(b), -100, 9))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
+def test_packing_reads_strided_transposed_and_repeated_matrices(target, dtype):
+    a, stored = data(dtype, 2, 3, M, K), target.native(data(dtype, 3, 2 * N, K + 5))
+    views = [stored[:, ::2, 1 : K + 1].swapaxes(1, 2), stored[:1, :3, :K].swapaxes(1, 2)]
+    expand = (lambda x, shape: x.expand(shape)) if target.holds_tensors else np.broadcast_to
+    for b in (views[0], expand(views[1], (3, K, 3))):
+        function, judge = ("matmul_integer", exact) if dtype == "int8" else ("matmul", near_product)
+        judge(a, as_numpy(b))(target.call(function, a, target.pack(b)))
 
 
 def test_tf32_is_close(target):

@@ -11,12 +11,12 @@ from cuda_devices import GPUS, gemm, quantised, shared_left, trilu
 from recorded_launches import launches_as_triton_does
 
 from tilewright.backends.cuda.backend import BACKEND
-from tilewright.backends.cuda.compiler import compile_kernel
-from tilewright.backends.cuda.rendering import render
+from tilewright.backends.cuda.rendering import triton_kernel
 
 EVERYWHERE = {
     "f32": gemm("f32", 1000, 1504, 1024, bias=True),
     "f16": gemm("f16", 2048, 2048, 2048, trans_b=False),
+    "bf16-odd": gemm("bf16", 200, 204, 2046),
     "int8": quantised(600, 1024, 1030),
     "f64-vector": gemm("f64", 1, 300, 50000),
     "trilu": trilu("f16", 4, 333, 333),
@@ -43,14 +43,18 @@ def compiled(device):
     for name, problem in (EVERYWHERE | (ON_HOPPER if device.architecture == "sm_90" else {})).items():
         best = {candidate.family: candidate for candidate in reversed(BACKEND.ranked(problem, device))}
         for family, candidate in best.items():
-            launches = BACKEND.program(problem, candidate, device).launches
-            kernels = [compile_kernel(launch, render(launch), device) for launch in launches]
+            launches = [
+                triton_kernel(x, device) for x in BACKEND.program(problem, candidate, device).launches
+            ]
+            kernels = [launch.compile(device.architecture) for launch in launches]
             code = "".join(kernel.asm.get("ptx") or kernel.asm["amdgcn"] for kernel in kernels)
             yield {
                 "problem": name,
                 "family": family,
                 "shared_bytes": max(kernel.metadata.shared for kernel in kernels),
-                "tensor_cores": bool(re.search(r"wgmma\.mma_async|mma\.sync|v_mfma", code)),
+                "tensor_memory": max(getattr(kernel.metadata, "tmem_size", 0) or 0 for kernel in kernels),
+                "tensor_cores": bool(re.search(r"wgmma\.mma_async|mma\.sync|tcgen05\.mma|v_mfma", code)),
+                "flushes": bool(re.search(r"v_(mfma|dot2)\w*f16", code)) and device.architecture == "gfx90a",
                 "serialised": any(serialised(kernel) for kernel in kernels if kernel.name == "pipelined"),
                 "launches_as_triton_does": not device.architecture.startswith("sm_")
                 or all(map(launches_as_triton_does, launches, kernels)),

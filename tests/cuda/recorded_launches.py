@@ -1,6 +1,7 @@
-"""What reaches Triton's C launcher by our route and by Triton's own, with no device."""
+"""What reaches Triton's C launcher by the direct route and by the public one, with no device."""
 
 from collections import defaultdict
+from contextlib import ExitStack
 from itertools import count
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -8,49 +9,53 @@ from unittest.mock import patch
 import triton
 from triton.backends.nvidia import driver
 
-from tilewright.backends.cuda.launcher import launching_step
-from tilewright.backends.cuda.program import Pointer, Size, TensorMap
-from tilewright.backends.cuda.rendering import render
+from tilewright.backends.cuda.runtime import triton_versions
 
 STREAM, FUNCTION = 7, 11
+
+
+class Loaded:
+    """A compiled kernel, as if a device had loaded it."""
+
+    function = FUNCTION
+
+    def __init__(self, kernel):
+        self.metadata, self.packed_metadata = kernel.metadata, kernel.packed_metadata
+        self.run = driver.CudaLauncher(kernel.src, kernel.metadata)
+
+    def __getitem__(self, grid):
+        fixed = (FUNCTION, self.packed_metadata, None, None, None)
+        return lambda *arguments, stream: self.run(*grid, stream, *fixed, *arguments)
 
 
 def at(address):
     return SimpleNamespace(data_ptr=lambda: address)
 
 
-def for_triton(name, argument, bindings):
-    match argument:
-        case Pointer():
-            return bindings[argument.buffer].data_ptr() + argument.byte_offset
-        case TensorMap():
-            base, strides = at(for_triton(name, argument.start, bindings)), (argument.row_stride, 1)
-            return SimpleNamespace(base=base, shape=argument.shape, strides=strides, padding="zero")
-    return argument.value if isinstance(argument, Size) else bindings[name]
-
-
-def launches_as_triton_does(launch, kernel):
-    triton.set_allocator(lambda *request: request)
-    return all(_arguments_agree(launch, kernel, scratch_bytes) for scratch_bytes in (0, 64))
-
-
-def _arguments_agree(launch, kernel, scratch_bytes):
+def launches_as_triton_does(kernel, compiled):
     """Over two sets of operands, and the first again."""
-    received, parameters, addresses = [], render(launch).parameters, count(1 << 40, 1 << 36)
+    received, addresses = [], count(1 << 40, 1 << 36)
+
+    def record(*arguments):
+        *fixed, last = arguments
+        received.append((*fixed, list(last) if isinstance(last, tuple | list) else last))
+
     # Like a C function, a staticmethod can be called but is no Python function.
-    module = SimpleNamespace(launch=staticmethod(lambda *arguments: received.append(arguments)))
-    encoder = SimpleNamespace(utils=SimpleNamespace(fill_tma_descriptor=lambda *fields: fields))
-    with (
-        patch.multiple(driver, compile_module_from_src=lambda **_: module, library_dirs=list),
-        patch.object(triton.runtime, "driver", SimpleNamespace(active=encoder)),
-    ):
-        run, packed = driver.CudaLauncher(kernel.src, kernel.metadata), kernel.packed_metadata
-        run.global_scratch_size = scratch_bytes
-        loaded = SimpleNamespace(run=run, function=FUNCTION, metadata=kernel.metadata, packed_metadata=packed)
-        step = launching_step(loaded, launch.grid, parameters, lambda: STREAM)
+    native = SimpleNamespace(launch=staticmethod(record), build_signature_metadata=tuple)
+    native.fill_tma_descriptor = native.fill_tma_descriptor_tiled = lambda *fields: fields
+    stand_ins = {"compile_module_from_src": lambda **_: native, "library_dirs": list, "PyKernelArg": dict}
+    with ExitStack() as patches:
+        patches.enter_context(patch.multiple(driver, create=True, **stand_ins))
+        active = SimpleNamespace(active=SimpleNamespace(utils=native))
+        patches.enter_context(patch.object(triton.runtime, "driver", active))
+        loaded = Loaded(compiled)
+        is_direct = triton_versions.direct_launch(loaded, kernel.grid) is not None
+        direct = kernel.step(loaded, lambda: STREAM)
+        with patch.object(triton_versions, "TESTED_TRITONS", ()):
+            public = kernel.step(loaded, lambda: STREAM)
         first, second = (defaultdict(lambda: at(next(addresses))) for _ in range(2))
         for bindings in (first, second, first):
-            step(bindings)
-            values = [for_triton(*entry, bindings) for entry in parameters.items()]
-            run(*launch.grid, STREAM, FUNCTION, packed, None, None, None, *values)
-    return received[0::2] == received[1::2] and received[0] != received[2]
+            direct(bindings)
+            public(bindings)
+    is_tested = triton.__version__ in triton_versions.TESTED_TRITONS
+    return is_direct == is_tested and received[0::2] == received[1::2] and received[0] != received[2]

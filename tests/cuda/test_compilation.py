@@ -17,6 +17,7 @@ HOPPER_ONLY = {"tma", "staged", "split_f16_tma", "split_f16_joined"}
 NEVER_RANKED = {"as_written"}
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("architecture", GPUS)
 def test_each_family_compiles_within_the_device_limits(architecture):
     here = Path(__file__).parent
@@ -29,10 +30,13 @@ def test_each_family_compiles_within_the_device_limits(architecture):
     kernels = json.loads(done.stdout)
     expected = {family.name for family in BACKEND.families} - NEVER_RANKED
     expected -= HOPPER_ONLY if architecture != "sm_90" else set()
+    expected -= {"split_f16"} if architecture in ("sm_75", "gfx90a") else set()
     assert {kernel["family"] for kernel in kernels} == expected
     for kernel in kernels:
         assert kernel["shared_bytes"] <= GPUS[architecture].shared_bytes, kernel
+        assert kernel["tensor_memory"] <= 512, kernel
         assert not kernel["serialised"], kernel
+        assert not kernel["flushes"], kernel
         assert kernel["launches_as_triton_does"], kernel
-        if kernel["problem"] not in ("trilu", "f64-vector"):
+        if kernel["problem"] not in ("trilu", "f64-vector") and architecture != "sm_75":
             assert kernel["tensor_cores"], kernel

@@ -2,13 +2,20 @@
 
 import ast
 import random
+from dataclasses import replace
 
+import numpy as np
 import pytest
+from conformance.target import Target, data, equal_to, near_product
 from cuda_devices import GPUS, H100, gemm, quantised, shared_left, trilu
 
+from tilewright.backends.cuda import compiling
 from tilewright.backends.cuda.backend import BACKEND
 from tilewright.backends.cuda.rendering import render
+from tilewright.backends.cuda.runtime.kernels import TritonKernel
+from tilewright.dispatch.choice import fastest_choice
 from tilewright.kernel.candidate import Candidate
+from tilewright.library.store import Library
 from tilewright.tuning.granularity import with_granularity
 from tilewright.tuning.results import CaseResult
 
@@ -100,3 +107,37 @@ def test_an_illegal_config_gives_its_reason():
     }
     reason = BACKEND.why_illegal(gemm("f16", 512, 512, 512), Candidate.of("tiled", config), H100)
     assert reason == "needs 983040 bytes of shared memory; H100 has 232448"
+
+
+@pytest.mark.parametrize(
+    ("compiler", "broken", "families"),
+    [
+        ("triton 3.6.0", {"tiled", "pipelined", "prepare", "staged"}, {"split_f16_tma"}),
+        ("triton 99.0.0", set(), {"split_f16_tma"}),
+        ("triton 99.0.0", {"pipelined", "prepare", "staged"}, {"tiled", "split_k"}),
+    ],
+)
+def test_an_untested_triton_runs_the_families_that_compile(monkeypatch, compiler, broken, families):
+    def compile_unless_broken(kernel, architecture):
+        assert kernel.name not in broken
+
+    monkeypatch.setattr(TritonKernel, "compile", compile_unless_broken)
+    monkeypatch.setattr(compiling, "build_launcher", lambda compiled: None)
+    device = replace(H100, compiler=compiler)
+    choice = fastest_choice(BACKEND, gemm("f32", 2048, 2048, 2048), device, Library())
+    assert choice.candidate.family in families
+    assert ("does not compile" in choice.reason) == ("tiled" in families)
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "gfx90a"])
+def test_cards_without_a_narrow_dot_multiply_exactly_in_float32(architecture):
+    pytest.importorskip("triton")
+    target = Target("cuda")
+    if not target.device.emulated:
+        pytest.skip("needs Triton's interpreter")
+    target.device = replace(target.device, architecture=architecture, features=())
+    a, b = data("uint8", 20, 300), data("int8", 300, 24)
+    expected = (a.astype("int32") - 7) @ (b.astype("int32") + 100)
+    target.expect(equal_to(expected), "matmul_integer", a, b, np.uint8([7]), np.int8([-100]))
+    a, b = data("float16", 20, 40) * np.float16(1e-6), data("float16", 40, 24) * np.float16(1e3)
+    target.expect(near_product(a, b), "matmul", a, b)

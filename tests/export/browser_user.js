@@ -15,7 +15,7 @@ async ({ calls, plainDevice, onGpu }) => {
     }
     const landing = device.createBuffer({ size: buffers.out.size, usage: usage.MAP_READ | usage.COPY_DST });
     const encoder = device.createCommandEncoder();
-    kernel.encode(encoder, buffers, given);
+    kernel.encode(encoder, given.packed ? { ...buffers, b: given.b } : buffers, given);
     encoder.copyBufferToBuffer(buffers.out, 0, landing, 0, landing.size);
     device.queue.submit([encoder.finish()]);
     await landing.mapAsync(GPUMapMode.READ);
@@ -28,6 +28,7 @@ async ({ calls, plainDevice, onGpu }) => {
       const data = new Uint8Array(await (await fetch(`${name}.${role}`)).arrayBuffer());
       given[roles[role] ?? role] = { ...layout, data };
     }
+    if (call.packed && onGpu) given.b = kernels.pack(given.b, given); // Otherwise, each call packs.
     const kernel = await kernels.select(op, given);
     const y = await (
       onGpu ? withBuffers(kernel, given)

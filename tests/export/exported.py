@@ -1,7 +1,10 @@
 """Calls to export, and the reference's verdict on what another program made of them."""
 
 import ctypes
+import sys
 from dataclasses import asdict, replace
+from importlib.util import module_from_spec, spec_from_file_location
+from uuid import uuid4
 
 from tilewright.backends import backend_named
 from tilewright.backends.webgpu.capabilities import PACKED_DOT, SUBGROUPS, MatrixShape
@@ -39,6 +42,12 @@ _PADDED = Signature(
 _SCALED = Signature(
     "Gemm", Layout.dense(INT8, (5, 40)), Layout.dense(INT8, (40, 7)), Layout.dense(INT32, (7,)), extended=True
 )
+
+
+def _packed(case, name):
+    return replace(case, name=name, signature=replace(case.signature, packed=True))
+
+
 CASES = [
     replace(gemm("f32", 37, 50, 70, "nt", bias=True), name=f"linear {AWKWARD_NAME}"),
     replace(gemm("f16", 1, 45, 130, "tn"), name="linear"),
@@ -48,6 +57,8 @@ CASES = [
     replace(trilu("f16", (3, 21, 19), "lower"), name="mask"),
     Case("padded", _PADDED),
     Case("scaled", _SCALED),
+    _packed(gemm("f32", 21, 37, 50, "nt", bias=True), "weights"),
+    _packed(matmul_integer("u8s8", 5, 19, 35, "zp"), "quantized weights"),
 ]
 DOUBLE = replace(gemm("f64", 6, 7, 40, bias=True), name="double")
 
@@ -62,6 +73,14 @@ def export_kernels(cases, device, folder, winners=()):
     request = Request([], Selection(), Loaded(tuple(cases)), backend, device, library)
     export(request, format_named("kernels"), folder)
     return request.entries()
+
+
+def imported(folder):
+    """The exported Triton module."""
+    spec = spec_from_file_location(f"tuned_{uuid4().hex}", folder / "tuned.py")
+    module = sys.modules[spec.name] = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 class Exercise:
@@ -87,7 +106,7 @@ class Exercise:
             }
             for role, t in self.entry.tensors.items()
         }
-        flags = ("op", "trans_a", "trans_b", "upper", "activation")
+        flags = ("op", "trans_a", "trans_b", "upper", "activation", "packed")
         signature = {flag: getattr(self.entry.signature, flag) for flag in flags}
         return {"name": self.name, "tensors": tensors, **signature, **asdict(self.scalars)}
 

@@ -48,9 +48,12 @@ def test_results_match_the_reference_and_the_example_runs(page, tmp_path):
     entries = export_kernels(CASES, LARGE_GPU, tmp_path)
     use(page, tmp_path, entries)
     use(page, tmp_path, entries, plain_device=True, on_gpu=True)
-    page.goto(f"{page.url}example.html")
-    log = page.locator("#log", has_text=re.compile("done|failed")).inner_text()
-    assert (log.count(", right"), log.split()[-1]) == (4, "done"), log
+    example, address = (tmp_path / "example.html").read_text(), page.url
+    (tmp_path / "faulty.html").write_text(example.replace("const axes =", "y.data[1] += 256; const axes ="))
+    for name, verdict in (("example", ", right"), ("faulty", ", WRONG in 1 elements")):
+        page.goto(f"{address}{name}.html")
+        log = page.locator("#log", has_text=re.compile("done|failed")).inner_text()
+        assert (log.count(verdict), log.split()[-1]) == (6, "done"), log
 
 
 def test_a_winner_runs_only_where_the_device_offers_what_it_needs(page, tmp_path):
@@ -81,7 +84,7 @@ def test_a_winner_past_the_default_limits_runs_where_the_adapter_allows_it(page,
 
 
 def test_tensors_past_the_largest_binding_are_cut_up(page, tmp_path):
-    cases = [CASES[0], CASES[4], CASES[6], trilu("f32", (2, 40, 50), "upper")]
+    cases = [CASES[0], CASES[4], CASES[6], CASES[8], trilu("f32", (2, 40, 50), "upper")]
     entries = export_kernels(cases, replace(LARGE_GPU, binding_bytes=1024), tmp_path)
     assert '"regions": null' not in (tmp_path / "tuned-calls.js").read_text()
     use(page, tmp_path, entries)

@@ -45,6 +45,15 @@ int main(int count, char **arguments) {
     REQUIRE(tuned_select_matmul(TUNED_FLOAT32, 6, 9, 10, 16) == tuned_run_attention);
     REQUIRE(tuned_select_trilu(TUNED_FLOAT16, 3, 21, 19, 1) == NULL);
     REQUIRE(tuned_run_mask(NULL, NULL, 0) == EINVAL);
+    tuned_packed *packed;
+    void *any = calloc(1 << 16, 1);
+    REQUIRE(tuned_pack_weights(NULL, &packed) == EINVAL);
+    REQUIRE(tuned_pack_quantized_weights(any, &packed) == 0);
+    REQUIRE(tuned_packed_run_weights(any, packed, any, any, 1, 1) == EINVAL);
+    REQUIRE(tuned_packed_run_weights(any, NULL, any, any, 1, 1) == EINVAL);
+    tuned_packed_free(packed);
+    REQUIRE(tuned_select_packed_gemm(TUNED_FLOAT32, 1, 21, 37, 50, 0, 1, 37).run == tuned_packed_run_weights);
+    REQUIRE(tuned_select_packed_gemm(TUNED_FLOAT32, 1, 37, 50, 70, 0, 1, 50).pack == NULL);
     run_all();
     usleep(20000); /* The workers fall asleep. */
     run_all();
@@ -113,7 +122,29 @@ def test_the_readmes_command_runs_the_example(built):
     folder, _ = built
     command = (folder / "README.md").read_text().partition("```sh\n")[2].partition("\n")[0]
     strict = command.replace("cc ", "cc -std=c99 -Wall -Wextra -pedantic -Werror ", 1)
-    assert shell(strict, folder).stdout.count(": right") == 4
+    assert shell(strict, folder).stdout.count(": right") == 6
+
+
+def test_the_example_sees_one_wrong_element_and_a_wrong_layout(built):
+    folder, _ = built
+    example = (folder / "example.c").read_text()
+    faults = {
+        "static const axis axes[]": "((uint16_t *)out)[3] ^= 0x4040; static const axis axes[]",
+        "kernel.pack(b, ": "kernel.pack((char *)b + 4, ",
+    }
+    for (right, wrong), count in zip(faults.items(), (6, 2), strict=True):
+        (folder / "faulty.c").write_text(example.replace(right, wrong).replace("size + 1", "size + 8"))
+        assert (
+            shell("cc faulty.c tuned.o -pthread -o faulty && ! ./faulty", folder).stdout.count("WRONG")
+            == count
+        )
+
+
+def test_a_packed_kernel_does_not_take_a_plain_pointer(built):
+    folder, _ = built
+    call = "int f(float *x) { return tuned_packed_run_weights(x, x, x, x, 1, 1); }"
+    (folder / "mistaken.c").write_text(f'#include "tuned.h"\n{call}')
+    assert "incompatible" in shell("! cc -Werror -c mistaken.c", folder).stderr
 
 
 @pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")

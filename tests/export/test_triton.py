@@ -10,10 +10,9 @@ from pathlib import Path
 
 import pytest
 from cuda_devices import H100
-from export.exported import CASES, DOUBLE, Exercise, export_kernels, faults
+from export.exported import CASES, DOUBLE, Exercise, export_kernels, faults, imported
 
 from tilewright.backends import backend_named, find_device
-from tilewright.export.merging import merged_modules
 from tilewright.formats.shorthand import gemm
 
 pytestmark = pytest.mark.skipif(
@@ -34,7 +33,7 @@ def python(folder, *arguments, interpret=INTERPRETING):
     done = subprocess.run(
         [sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True, timeout=300
     )
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
 
@@ -58,7 +57,7 @@ def test_results_match_the_reference(tmp_path, tuned_on):
     assert faults(exercises) == {}
     assert "no kernel was exported for MatMul(a=float32[3, 4], b=float32[4, 5])" in refusal
     assert "MatMul(a=float32[2, 3, 9, 16]" in refusal
-    assert python(tmp_path, "example.py", interpret=False).count("starting with") == 4
+    assert python(tmp_path, "example.py", interpret=False).count(", right") == 6
 
 
 def test_hopper_gets_the_winners_and_another_card_plain_triton(tmp_path):
@@ -68,10 +67,38 @@ def test_hopper_gets_the_winners_and_another_card_plain_triton(tmp_path):
         assert ["cp.async.bulk.tensor" in "".join(launches) for launches in programs] == [on_hopper] * 2
 
 
-def test_merged_modules_keep_their_own_names():
-    functions = "def half(STEP):\n    return STEP / 2\n\n\ndef f():\n    return half(STEP=STEP)\n"
-    source = "import math\n\nSTEP = {0}\n\n\n" + functions
-    imports, bodies = merged_modules({source.format(2): 1, source.format(6): 2})
-    names = {}
-    exec("\n".join([*imports, *bodies]), names)
-    assert (imports, names["f_1"](), names["f_2"]()) == (["import math"], 1, 3)
+def test_the_example_sees_one_wrong_element(tmp_path):
+    export_kernels(CASES[8:9], H100 if INTERPRETING else find_device("cuda"), tmp_path)
+    example = (tmp_path / "example.py").read_text()
+    (tmp_path / "faulty.py").write_text(example.replace('show("', 'y[-1, -1] += 1\nshow("'))
+    with pytest.raises(AssertionError, match="WRONG in 1 elements"):
+        python(tmp_path, "faulty.py")
+
+
+def test_a_result_that_needs_gradients_refuses_them_and_out_counts_as_changed(tmp_path):
+    import torch
+
+    device = H100 if INTERPRETING else find_device("cuda")
+    export_kernels([gemm("f32", 4, 4, 4)], device, tmp_path)
+    tuned = imported(tmp_path)
+    x = torch.randn(4, 4, device="cpu" if INTERPRETING else "cuda", requires_grad=True)
+    torch.testing.assert_close(y := tuned.gemm(x, x), x @ x)
+    with pytest.raises(RuntimeError, match="exported kernels have no gradients"):
+        (x + y).sum().backward()
+    saved = x.detach().clone()
+    product = x * saved
+    tuned.gemm(x.detach(), x.detach(), out=saved)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        product.sum().backward()
+
+
+@pytest.mark.skipif(INTERPRETING, reason="needs a GPU")
+def test_a_winner_that_does_not_compile_gives_way_to_the_portable_kernel(tmp_path):
+    import torch
+
+    export_with_hopper_winners([], find_device("cuda"), tmp_path)
+    module = tmp_path / "tuned.py"
+    module.write_text(module.read_text().replace("experimental.gluon.language.nvidia ", "elsewhere "))
+    a, b = torch.randn(70, 96, device="cuda"), torch.randn(96, 40, device="cuda")
+    with pytest.warns(RuntimeWarning, match="using a portable kernel"):
+        torch.testing.assert_close(imported(tmp_path).gemm(a, b), a @ b, atol=1e-4, rtol=1e-5)

@@ -52,11 +52,8 @@ def run():
 
 
 def compile_for(architecture):
-    from triton.backends.compiler import GPUTarget
-
-    target = GPUTarget("cuda", int(architecture.removeprefix("sm_")), 32)
     programs = [call.programs.get(architecture, call.programs["portable"]) for call in tuned.CALLS]
-    print(json.dumps([[launch.compile(target).asm["ptx"] for launch in p.launches] for p in programs]))
+    print(json.dumps([[kernel.compile(architecture).asm["ptx"] for kernel in p.kernels] for p in programs]))
 
 
 if __name__ == "__main__":

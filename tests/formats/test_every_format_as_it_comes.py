@@ -54,7 +54,7 @@ def test_type_spellings(tmp_path, spelling):
     every = [
         load(tmp_path, CLEAN["bench"].replace("float16", spelling)),
         load(tmp_path, CLEAN["tensile"].replace(": h", f": {spelling}")),
-        load(tmp_path, CLEAN["shark"], dtype=spelling),
+        load(tmp_path, CLEAN["shark"], dtypes=(spelling,)),
     ]
     assert [loaded.cases[0].signature.a.dtype.name for loaded in every] == ["float16"] * 3
 

@@ -65,7 +65,7 @@ def test_a_file_wins_over_a_suite_of_its_name_and_a_folder_does_not(tmp_path, mo
     ],
 )
 def test_one_problem_from_sizes(dtype, op, types):
-    (case,) = cases_of(gemm="2x3x5", dtype=dtype)
+    (case,) = cases_of(gemm=("2x3x5",), dtypes=(dtype,))
     problem = case.problem
     assert (case.signature.op, f"{problem.a.dtype} {problem.b.dtype}") == (op, types)
     assert (problem.m, problem.n, problem.k) == (2, 3, 5)
@@ -98,10 +98,10 @@ def test_filters(tmp_path, selection, names):
         ([], {"case": ("linear",)}, r"as in '\*linear\*'"),
         ([], {"preset": ("edge",)}, "--preset 'edge' matches no case"),
         ([], {"case": ("attention",), "primary": True}, "--case and --primary together"),
-        ([], {"gemm": "1x1x1", "primary": True}, "--primary matches no case"),
-        ([], {"gemm": "8x8"}, "three sizes"),
-        ([], {"gemm": "8x8x8", "dtype": "int32"}, "--dtype is f32"),
-        ([], {"dtype": "f16"}, "needs --gemm"),
+        ([], {"gemm": ("1x1x1",), "primary": True}, "--primary matches no case"),
+        ([], {"gemm": ("8x8",)}, "three sizes"),
+        ([], {"gemm": ("8x8x8",), "dtypes": ("int32",)}, "--dtype is f32"),
+        ([], {"dtypes": ("f16",)}, "needs --gemm"),
         ([], {"precision": "low"}, "--precision is"),
         (["gem"], {}, "gem: no such file or built-in suite; did you mean 'gemm'"),
     ],

@@ -60,7 +60,7 @@ def test_every_problem_of_the_suites_comes_back():
 
 
 def test_lines_are_sorted_by_size_and_a_new_winner_adds_one():
-    winners = [winner_of(*problems(gemm=f"{m}x8x8")) for m in (2, 9, 10, 100)]
+    winners = [winner_of(*problems(gemm=(f"{m}x8x8",))) for m in (2, 9, 10, 100)]
     before = winners_text(winners[:2] + winners[3:]).splitlines()
     random.Random(0).shuffle(winners)
     after = winners_text(winners).splitlines()

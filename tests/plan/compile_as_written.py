@@ -4,9 +4,9 @@ import json
 import re
 
 from cuda_devices import H100, gemm
+from tilewright.backends.cuda.compiler import compile_kernel
 
 from tilewright.backends.cuda.backend import BACKEND
-from tilewright.backends.cuda.compiler import compile_kernel
 from tilewright.backends.cuda.rendering import render
 from tilewright.kernel.asked import asked_candidate
 from tilewright.problem.asked import AskedTiling

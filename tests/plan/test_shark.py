@@ -95,7 +95,7 @@ RECORDS = [keyed(8, 16, 32), keyed(4, 5, 6, None, identifier="bmm", b=3), keyed(
 )
 def test_a_keyed_config_is_an_input_however_it_was_saved(tmp_path, text):
     (tmp_path / "keyed").write_text(text, encoding="utf-8", newline="")
-    loaded = load_cases([tmp_path / "keyed"], Selection(dtype="f16"))
+    loaded = load_cases([tmp_path / "keyed"], Selection(dtypes=("f16",)))
     assert [(sizes_text(case), case.asked) for case in loaded.cases] == [
         ("8×16×32", TILING),
         ("3×4×5×6", None),

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from tilewright import __version__
 from tilewright.cli.commands import devices, run_command, show
 from tilewright.cli.export_command import export
 from tilewright.cli.library import library
@@ -21,12 +22,7 @@ app = typer.Typer(
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import PackageNotFoundError, version
-
-        try:
-            print(f"tilewright {version('tilewright')}")
-        except PackageNotFoundError:
-            print("tilewright (run from source, not installed)")
+        print(f"tilewright {__version__}")
         raise typer.Exit
 
 

@@ -20,7 +20,7 @@ def devices(backend: opt.Backend = "auto", threads: opt.Threads = None, json: op
 def show(
     inputs: opt.Inputs = None,
     gemm: opt.Gemm = None,
-    dtype: opt.DType = None,
+    dtype: opt.DTypes = None,
     case: opt.Cases = None,
     preset: opt.Presets = None,
     primary: opt.Primary = False,
@@ -35,7 +35,14 @@ def show(
         from tilewright.formats.selection import Selection
 
         selection = Selection(
-            gemm, dtype, tuple(case or ()), tuple(preset or ()), primary, precision, packed, max_sizes
+            tuple(gemm or ()),
+            tuple(dtype or ()),
+            tuple(case or ()),
+            tuple(preset or ()),
+            primary,
+            precision,
+            packed,
+            max_sizes,
         )
         actions.show(inputs or [], selection, json)
 
@@ -44,7 +51,7 @@ def run_command(mode: Literal["check", "tune", "bench"]) -> Callable[..., None]:
     def command(
         inputs: opt.Inputs = None,
         gemm: opt.Gemm = None,
-        dtype: opt.DType = None,
+        dtype: opt.DTypes = None,
         case: opt.Cases = None,
         preset: opt.Presets = None,
         primary: opt.Primary = False,
@@ -70,7 +77,14 @@ def run_command(mode: Literal["check", "tune", "bench"]) -> Callable[..., None]:
             from tilewright.tuning.options import RunOptions, parse_duration
 
             selection = Selection(
-                gemm, dtype, tuple(case or ()), tuple(preset or ()), primary, precision, packed, max_sizes
+                tuple(gemm or ()),
+                tuple(dtype or ()),
+                tuple(case or ()),
+                tuple(preset or ()),
+                primary,
+                precision,
+                packed,
+                max_sizes,
             )
             options = RunOptions(
                 backend=backend,

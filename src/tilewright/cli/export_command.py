@@ -34,11 +34,12 @@ def export(
     format: Format = "kernels",
     name: Name = "tuned",
     gemm: opt.Gemm = None,
-    dtype: opt.DType = None,
+    dtype: opt.DTypes = None,
     case: opt.Cases = None,
     preset: opt.Presets = None,
     primary: opt.Primary = False,
     precision: opt.Precision = "full",
+    packed: opt.Packed = False,
     max_sizes: opt.MaxSizes = None,
     backend: opt.Backend = "auto",
     device: opt.DeviceIndex = 0,
@@ -64,7 +65,14 @@ def export(
             raise InputError(f"--name {name!r} cannot name a module; use one such as my_kernels")
         make_files = run.format_named(format)
         selection = Selection(
-            gemm, dtype, tuple(case or ()), tuple(preset or ()), primary, precision, max_sizes=max_sizes
+            tuple(gemm or ()),
+            tuple(dtype or ()),
+            tuple(case or ()),
+            tuple(preset or ()),
+            primary,
+            precision,
+            packed,
+            max_sizes,
         )
         loaded = load_cases(inputs or [], selection)
         tell("note", *loaded.notices)

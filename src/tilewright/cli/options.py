@@ -14,13 +14,16 @@ Inputs = Annotated[
         show_default=False,
     ),
 ]
-Gemm = Annotated[str | None, Option("--gemm", metavar="MxNxK", help="One product, with no file.")]
-DType = Annotated[
-    str | None,
+Gemm = Annotated[
+    list[str] | None, Option("--gemm", metavar="MxNxK", help="One product, with no file. Repeatable.")
+]
+DTypes = Annotated[
+    list[str] | None,
     Option(
         "--dtype",
         metavar="TYPE",
-        help="The type for --gemm: f32 (the default), f16, bf16, f64; or s8, u8, u8s8 for MatMulInteger.",
+        help="The type for --gemm: f32 (the default), f16, bf16, f64; or s8, u8, u8s8 for MatMulInteger. "
+        "Give it once, or once for each --gemm.",
     ),
 ]
 Cases = Annotated[

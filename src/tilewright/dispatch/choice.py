@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
 from typing import TypeVar
 
@@ -46,8 +46,12 @@ def explained_choice(backend: Backend, problem: Problem, device: Device, library
 
 def most_frugal(backend: Backend, problem: Problem, device: Device) -> Candidate:
     """The best candidate among those that need the least workspace, which is usually none."""
-    ranked = _ranked(backend, problem, device)
-    return min(ranked, key=lambda candidate: backend.workspace_bytes(problem, candidate, device))
+    ranked = sorted(
+        _ranked(backend, problem, device), key=lambda c: backend.workspace_bytes(problem, c, device)
+    )
+    return next(
+        (candidate for candidate in ranked if backend.compiles(problem, candidate, device)), ranked[0]
+    )
 
 
 def suggested(
@@ -70,10 +74,22 @@ def _traits(known: Known) -> Traits:
 
 
 def fastest_choice(backend: Backend, problem: Problem, device: Device, library: Library) -> Choice:
-    """However much memory is free."""
+    """However much memory is free. A family is passed over if its best kernel does not compile."""
+    barred = set[str]()
+    while not backend.compiles(
+        problem, (choice := _best(backend, problem, device, library, barred)).candidate, device
+    ):
+        barred.add(choice.candidate.family)
+    if not barred:
+        return choice
+    return replace(
+        choice, reason=f"{choice.reason}; {device.compiler} does not compile {', '.join(sorted(barred))}"
+    )
 
+
+def _best(backend: Backend, problem: Problem, device: Device, library: Library, barred: set[str]) -> Choice:
     def is_legal(candidate: Candidate) -> bool:
-        return backend.why_illegal(problem, candidate, device) is None
+        return candidate.family not in barred and backend.why_illegal(problem, candidate, device) is None
 
     stored = _read(partial(library.winner, problem, device), None)
     if stored is not None and is_legal(stored):
@@ -86,7 +102,9 @@ def fastest_choice(backend: Backend, problem: Problem, device: Device, library: 
         if known.winner not in unsound and is_legal(known.winner):
             return Choice(known.winner, f"the winner that ships for the {known.device.name}", tuned=True)
 
-    ranked = _ranked(backend, problem, device)
+    ranked = [candidate for candidate in _ranked(backend, problem, device) if candidate.family not in barred]
+    if not ranked:
+        raise UnsupportedError(f"{device.compiler} compiles no {backend.name} kernel for this problem")
     best = suggested(backend, problem, device, library, [c for c in ranked if c not in unsound] or ranked)[0]
     if best.neighbour is None:
         return Choice(best.candidate, "the cost model's leader")

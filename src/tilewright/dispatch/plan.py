@@ -66,18 +66,20 @@ def _chosen_kernel(problem: Problem, place: Place) -> Launch:
     choice = explained_choice(place.backend, problem, place.device, Library(None))
     chosen = choice.candidate
     _log.debug("%s gets %s: %s", problem, chosen, choice.reason)
-    try:
-        return place.load_with_fallback(problem, chosen)
-    except (TilewrightError, OSError, MemoryError):
-        raise
-    except Exception as error:
-        others = (c for c in place.backend.ranked(problem, place.device) if c.family != chosen.family)
-        if (other := next(others, None)) is None:
+    failed = set[str]()
+    while True:
+        try:
+            return place.load_with_fallback(problem, chosen)
+        except (TilewrightError, OSError, MemoryError):
             raise
-        warnings.warn(
-            f"using {other}, because {chosen} did not compile: {error}", RuntimeWarning, stacklevel=2
-        )
-        return place.load_with_fallback(problem, other)
+        except Exception as error:
+            failed.add(chosen.family)
+            others = (c for c in place.backend.ranked(problem, place.device) if c.family not in failed)
+            if (other := next(others, None)) is None:
+                raise
+            message = f"using {other}, because {chosen} did not compile: {error}"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            chosen = other
 
 
 def _span(layout: Layout | None) -> int:

@@ -30,7 +30,7 @@ def bench_files(request: Request) -> dict[str, str]:
         raise request.nothing_to_export()
     files: dict[str, str] = {}
     chosen, untuned = {case.name: case for case in request.loaded.cases}, []
-    everything = load_cases(request.inputs, Selection(request.selection.gemm, request.selection.dtype)).cases
+    everything = load_cases(request.inputs, Selection(request.selection.gemm, request.selection.dtypes)).cases
     for source in dict.fromkeys(case.source for case in chosen.values()):
         cases = [case for case in everything if case.source == source]
         document = _document(source, cases) if source in request.inputs else _written(cases)

@@ -14,6 +14,7 @@ from tilewright.backends.cpu.backend import BACKEND
 from tilewright.backends.cpu.codegen.jit import compile_object
 from tilewright.backends.cpu.codegen.routine import Routine, module_text
 from tilewright.backends.cpu.forms import Form, form_of, portable_form
+from tilewright.backends.cpu.product.prepacking import Prepack
 from tilewright.backends.cpu.runtime import pool
 from tilewright.backends.cpu.runtime.entry import HUGE_PAGE
 from tilewright.backends.cpu.runtime.program import CALL, JOB
@@ -54,11 +55,13 @@ def kernel_files(request: Request) -> Files:
     if sys.platform == "win32":
         raise UnsupportedError("the cpu export needs POSIX threads; on Windows, use WSL")
     entries = request.entries()
+    packed = [entry for entry in entries if entry.packed]
     selectors = {op: _selector(own) for op in _PARAMETERS if (own := _of(op, entries))}
     types = sorted({layout.dtype.name for entry in entries for layout in entry.signature.inputs.values()})
     facts = {
         "parameters": _PARAMETERS,
         "selectors": selectors,
+        "packed_selectors": {op: _selector(own) for op in _PARAMETERS if (own := _of(op, packed))},
         "types": types,
         "form": form_of(request.device),
     }
@@ -81,12 +84,20 @@ def _object(request: Request, entries: list[Entry]) -> bytes:
         for entry in entries
     ]
     runtime = {kind.__name__: kind(baseline) for kind in (pool.TakePart, pool.Worker, pool.RunJob)}
+    packers = {
+        e.identifier: (Prepack(form, e.packed), Prepack(baseline, e.packed)) for e in entries if e.packed
+    }
+    # Calls whose B has one type and shape accept each other's packed form.
+    kinds = [entry.packed and (entry.packed.dtype, entry.packed.shape) for entry in entries]
     routines = [*runtime.values(), *(r for pair in programs for program in pair for r in program.routines)]
+    routines += [packer for pair in packers.values() for packer in pair]
     glue = render(
         "cpu/runtime.ll",
         request,
         entries,
         jobs=[[list(map(_word, program.words())) for program in pair] for pair in programs],
+        packers=packers,
+        tags=[kinds.index(kind) + 1 for kind in kinds],
         parameters=_PARAMETERS,
         form=form,
         cpuid_bits=CPUID_BITS,
@@ -133,6 +144,8 @@ def _of(op: Op, entries: list[Entry]) -> list[Entry]:
 
 def _selector(entries: list[Entry]) -> _Selector:
     """Kernels that it could not tell apart are left out of it, and have only their names."""
+    unpacked = [entry.signature for entry in entries if not entry.packed]
+    entries = [e for e in entries if not (e.packed and replace(e.signature, packed=False) in unpacked)]
     keys = [_shape_key(entry) for entry in entries]
     uses = Counter(tuple(key.values()) for key in keys)
     choices = [(tuple(key.values()), entry) for key, entry in zip(keys, entries, strict=True)]

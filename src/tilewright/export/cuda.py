@@ -1,91 +1,89 @@
-"""The cuda export: one Python module with the winners, and a portable kernel beside each."""
+"""The cuda export: one Python module with the winners, portable kernels beside them, and our own runtime."""
 
+import ast
+import inspect
 from dataclasses import dataclass, field, replace
+from math import prod
+from types import ModuleType
 
 from tilewright.backends.cuda.backend import BACKEND
-from tilewright.backends.cuda.compiler import signature_of
-from tilewright.backends.cuda.program import Argument, Launch, Pointer, Size, TensorMap
-from tilewright.backends.cuda.rendering import render as render_kernel
-from tilewright.export.merging import merged_modules
+from tilewright.backends.cuda.devices import WITHOUT_NARROW_DOT
+from tilewright.backends.cuda.packing import packing
+from tilewright.backends.cuda.program import Program
+from tilewright.backends.cuda.rendering import triton_kernel
+from tilewright.backends.cuda.runtime import kernels, triton_versions
+from tilewright.backends.cuda.runtime.kernels import TritonKernel
 from tilewright.export.rendering import Files, render
 from tilewright.export.request import Entry, Request
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
+from tilewright.problem.signature import Layout
 
 # Plain Triton, in the shared memory that every GPU which Triton supports has.
 PORTABLE = Device("cuda", 0, "any GPU", "portable", "", "", 64, 1 << 33, (4 << 20,), 64 << 10)
+_OLDER = replace(PORTABLE, architecture=WITHOUT_NARROW_DOT[-1])
 _INTERPRETER = replace(PORTABLE, architecture="interpreter", emulated=True)
 
 
 @dataclass(frozen=True)
-class _Launch:
-    function: str
-    grid: tuple[int, int, int]
-    options: dict[str, object]
-    arguments: dict[str, str]  # As the module's table spells them.
-
-
-@dataclass(frozen=True)
 class _Program:
-    kernel: str
+    config: str = field(compare=False)
     workspace_bytes: int
-    launches: list[_Launch]
+    kernels: list[TritonKernel]
 
-
-@dataclass
-class _Module:
-    request: Request
-    sources: dict[str, int] = field(default_factory=dict)  # Each with the number that its names get.
-
-    def programs(self, entry: Entry) -> dict[str, _Program]:
-        """By the target that they are for."""
-        device, fallback = self.request.device, self.request.fallback(entry, PORTABLE)
-        own = {} if device.emulated else {device.architecture: self._program(entry, entry.candidate, device)}
-        portable, interpreted = (self._program(entry, fallback, d) for d in (PORTABLE, _INTERPRETER))
-        # The interpreter needs a source of its own only for bfloat16.
-        return (
-            own | {"portable": portable} | ({} if interpreted == portable else {"interpreter": interpreted})
-        )
-
-    def _program(self, entry: Entry, candidate: Candidate, device: Device) -> _Program:
-        program = BACKEND.program(entry.problem, candidate, device)
-        return _Program(str(candidate), program.workspace_bytes, list(map(self._launch, program.launches)))
-
-    def _launch(self, launch: Launch) -> _Launch:
-        rendered = render_kernel(launch)
-        number = self.sources.setdefault(rendered.source, len(self.sources) + 1)
-        options: dict[str, object] = {"num_warps": launch.warps, "num_stages": launch.stages}
-        options |= {"launch_pdl": True} if launch.follows else {}
-        options |= {"maxnreg": launch.most_registers} if launch.most_registers else {}
-        arguments = {
-            name: _spelled(name, rendered.parameters[name], kind, multiple_of)
-            for name, kind, multiple_of in signature_of(launch, rendered)
-        }
-        return _Launch(f"{launch.kernel}_{number}", launch.grid, options, arguments)
+    @classmethod
+    def of(cls, config: object, program: Program, device: Device) -> "_Program":
+        return cls(str(config), program.workspace_bytes, [triton_kernel(x, device) for x in program.launches])
 
 
 def kernel_files(request: Request) -> Files:
-    entries, module = request.entries(), _Module(request)
-    programs = [module.programs(entry) for entry in entries]
-    imports, kernels = merged_modules(module.sources)
-    source = render("cuda/module.py", request, entries, programs=programs, imports=imports, kernels=kernels)
+    entries = request.entries()
+    programs = [_programs(request, entry) for entry in entries]
+    packings = {(e.packed.dtype, e.packed.shape): _packing(e.packed) for e in entries if e.packed}
+    every = [*(program for own in programs for program in own.values()), *(p for _, p in packings.values())]
+    sources: dict[str, str] = {}  # The name of each.
+    for kernel in (kernel for program in every for kernel in program.kernels):
+        sources.setdefault(kernel.source, f"{kernel.name.upper()}_{len(sources) + 1}")
+    imports, runtime = _joined(triton_versions, kernels)
+    facts = {"programs": programs, "packings": packings, "sources": sources, "older": WITHOUT_NARROW_DOT}
     return {
-        f"{request.name}.py": source,
+        f"{request.name}.py": render(
+            "cuda/module.py", request, entries, imports=imports, runtime=runtime, **facts
+        ),
         "example.py": render("cuda/example.py", request, entries),
         "README.md": render("cuda/README.md", request, entries, architecture=request.device.architecture),
     }
 
 
-def _spelled(name: str, argument: Argument, kind: str, multiple_of: int) -> str:
-    match argument:
-        case Pointer():
-            return f'_Pointer("{kind}", {multiple_of}, {_address(argument)})'
-        case TensorMap(start=start, shape=shape, row_stride=row_stride):
-            return f'_TensorMap("{kind}", 1, {_address(start)}, {shape}, {row_stride})'
-        case Size(value=value):
-            return f'_Size("{kind}", {multiple_of}, {value})'
-    return f'_Scalar("{kind}", 1, "{name}")'
+def _programs(request: Request, entry: Entry) -> dict[str, _Program]:
+    """By the target that they are for. A target with none of its own takes the portable one."""
+
+    def program(candidate: Candidate, device: Device) -> _Program:
+        return _Program.of(candidate, BACKEND.program(entry.problem, candidate, device), device)
+
+    fallback, device = request.fallback(entry, PORTABLE), request.device
+    portable = program(fallback, PORTABLE)
+    same = BACKEND.why_illegal(entry.problem, fallback, _OLDER) is None
+    others = {
+        "older": program(fallback if same else request.fallback(entry, _OLDER), _OLDER),
+        "interpreter": program(fallback, _INTERPRETER),
+    }
+    own = {} if device.emulated else {device.architecture: program(entry.candidate, device)}
+    return own | {"portable": portable} | {target: p for target, p in others.items() if p != portable}
 
 
-def _address(pointer: Pointer) -> str:
-    return f'"{"a" if pointer.buffer == "x" else pointer.buffer}", {pointer.byte_offset}'
+def _packing(b: Layout) -> tuple[int, _Program]:
+    """The packed size, and the program that reads dense matrices whose columns are contiguous."""
+    *batch, k, n = b.shape
+    program, forms = packing(Layout(b.dtype, (prod(batch), k, n), (k * n, 1, k)), PORTABLE)
+    return forms.size, _Program.of("pack", program, PORTABLE)
+
+
+def _joined(*modules: ModuleType) -> tuple[list[str], list[str]]:
+    """What the modules import from outside Tilewright, and the text of each after its imports."""
+    imports, bodies = set[str](), []
+    for source in map(inspect.getsource, modules):
+        own = [node for node in ast.parse(source).body if isinstance(node, ast.Import | ast.ImportFrom)]
+        imports |= {line for line in map(ast.unparse, own) if "tilewright" not in line}
+        bodies.append("\n".join(source.splitlines()[own[-1].end_lineno :]).strip())
+    return sorted(imports, key=lambda line: (line.startswith("from"), line)), bodies

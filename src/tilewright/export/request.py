@@ -15,6 +15,7 @@ from tilewright.kernel.space import InputSpace
 from tilewright.library.store import Library
 from tilewright.problem.case import Case
 from tilewright.problem.errors import UnsupportedError
+from tilewright.problem.lowering import b_matrices
 from tilewright.problem.problem import Problem
 from tilewright.problem.signature import Layout, Signature
 
@@ -41,6 +42,11 @@ class Entry:
     @property
     def tensors(self) -> dict[str, Layout]:
         return {**{str(role): t for role, t in self.signature.inputs.items()}, "out": self.case.lowered.out}
+
+    @property
+    def packed(self) -> Layout | None:
+        """B as `pack` reads it: [..., K, N], with any transpose applied."""
+        return b_matrices(self.signature) if self.signature.packed else None
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from tilewright.export.request import Entry, Request
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.problem.errors import UnsupportedError
+from tilewright.problem.signature import Layout
 
 _MATRICES = "chromium-experimental-subgroup-matrix"
 _FEATURE_OF_DIRECTIVE = {"f16": "shader-f16"}
@@ -44,15 +45,8 @@ class _Table:
                 },
                 "Trilu": {"upper": signature.upper},
             }.get(signature.op, {}),
-            "tensors": {
-                _role(role): {
-                    "dtype": t.dtype.name,
-                    "shape": t.shape,
-                    "strides": t.strides,
-                    "bytes": t.span * t.dtype.size,
-                }
-                for role, t in entry.tensors.items()
-            },
+            "tensors": {_role(role): _view(layout) for role, layout in entry.tensors.items()},
+            **({"packed": _view(entry.packed)} if entry.packed else {}),
             "kernels": kernels[kernels[0] == kernels[1] :],
         }
 
@@ -107,6 +101,17 @@ def kernel_files(request: Request) -> Files:
     }
 
 
+def _view(layout: Layout) -> dict[str, Any]:
+    size = layout.dtype.size
+    return {
+        "dtype": layout.dtype.name,
+        "shape": layout.shape,
+        "strides": layout.strides,
+        "size": size,
+        "bytes": layout.span * size,
+    }
+
+
 def _needs(programs: list[Program], entry: Entry, device: Device) -> dict[str, Any]:
     source = "".join(launch.source for program in programs for launch in program.launches)
     directives = dict.fromkeys(re.findall(r"^enable (\w+);", source, re.MULTILINE))
@@ -128,11 +133,16 @@ def _piece(piece: Piece, program: int) -> dict[str, Any]:
             "offset": host.offset,
             "hostStrides": host.strides,
             "strides": piece.on_device[role].strides,
-            "bytes": piece.on_device[role].span_bytes,
         }
         for role, host in piece.on_host.items()
     }
-    return {"program": program, "origin": piece.origin[-2:], "regions": None if piece.is_whole else regions}
+    sizes = {_role(role): region.span_bytes for role, region in piece.on_device.items()}
+    return {
+        "program": program,
+        "origin": piece.origin[-2:],
+        "bytes": sizes,
+        "regions": None if piece.is_whole else regions,
+    }
 
 
 def _role(name: str) -> str:

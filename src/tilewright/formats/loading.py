@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import starmap
 from pathlib import Path
 
 from tilewright.formats.bench import read_bench
@@ -39,10 +40,11 @@ class _TensileFile:
 def load_cases(inputs: Sequence[str | Path], selection: Selection) -> Loaded:
     """Each input is a file or a built-in suite. With none, and no `gemm`, it is the demo suite."""
     parts = _with_configs_read([_load(name, selection) for name in dict.fromkeys(inputs)], selection)
-    if selection.dtype is not None and selection.gemm is None and not any(p.takes_dtype for p in parts):
+    if selection.dtype is not None and not selection.gemm and not any(p.takes_dtype for p in parts):
         raise InputError("--dtype is the type of the --gemm problem, and needs --gemm MxNxK")
-    if selection.gemm is not None:
-        parts.append(Loaded((case_from_sizes(selection.gemm, selection.dtype),)))
+    if selection.gemm:
+        named = {case.name: case for case in starmap(case_from_sizes, selection.typed_sizes)}
+        parts.append(Loaded(tuple(named.values())))
     parts = parts or [_suite("demo")]
     cases, renamings = _with_distinct_names(
         [*(case for part in parts for case in part.cases), *(case for part in parts for case in part.refused)]

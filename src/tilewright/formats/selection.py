@@ -16,8 +16,8 @@ _USUAL_MOST_SIZES = 2000
 
 @dataclass(frozen=True, slots=True)
 class Selection:
-    gemm: str | None = None  # MxNxK: one more case, which needs no file.
-    dtype: str | None = None  # The type of that case.
+    gemm: tuple[str, ...] = ()  # Each MxNxK is one more case, which needs no file.
+    dtypes: tuple[str, ...] = ()  # One for all of those cases, or one for each.
     case: tuple[str, ...] = ()
     preset: tuple[str, ...] = ()
     primary: bool = False
@@ -28,6 +28,18 @@ class Selection:
     def __post_init__(self) -> None:
         if self.max_sizes is not None and not (isinstance(self.max_sizes, Integral) and self.max_sizes > 0):
             raise InputError(f"--max-sizes must be a whole number of at least 1, not {self.max_sizes!r}")
+        if 1 < len(self.gemm) != len(self.dtypes) > 1:
+            counts = f"{len(self.dtypes)} times for {len(self.gemm)} shapes"
+            raise InputError(f"--dtype is given {counts}; give it once, or once for each --gemm")
+
+    @property
+    def dtype(self) -> str | None:
+        return self.dtypes[-1] if self.dtypes else None
+
+    @property
+    def typed_sizes(self) -> list[tuple[str, str | None]]:
+        each = self.dtypes if len(self.dtypes) == len(self.gemm) else (self.dtype,) * len(self.gemm)
+        return list(zip(self.gemm, each, strict=True))
 
     @property
     def most_sizes(self) -> int:

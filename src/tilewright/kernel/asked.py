@@ -33,10 +33,6 @@ def asked_candidate(
         candidate, note = backend.tiled_as(problem, asked, device)
     else:
         raise UnsupportedError("Trilu takes no tiling")
-    try:
-        reason = backend.why_illegal(problem, candidate, device)
-    except (ArithmeticError, ValueError):  # A family takes its configs on trust, and a file can be edited.
-        reason = f"{candidate} is no valid config"
-    if reason is not None:
+    if (reason := backend.why_illegal(problem, candidate, device)) is not None:
         raise UnsupportedError(reason)
     return candidate, note

@@ -12,6 +12,7 @@ from tilewright.kernel.family import Family
 from tilewright.kernel.space import InputSpace
 from tilewright.problem.asked import AskedTiling
 from tilewright.problem.case import Case
+from tilewright.problem.dtypes import DType
 from tilewright.problem.errors import InputError, UnsupportedError
 from tilewright.problem.problem import Problem, Product
 
@@ -44,7 +45,15 @@ class Backend(ABC):
 
     @abstractmethod
     def pack(self, b: Array, device: Device) -> Any:
-        """`Packed.contents` for a view of shape [..., K, N] with any strides."""
+        """`Packed.contents`, as an array of bytes, for a view of shape [..., K, N] with any strides."""
+
+    def unpack(self, contents: Any, dtype: DType, shape: tuple[int, ...], device: Device) -> Array:
+        """The floats that `pack` was given, which a gradient needs."""
+        raise UnsupportedError(f"the {self.name} back end cannot unpack")
+
+    def compiles(self, problem: Problem, candidate: Candidate, device: Device) -> bool:
+        """A back end whose compiler may be one that it was never tested with tries here."""
+        return True
 
     def preload(self, problem: Problem, candidates: Sequence[Candidate], device: Device) -> None:
         """Get these ready together, in the process that is about to load them one by one."""
@@ -100,7 +109,10 @@ class Backend(ABC):
             return f"{self.name} has no kernel {candidate}"
         if not (isinstance(problem, family.problem_type) and family.applies(problem, device)):
             return f"{family.name} does not apply to this problem on {device.name}"
-        return family.why_illegal(problem, config, device)
+        try:
+            return family.why_illegal(problem, config, device)
+        except (ArithmeticError, TypeError, ValueError):  # A file can be edited, and a family trusts it.
+            return f"{candidate} is no valid config"
 
     def estimate_us(self, problem: Problem, candidate: Candidate, device: Device) -> float:
         return self.config_us(problem, *self.resolve(candidate), device)

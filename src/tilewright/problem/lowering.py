@@ -112,8 +112,15 @@ def _matrices(signature: Signature) -> tuple[Layout, Layout]:
     if signature.op == "Gemm" and len(b.shape) != 2 and not signature.extended:
         raise InputError(f"b has shape {list(b.shape)}; Gemm needs two axes (MatMul takes batches)")
     a = _with_axis(a, 0) if len(a.shape) == 1 else _transposed(a) if signature.trans_a else a
-    b = _with_axis(b, 1) if len(b.shape) == 1 else _transposed(b) if signature.trans_b else b
+    b = b_matrices(signature)
     return a, Layout.dense(b.dtype, b.shape) if signature.packed else b
+
+
+def b_matrices(signature: Signature) -> Layout:
+    """B as [..., K, N]."""
+    b = signature.b
+    assert b is not None
+    return _with_axis(b, 1) if len(b.shape) == 1 else _transposed(b) if signature.trans_b else b
 
 
 def _result_type(signature: Signature) -> DType:

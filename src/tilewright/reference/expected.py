@@ -176,9 +176,11 @@ class ExpectedFloats(Expected):
 def _values_and_magnitude(
     toolkit: Toolkit, signature: Signature, inputs: Inputs, alpha: float, beta: float
 ) -> tuple[Array, Array]:
-    """alpha·A·B + beta·C and |alpha|·|A|·|B| + |beta|·|C|, both flat."""
+    """alpha·A·B + beta·C and |alpha|·|A|·|B| + |beta|·|C|, both flat. A zero factor hides even a NaN."""
     values = float_product(toolkit, signature, inputs)
     magnitude = magnitude_product(toolkit, signature, inputs, abs(alpha))
+    if alpha == 0:
+        values[...] = magnitude[...] = 0
     values *= alpha
     magnitude *= abs(alpha)
     if "bias" in inputs and beta != 0:

@@ -11,7 +11,7 @@ from tilewright.backends.cpu.family import ProgramFamily
 from tilewright.backends.cpu.forms import form_of
 from tilewright.backends.cpu.product import families as product_families
 from tilewright.backends.cpu.product.arithmetic import Arithmetic
-from tilewright.backends.cpu.product.prepacking import prepack
+from tilewright.backends.cpu.product.prepacking import prepack, unpacked
 from tilewright.backends.cpu.runtime.binding import bind, runtime_routines
 from tilewright.backends.cpu.runtime.program import Program
 from tilewright.backends.cpu.triangle import families as triangle_families
@@ -20,6 +20,7 @@ from tilewright.kernel.calling import Array, Kernel
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.problem.asked import AskedTiling
+from tilewright.problem.dtypes import DType
 from tilewright.problem.errors import UnsupportedError
 from tilewright.problem.problem import Problem, Product, Triangle
 
@@ -64,7 +65,10 @@ class CpuBackend(Backend):
 
     def pack(self, b: Array, device: Device) -> Any:
         matrices = np.asarray(b)
-        return prepack(Arithmetic(form_of(device), matrices.dtype.name), matrices)
+        return prepack(Arithmetic(form_of(device), matrices.dtype.name), matrices).reshape(-1).view(np.uint8)
+
+    def unpack(self, contents: Any, dtype: DType, shape: tuple[int, ...], device: Device) -> Array:
+        return unpacked(Arithmetic(form_of(device), dtype.name), contents.view(dtype.name), shape)
 
 
 BACKEND = CpuBackend()

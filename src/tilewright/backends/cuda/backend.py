@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from tilewright.backends.cuda.compiler import build_launcher, compile_kernel
+from tilewright.backends.cuda.compiling import compile_program, compiles
 from tilewright.backends.cuda.corrections import corrected_us
 from tilewright.backends.cuda.devices import find_devices
 from tilewright.backends.cuda.families.as_written import AsWritten, tiled_as
@@ -16,13 +16,13 @@ from tilewright.backends.cuda.families.tiled import SplitK, Tiled
 from tilewright.backends.cuda.families.tma import Tma
 from tilewright.backends.cuda.families.trilu import TriluFlat, TriluStrided
 from tilewright.backends.cuda.program import Program
-from tilewright.backends.cuda.rendering import render
 from tilewright.kernel.backend import Backend
 from tilewright.kernel.calling import Array, Kernel, Scalar
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.kernel.family import Family
 from tilewright.problem.asked import AskedTiling
+from tilewright.problem.dtypes import DType
 from tilewright.problem.problem import Problem, Product, Triangle
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class CudaBackend(Backend):
         return find_devices()[tensor.device.index or 0]
 
     def torch_device(self, device: Device) -> "torch.device":
-        from tilewright.backends.cuda.runner import torch_device
+        from tilewright.backends.cuda.runtime.runner import torch_device
 
         return torch_device(device)
 
@@ -89,15 +89,13 @@ class CudaBackend(Backend):
         return self._source_hashes(problem, candidate, device)
 
     def compile(self, problem: Problem, candidate: Candidate, device: Device) -> None:
-        if device.emulated:
-            return
-        for launch in self.program(problem, candidate, device).launches:
-            compiled = compile_kernel(launch, render(launch), device)
-            if device.architecture.startswith("sm_"):
-                build_launcher(compiled)
+        compile_program(self.program(problem, candidate, device), device)
+
+    def compiles(self, problem: Problem, candidate: Candidate, device: Device) -> bool:
+        return compiles(self.program(problem, candidate, device), device)
 
     def load(self, problem: Problem, candidate: Candidate, device: Device) -> Kernel:
-        from tilewright.backends.cuda.runner import Runner
+        from tilewright.backends.cuda.runtime.runner import Runner
 
         run = Runner(self.program(problem, candidate, device), device)
         if isinstance(problem, Triangle):
@@ -119,9 +117,14 @@ class CudaBackend(Backend):
         return product
 
     def pack(self, b: Array, device: Device) -> Any:
-        from tilewright.backends.cuda.packing import pack
+        from tilewright.backends.cuda.runtime.packed import pack
 
         return pack(b, device)
+
+    def unpack(self, contents: Any, dtype: DType, shape: tuple[int, ...], device: Device) -> Array:
+        from tilewright.backends.cuda.runtime.packed import unpack
+
+        return unpack(contents, dtype, shape, device)
 
 
 BACKEND = CudaBackend()

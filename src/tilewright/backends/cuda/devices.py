@@ -7,6 +7,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from tilewright.backends.cuda.runtime.triton_versions import triton_version
 from tilewright.kernel.device import Device
 from tilewright.problem.errors import UnsupportedError
 
@@ -14,8 +15,13 @@ TF32 = "tf32"  # Tensor cores that take TF32.
 DEPENDENT_LAUNCH = "dependent-launch"
 HOPPER = "tma+wgmma"
 
+# Where `tl.dot` must not be given 8 or 16 bits. Before sm_80 Triton uses no tensor cores, and cannot
+# multiply integers. The matrix instructions of MI100 and MI200 take 16-bit subnormals for zero.
+WITHOUT_NARROW_DOT = ("sm_60", "sm_61", "sm_70", "sm_72", "sm_75", "gfx908", "gfx90a")
+
 
 def features_of(architecture: str) -> tuple[str, ...]:
+    """The library stores winners under these, so an architecture's features never change."""
     capability = int(architecture.removeprefix("sm_")) if architecture.startswith("sm_") else 0
     present = {TF32: capability >= 80, DEPENDENT_LAUNCH: capability >= 90, HOPPER: capability == 90}
     return tuple(feature for feature, has in present.items() if has)
@@ -45,12 +51,6 @@ def _has_driver() -> bool:
     return Path("/dev/kfd").exists()
 
 
-def _compiler() -> str:
-    import triton
-
-    return f"triton {triton.__version__}"
-
-
 def _interpreter() -> Device:
     import psutil
 
@@ -60,7 +60,7 @@ def _interpreter() -> Device:
         "Triton interpreter",
         architecture="interpreter",
         driver="none",
-        compiler=_compiler(),
+        compiler=f"triton {triton_version()}",
         units=2,  # Each program is a Python call, so few large tiles are quickest.
         memory_bytes=psutil.virtual_memory().total,
         cache_bytes=(1 << 25,),
@@ -84,7 +84,7 @@ def _describe(index: int) -> Device:
         found.name,
         architecture=architecture,
         driver=driver,
-        compiler=_compiler(),
+        compiler=f"triton {triton_version()}",
         units=found.multi_processor_count,
         memory_bytes=found.total_memory,
         cache_bytes=(found.L2_cache_size,),

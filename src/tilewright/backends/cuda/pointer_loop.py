@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from tilewright.backends.cuda import cost
-from tilewright.backends.cuda.devices import HOPPER, TF32
+from tilewright.backends.cuda.devices import HOPPER, TF32, WITHOUT_NARROW_DOT
 from tilewright.backends.cuda.factors import Factors
 from tilewright.backends.cuda.line_values import line_values
 from tilewright.backends.cuda.placement import place
@@ -37,6 +37,8 @@ class Tiling:
 
 
 def arithmetic_of(factors: Factors, device: Device) -> str:
+    if factors.given.size < 4 and device.architecture in WITHOUT_NARROW_DOT:
+        return "plain_f32"
     if factors.is_integer:
         return "int8"
     if factors.is_split:

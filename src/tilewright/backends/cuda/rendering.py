@@ -1,4 +1,4 @@
-"""From a launch to the Triton source of its kernel."""
+"""From a launch to its Triton kernel: the source, and the type of each parameter."""
 
 import re
 import textwrap
@@ -8,8 +8,11 @@ from pathlib import Path
 
 import jinja2
 
-from tilewright.backends.cuda.program import Argument, Launch, Size, Value
-from tilewright.problem.dtypes import DType
+from tilewright.backends.cuda.program import Argument, Launch, Pointer, Size, TensorMap, Value
+from tilewright.backends.cuda.runtime.kernels import Address, Descriptor, Number, Parameter, TritonKernel
+from tilewright.backends.cuda.runtime.triton_versions import GLUON_NAMES
+from tilewright.kernel.device import Device
+from tilewright.problem.dtypes import FLOAT64, DType
 
 _PARAMETERS = "<parameters>"
 
@@ -18,6 +21,21 @@ _PARAMETERS = "<parameters>"
 class Rendered:
     source: str
     parameters: dict[str, Argument]
+
+
+def triton_kernel(launch: Launch, device: Device) -> TritonKernel:
+    if device.emulated:  # The interpreter would round a scalar that is passed by value to float32.
+        values = {name: x for name, x in launch.arguments.items() if isinstance(x, Value)}
+        doubles = {name: FLOAT64 for name, value in values.items() if value.dtype == FLOAT64}
+        launch = launch.holding(doubles | {name: x.held_as for name, x in values.items() if x.held_as})
+    rendered = render(launch)
+    options: dict[str, object] = {"num_warps": launch.warps, "num_stages": launch.stages}
+    options["enable_fp_fusion"] = True  # Triton is about to change its default.
+    options |= {"launch_pdl": True} if launch.follows else {}
+    if launch.most_registers and device.architecture.startswith("sm_"):
+        options["maxnreg"] = launch.most_registers
+    parameters = {name: _parameter(name, x, launch.wide) for name, x in rendered.parameters.items()}
+    return TritonKernel(launch.kernel, rendered.source, launch.grid, options, parameters)
 
 
 def render(launch: Launch) -> Rendered:
@@ -43,10 +61,36 @@ def render(launch: Launch) -> Rendered:
         name: value for name, value in used.items() if not isinstance(value, int)
     }
     constants = [f"{name} = {language}.constexpr({used[name]})" for name in used if name not in parameters]
+    constants += [f"{name} = {found}" for name, found in GLUON_NAMES.items() if name in mentioned]
     listed = textwrap.fill(", ".join(parameters), 100, initial_indent=" " * 8, subsequent_indent=" " * 8)
     imports, functions = body.replace(_PARAMETERS, f"\n{listed}").split("\n\n", 1)
     source = "\n".join([_header(launch, parameters) + imports, "", *constants, functions])
     return Rendered(_tidied(source), parameters)
+
+
+def _parameter(name: str, argument: Argument, wide: bool) -> Parameter:
+    match argument:
+        case Pointer():
+            return _address(argument)
+        case TensorMap(start=start, shape=shape, row_stride=row_stride, block=block):
+            return Descriptor(_address(start), shape, row_stride, block, argument.swizzle_bytes)
+        case Value(held_as=DType() as dtype):
+            return Address(_element_type(dtype), name)
+        case Value(dtype=dtype):
+            return Number(_element_type(dtype), name)
+    assert isinstance(argument, Size)
+    return Number("i64" if wide else "i32", argument.value, argument.multiple_of)
+
+
+def _address(pointer: Pointer) -> Address:
+    return Address(
+        _element_type(pointer.dtype), pointer.buffer, pointer.byte_offset, 16 if pointer.aligned else 1
+    )
+
+
+def _element_type(dtype: DType) -> str:
+    prefix = "bf" if dtype.name == "bfloat16" else {"float": "fp", "signed": "i"}.get(dtype.kind, "u")
+    return f"{prefix}{8 * dtype.size}"
 
 
 def _tidied(source: str) -> str:

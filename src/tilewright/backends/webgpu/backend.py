@@ -112,9 +112,12 @@ class WebGpuBackend(Backend):
 
     def pack(self, b: Array, device: Device) -> Any:
         """A dense copy, which is uploaded once."""
-        contents = b.copy(order="C")
+        contents = b.copy(order="C").reshape(-1).view("uint8")
         self.keep(contents)
         return contents
+
+    def unpack(self, contents: Any, dtype: DType, shape: tuple[int, ...], device: Device) -> Array:
+        return contents.view(dtype.name).reshape(shape)
 
     def keep(self, array: Array, guard_bytes: int = 0) -> None:
         from tilewright.backends.webgpu.transfers import keep

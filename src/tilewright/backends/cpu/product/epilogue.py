@@ -42,6 +42,7 @@ class Output:
         self.out = frame.out + at[0] * self.out_down + at[1] * self.out_along
         if epilogue.scaled:
             self.alpha = self._factor(frame.alpha)
+            self.ignores_sums = self.alpha.equals(0)
         if epilogue.bias:
             self.bias_down, self.bias_along = getattr(plan, f"bias_{down}"), getattr(plan, f"bias_{along}")
             self.bias = frame.bias + at[0] * self.bias_down + at[1] * self.bias_along
@@ -55,13 +56,16 @@ class Output:
 
     def write(self, row: int, column: int, sums: Value, count: Count) -> None:
         form, epilogue = self.form, self.epilogue
+        zeros = sums.function.constant(self.vector, 0)
+        if epilogue.scaled and self.vector.is_float:
+            sums = self.ignores_sums.choose(zeros, sums)
         if epilogue.bias:
             place = (row if epilogue.bias_differs_by_row else 0, column)
             if place not in self._biases:
                 address = self.bias + self.bias_down * place[0] + self.bias_along * column
                 bias = read_lanes(form, address, self.stored, epilogue.bias, self.bias_along, count)
                 scaled = widen(form, bias, epilogue.dtype) * self.beta
-                self._biases[place] = self.ignores_bias.choose(sums.function.constant(self.vector, 0), scaled)
+                self._biases[place] = self.ignores_bias.choose(zeros, scaled)
             sums = sums.times_plus(self.alpha, self._biases[place])
         elif epilogue.scaled:
             sums = sums * self.alpha

@@ -3,14 +3,18 @@
 It depends on no config, and keeps B's own type, so that a GEMV reads no more bytes than B has.
 """
 
+from dataclasses import dataclass
 from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewright.backends.cpu.codegen.ir import POINTER, Function, Type
+from tilewright.backends.cpu.codegen.routine import Routine
 from tilewright.backends.cpu.forms import CACHE_LINE
 from tilewright.backends.cpu.product.arithmetic import Arithmetic
+from tilewright.problem.signature import Layout
 
 
 def fills_panels(math: Arithmetic, n: int) -> bool:
@@ -45,3 +49,49 @@ def prepack(math: Arithmetic, b: NDArray[Any]) -> NDArray[Any]:
         if n % lanes:
             packed[..., whole, :words, : n % lanes, element] = rows[..., whole * lanes :]
     return packed
+
+
+def unpacked(math: Arithmetic, packed: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    """Of floats, whose words are single elements."""
+    *batch, k, n = shape
+    lanes = math.lanes if fills_panels(math, n) else 1
+    panels = -(-n // lanes)
+    return (
+        packed.reshape(*batch, panels, k, lanes).swapaxes(-2, -3).reshape(*batch, k, panels * lanes)[..., :n]
+    )
+
+
+@dataclass(frozen=True)
+class Prepack(Routine):
+    """`prepack` for programs that have no NumPy. It writes to zeroed memory of `bytes` bytes."""
+
+    b: Layout  # [..., K, N]
+
+    @property
+    def _word(self) -> tuple[int, int]:
+        """The lanes of a panel, and the elements of a word."""
+        math = Arithmetic(self.form, self.b.dtype.name)
+        return (math.lanes, math.group) if fills_panels(math, self.b.shape[-1]) else (1, 1)
+
+    @property
+    def _padded(self) -> tuple[int, int]:
+        (lanes, group), (k, n) = self._word, self.b.shape[-2:]
+        return k + -k % group, n + -n % lanes
+
+    @property
+    def bytes(self) -> int:
+        return prod((*self.b.shape[:-2], *self._padded)) * self.b.dtype.size
+
+    def write(self, f: Function) -> None:
+        source, target = f.parameters(source=POINTER, target=POINTER)
+        (*batch, k, n), (*batch_strides, row_stride, column_stride) = self.b.shape, self.b.strides
+        (lanes, group), (depth, width), size = self._word, self._padded, self.b.dtype.size
+        with f.loop("matrix", 0, prod(batch)) as matrix, f.loop("panel", 0, n, lanes) as panel:
+            first, outer = panel * column_stride, matrix
+            for extent, stride in reversed(list(zip(batch, batch_strides, strict=True))):
+                first, outer = first + outer % extent * stride, outer // extent
+            start, count = (matrix * width + panel) * depth, (f.index(n) - panel).at_most(lanes)
+            with f.loop("row", 0, k) as row, f.loop("lane", 0, count) as lane:
+                element = source + (first + row * row_stride + lane * column_stride) * size
+                place = start + (row // group * lanes + lane) * group + row % group
+                (target + place * size).store(element.load(Type(f"i{8 * size}")))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from tilewright.backends.cuda import cost, pointer_loop, staged_loop, tma_loop
-from tilewright.backends.cuda.devices import DEPENDENT_LAUNCH, HOPPER
+from tilewright.backends.cuda.devices import DEPENDENT_LAUNCH, HOPPER, WITHOUT_NARROW_DOT
 from tilewright.backends.cuda.factors import Factors, factors_of
 from tilewright.backends.cuda.families.base import CudaFamily
 from tilewright.backends.cuda.joining import joinable_axis, joined
@@ -55,14 +55,14 @@ def _program(problem: Product, loop: Launch, repair: Launch, workspace: Arena, d
 
 
 class SplitF16(CudaFamily[Product, Tiling]):
-    """Needs float16 tensor cores."""
+    """Needs float16 tensor cores that keep subnormals, which the low halves often are."""
 
     name = "split_f16"
     problem_type = Product
     config_type = Tiling
 
     def applies(self, problem: Product, device: Device) -> bool:
-        return factors_of(problem).can_split
+        return device.architecture not in WITHOUT_NARROW_DOT and factors_of(problem).can_split
 
     def configs(self, problem: Product, device: Device) -> Iterator[Tiling]:
         return pointer_loop.tilings(_preparation(problem).factors, device)

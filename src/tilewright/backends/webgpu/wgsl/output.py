@@ -73,7 +73,8 @@ def with_reduction(product: Product, parts: int, *launches: Launch, **workspace:
 def _finish(shader: Shader, product: Product, width: int) -> None:
     out, bias, scalar = product.out, product.bias, sum_type(product)
     if product.scaled:
-        shader.line(f"var result = {shader.scalar('alpha', scalar)} * sums;")
+        alpha, zeros = shader.scalar("alpha", scalar), f"{vector_type(scalar, width)}()"
+        shader.line(f"var result = select({zeros}, {alpha} * sums, {alpha} != {scalar}());")
     else:
         shader.line("let result = sums;")
     if bias is not None:

@@ -1,0 +1,1 @@
+"""Compiling and launching. Exports ship `triton_versions` and `kernels`, which import no more of ours."""

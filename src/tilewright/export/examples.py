@@ -1,0 +1,88 @@
+"""What an export's example calls, on which data, and what it needs to check every element of the result.
+
+Each input repeats a short list of small whole numbers through its memory. Sums are then exact, and one
+depends only on where in their lists its row of A and its column of B start. So a check in plain C or
+JavaScript takes moments however large the product is.
+"""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from tilewright.dispatch.arrays import numpy_dtype
+from tilewright.export.request import Entry
+from tilewright.problem.lowering import lower
+from tilewright.problem.problem import Operand, Problem, Triangle
+from tilewright.reference.operators import activated
+from tilewright.reference.toolkit import HostToolkit
+
+_PERIODS = (13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97)
+REACH = 8  # Beyond ±8, each activation is ReLU to within rounding.
+
+
+@dataclass(frozen=True)
+class Example:
+    entry: Entry
+
+    @cached_property
+    def problem(self) -> Problem:
+        """Of B as the caller holds it."""
+        return lower(replace(self.entry.signature, packed=False)).problem
+
+    @cached_property
+    def values(self) -> dict[str, list[int]]:
+        """Each input's list. Its length divides no size or stride, so that neighbouring lines differ."""
+        tensors, draw = self.entry.tensors, random.Random(0)
+        sizes = [size for layout in tensors.values() for size in (*layout.shape, *layout.strides) if size]
+        periods = sorted(_PERIODS, key=lambda period: any(size % period == 0 for size in sizes))
+        lists = {}
+        for (role, layout), period in zip(self.entry.signature.inputs.items(), periods, strict=False):
+            signed = layout.dtype.kind not in ("unsigned", "bool")
+            # Its sum is small, so that a long K does not overflow float16.
+            choices = (
+                [0, 1] if layout.dtype.kind == "bool" else [-3, 3, -2, 2, -1, 1] if signed else [1, 2, 3, 5]
+            )
+            lists[str(role)] = draw.sample((choices * period)[:period], period)
+        return lists
+
+    def stored(self, role: str) -> bytes:
+        return np.array(self.values[role]).astype(numpy_dtype(self.entry.tensors[role].dtype)).tobytes()
+
+    @property
+    def axes(self) -> list[dict[str, int]]:
+        """The result's, outermost first: each one's extent, and how far every tensor steps along it."""
+        problem, operands = self.problem, dict[str, Operand | None]()
+        if isinstance(problem, Triangle):
+            extents, operands = (*problem.batch, problem.rows, problem.columns), {"a": problem.x}
+        else:
+            extents = (*problem.batch, problem.m, problem.n)
+            operands = {"a": replace(problem.a, column_stride=0), "b": replace(problem.b, row_stride=0)}
+            operands |= {"bias": problem.bias, "a_zero": problem.a_zero, "b_zero": problem.b_zero}
+        given = {role: operand for role, operand in (operands | {"out": problem.out}).items() if operand}
+        return [
+            {"extent": extent} | {role: operand.strides[axis] for role, operand in given.items()}
+            for axis, extent in enumerate(extents)
+        ]
+
+    @property
+    def activations(self) -> list[float]:
+        """Of the whole numbers from -REACH to REACH, since neither language has erf without a library."""
+        activation, inputs = self.entry.signature.activation, np.arange(-REACH, REACH + 1.0)
+        return [] if activation is None else activated(HostToolkit(), activation, inputs).round(9).tolist()
+
+    @property
+    def tolerance(self) -> float:
+        """Relative to one more than an element's size."""
+        out = self.entry.tensors["out"].dtype
+        return 0 if out.kind != "float" else 1e-2 if out.size == 2 else 1e-5
+
+
+def examples_of(entries: Sequence[Entry]) -> list[Example]:
+    """The smallest call of each operator, with B packed and with B as it is. Packed ones come first."""
+    largest_first = sorted(entries, key=lambda entry: -entry.problem.flops - entry.case.bytes_moved)
+    smallest = {(entry.signature.op, entry.signature.packed): entry for entry in largest_first}
+    chosen = sorted(smallest.values(), key=lambda entry: (not entry.signature.packed, entries.index(entry)))
+    return list(map(Example, chosen))
