@@ -1,17 +1,22 @@
 """`library list`, `merge` and `prune`."""
 
 import json
+import shutil
 import sqlite3
+import warnings
 from contextlib import closing
 from dataclasses import replace
 from itertools import permutations
 
+import numpy as np
 import pytest
 from planted_backend import gemm_case
 from typer.testing import CliRunner
 
+import tilewright as tw
 from tilewright.backends import backend_named, find_device
 from tilewright.cli.app import app
+from tilewright.dispatch.dispatcher import forget_choices
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.trial import Timing, Trial
 from tilewright.library.contents import library_trials, library_winners
@@ -202,3 +207,41 @@ def test_prune_spares_what_a_run_stores_meanwhile(tmp_path):
     prune(library, pruning)
     assert library.winner(SMALL, HERE) == TWO
     assert [trial.candidate for trial in library.trials(SMALL, HERE)] == [TWO]
+
+
+NONSENSE = ("text", "", -1, 1e999, b"\xff", "[]", '{"product": 3}', '{"threads": "many"}')
+
+
+def edited(text, old, new):
+    return f"replace({text}, '{old}', '{new}')"
+
+
+@pytest.mark.parametrize("table", ["problems", "devices", "winners", "trials"])
+def test_a_malformed_row_gives_a_message_and_calls_still_run(tmp_path, monkeypatch, table):
+    case = gemm_case(m=8)
+    sound = store(tmp_path / "sound", CPU.ranked(SMALL, HERE)[0], device=find_device("cpu"))
+    with closing(sqlite3.connect(sound)) as connection:
+        columns = [row[1] for row in connection.execute(f"PRAGMA table_info({table})") if row[1] != "id"]
+    edits = [(column, "?", [value]) for column in columns for value in NONSENSE]
+    inside = {
+        "key": [('"m":8', '"m":"8"'), ('"m":8', '"m":-8'), ('"batch":[]', '"batch":[2]'), ('"full"', "[]")],
+        "config": [('"threads":1', '"threads":"1"'), ('"threads":1', '"threads":0')],
+    }
+    edits += [(name, edited(name, *pair), []) for name in inside if name in columns for pair in inside[name]]
+    a, b = (np.arange(64, dtype="float32").reshape(layout.shape) for layout in case.signature.inputs.values())
+    statuses = set()
+    for number, (column, expression, values) in enumerate(edits):
+        path = shutil.copy(sound, tmp_path / str(number))
+        with closing(sqlite3.connect(path)) as connection, connection:
+            connection.execute(f"UPDATE {table} SET {column} = {expression}", values)
+        commands = (["list"], ["list", "-o", "-"], ["prune", "--dry-run"])
+        merging = ["merge", path, "--library", tmp_path / f"{number}.merged"]
+        for arguments in (*([*command, "--library", path] for command in commands), merging):
+            result = CliRunner().invoke(app, ["library", *map(str, arguments)], catch_exceptions=False)
+            statuses.add(result.exit_code)
+        monkeypatch.setenv("TILEWRIGHT_LIBRARY", str(path))
+        forget_choices()
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            assert np.array_equal(tw.gemm(a, b), a @ b)
+            assert np.array_equal(tw.gemm(a[:7], b), a[:7] @ b)
+    assert statuses == {0, 2}

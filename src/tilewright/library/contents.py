@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from tilewright.library.rows import checked_rows
 from tilewright.library.store import Library
 from tilewright.library.text import read_winners
 from tilewright.library.winners import DeviceModel, Winner, stored_winners
@@ -47,8 +48,8 @@ def trial_rows(connection: sqlite3.Connection, keys: Iterable[str] | None = None
     """By row number, each problem's oldest first. With `keys`, only those of these problems."""
     devices = {
         number: DeviceModel(*model)
-        for number, *model in connection.execute(
-            "SELECT id, backend, name, architecture, units, features FROM devices"
+        for number, *model in checked_rows(
+            connection.execute("SELECT id, backend, name, architecture, units, features FROM devices")
         )
     }
     query = (
@@ -56,11 +57,12 @@ def trial_rows(connection: sqlite3.Connection, keys: Iterable[str] | None = None
         " WHERE problem = (SELECT id FROM problems WHERE key = ?) ORDER BY trials.id"
     )
     if keys is None:
-        keys = [key for (key,) in connection.execute("SELECT key FROM problems ORDER BY id")]
+        keys = [key for (key,) in checked_rows(connection.execute("SELECT key FROM problems ORDER BY id"))]
     return {
         number: TrialRow(devices[device], key, *columns)
         for key in keys
-        for number, device, *columns in connection.execute(query, (key,))
+        for number, device, *columns in checked_rows(connection.execute(query, (key,)))
+        if device in devices
     }
 
 

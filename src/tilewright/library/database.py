@@ -93,7 +93,8 @@ def _sqlite_code(error: Exception) -> int:
 
 def _explained(path: Path, error: Exception) -> LibraryError:
     code, number = _sqlite_code(error), getattr(error, "errno", None)
-    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
+    unreadable = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+    if code in unreadable or isinstance(error, sqlite3.DataError):
         return damaged(path, error)
     if code == sqlite3.SQLITE_FULL or number in (errno.ENOSPC, errno.EDQUOT):
         trouble = "cannot grow, as the disk is full; what it holds is kept: free some space"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
-from tilewright.library.rows import DEVICE_ID, device_columns, stored_candidate
+from tilewright.library.rows import DEVICE_ID, checked_rows, device_columns, stored_candidate
 from tilewright.library.store import Library
 from tilewright.library.text import read_winners
 from tilewright.library.winners import DeviceModel, problem_from_key
@@ -27,7 +27,7 @@ def own_winners(library: Library, device: Device) -> list[Known]:
     with library.reading() as connection:
         tables = "winners JOIN problems ON problems.id = problem"
         query = f"SELECT key, family, config FROM {tables} WHERE device = {DEVICE_ID} ORDER BY key"
-        rows = [] if connection is None else connection.execute(query, device_columns(device)).fetchall()
+        rows = [] if connection is None else checked_rows(connection.execute(query, device_columns(device)))
     model = DeviceModel.of(device)
     return [known for row in rows if (known := _parsed(model, *row, library.path))]
 

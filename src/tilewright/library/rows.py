@@ -1,10 +1,15 @@
 """How devices and candidates are spelled in the tables. These spellings are part of the stored format."""
 
 import json
+import math
+import sqlite3
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, get_args
 
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
+from tilewright.kernel.trial import Outcome
 from tilewright.library.database import damaged
 from tilewright.problem.problem import Problem, problem_key
 
@@ -34,6 +39,48 @@ def device_columns(device: Device) -> dict[str, object]:
 def candidate_columns(candidate: Candidate) -> dict[str, object]:
     config = json.dumps(candidate.config, sort_keys=True, separators=(",", ":"))
     return {"family": candidate.family, "config": config}
+
+
+def checked_rows(cursor: sqlite3.Cursor) -> list[Any]:
+    """SQLite lets a column hold any type, so a row that was edited by hand may hold anything."""
+    rows, names = cursor.fetchall(), [column[0] for column in cursor.description]
+    for name, values in zip(names, zip(*rows, strict=True), strict=False):
+        for value in set(values):
+            if not _COLUMNS.get(name, _is_text)(value):
+                raise sqlite3.DataError(f"a row's {name} reads {value!r:.80}")
+    return rows
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str)
+
+
+def _is_count(value: object) -> bool:
+    return isinstance(value, int) and value >= 0
+
+
+def _is_amount(value: object) -> bool:
+    return isinstance(value, int | float) and 0 <= value < math.inf
+
+
+def _is_key(value: object) -> bool:
+    """It may be a later release's, so no more is asked than that it names one kind of problem."""
+    try:
+        (fields,) = json.loads(value if isinstance(value, str) else "").values()
+    except (AttributeError, ValueError, RecursionError):
+        return False
+    return isinstance(fields, dict)
+
+
+_COLUMNS: dict[str, Callable[[object], bool]] = {
+    **dict.fromkeys(("id", "device", "units"), _is_count),
+    "key": _is_key,
+    "outcome": lambda value: value in get_args(Outcome),
+    "reason": lambda value: value is None or _is_text(value),
+    "samples": lambda value: value is None or _is_count(value),
+    "error": lambda value: value is None or isinstance(value, float),
+    **dict.fromkeys(("median_us", "spread_us"), lambda value: value is None or _is_amount(value)),
+}
 
 
 def stored_candidate(family: str, config: str, path: Path) -> Candidate:

@@ -12,7 +12,7 @@ from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.kernel.trial import Trial
 from tilewright.library.database import explaining_errors, open_for_reading
-from tilewright.library.rows import SAME_PROBLEM, key_columns, stored_candidate
+from tilewright.library.rows import SAME_PROBLEM, checked_rows, key_columns, stored_candidate
 from tilewright.library.schema import stored_version
 from tilewright.library.trials import SourceHash, stored_trials
 from tilewright.problem.problem import Problem
@@ -32,8 +32,8 @@ class Library:
             if connection is None:
                 return None
             query = f"SELECT family, config FROM winners WHERE {SAME_PROBLEM}"
-            row = connection.execute(query, key_columns(problem, device)).fetchone()
-        return None if row is None else stored_candidate(row[0], row[1], self.path)
+            rows = checked_rows(connection.execute(query, key_columns(problem, device)))
+        return stored_candidate(rows[0][0], rows[0][1], self.path) if rows else None
 
     def trials(self, problem: Problem, device: Device, source_hash: SourceHash | None = None) -> list[Trial]:
         """One for each candidate that was tried with the device's driver and compiler, oldest first."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.kernel.trial import Timing, Trial
-from tilewright.library.rows import SAME_PROBLEM, key_columns, stored_candidate
+from tilewright.library.rows import SAME_PROBLEM, checked_rows, key_columns, stored_candidate
 from tilewright.problem.problem import Problem
 
 # These count against a kernel whatever else it did. `failed` does not: the machine may have been at fault.
@@ -27,9 +27,11 @@ def stored_trials(
         "SELECT family, config, source_hash, outcome, reason, median_us, spread_us, samples, error"
         f" FROM trials WHERE {SAME_PROBLEM} AND driver = :driver AND compiler = :compiler ORDER BY id",
         key_columns(problem, device),
-    ).fetchall()
+    )
     trials: dict[Candidate, Trial] = {}
-    for family, config, stored_hash, outcome, reason, median_us, spread_us, samples, error in rows:
+    for family, config, stored_hash, outcome, reason, median_us, spread_us, samples, error in checked_rows(
+        rows
+    ):
         candidate = stored_candidate(family, config, path)
         if source_hash is not None and stored_hash != source_hash(candidate):
             continue

@@ -8,7 +8,6 @@ group: the parent decides.
 
 import logging
 import os
-import resource
 import signal
 import socket
 import subprocess
@@ -20,6 +19,8 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from typing import Any
+
+from tilewright.problem.errors import UnsupportedError
 
 _log = logging.getLogger(__name__)
 
@@ -54,6 +55,8 @@ class ServiceProcess:
     """Starts at once, and builds the service in the background. Only `kill` is for other threads."""
 
     def __init__(self, build_service: Callable[[], object], environment: Mapping[str, str] = {}) -> None:
+        if os.name != "posix":
+            raise UnsupportedError("checking and timing kernels needs POSIX processes; on Windows, use WSL")
         self._killing = threading.Lock()
         self._started = False
         self._closed = False
@@ -148,6 +151,8 @@ class ServiceProcess:
 
 def serve(descriptor: int) -> None:
     """The child's main function."""
+    import resource  # Windows has none, and still imports this module.
+
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.set_inheritable(descriptor, False)
