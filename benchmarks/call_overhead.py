@@ -17,7 +17,7 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.backends import backend_named, find_device
-from tilewright.dispatch.arrays import layout_of
+from tilewright.dispatch.arrays import view_of
 from tilewright.dispatch.choice import choose
 from tilewright.dispatch.dispatcher import forget_choices
 from tilewright.kernel.trial import Timing, Trial
@@ -75,7 +75,7 @@ def first_call_ms(call):
 def launches(operator, x, device):
     if device.backend != "cuda":
         return 1
-    op, layout = OPERATORS[operator], layout_of(x)
+    op, layout = OPERATORS[operator], view_of(x).layout
     problem = lower(Signature(op, layout, None if op == "Trilu" else layout)).problem
     backend = backend_named("cuda")
     return len(backend.program(problem, choose(backend, problem, device, Library()), device).launches)

@@ -1,5 +1,6 @@
 """A stand-in back end whose kernels are NumPy, and misbehave on request."""
 
+import ctypes
 import sys
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -55,7 +56,7 @@ class ScriptedBackend(Backend):
     runs_on_host = True
 
     def __init__(self, name):
-        self.name = name
+        self.name, self.takes_tensors = name, name == "cuda"
         self.device = Device(name, 0, "scripted", "none", "0", "0", 1, 1 << 40, emulated=name == "cuda")
         self.free = 1 << 40
         self.errors = {}  # By behaviour: what its kernel raises.
@@ -67,8 +68,8 @@ class ScriptedBackend(Backend):
     def free_bytes(self, device):
         return self.free
 
-    def torch_device(self, device):
-        return sys.modules["torch"].device("cpu")
+    def workspace_errors(self):
+        return (sys.modules["torch"].OutOfMemoryError,) if self.takes_tensors else ()
 
     def compile(self, problem, candidate, device):
         pass
@@ -81,18 +82,32 @@ class ScriptedBackend(Backend):
         behaviour = candidate.config["behaviour"]
         self.loaded.append(behaviour)
 
-        def kernel(a, b, out, bias, a_zero, b_zero, alpha, beta):
-            self.calls.append(SimpleNamespace(behaviour=behaviour, a=a, b=b, out=out, alpha=alpha, beta=beta))
+        def kernel(bindings):
+            self.calls.append(SimpleNamespace(behaviour=behaviour, **bindings))
             if behaviour in self.errors:
                 raise self.errors[behaviour]
-            a, b, out = map(as_numpy, (a, b, out))
-            out[...] = float(alpha) * (a @ b) + (0 if bias is None else float(beta) * as_numpy(bias))
+            m, n, k = problem.m, problem.n, problem.k
+            shapes = {"a": (m, k), "b": (k, n), "out": (m, n), "bias": (m, n)}
+            a, b, out, bias = (
+                _at(bindings.get(role), getattr(problem, role), shapes[role]) for role in shapes
+            )
+            alpha, beta = (
+                float(getattr(bindings[name], "owner", bindings[name])) for name in ("alpha", "beta")
+            )
+            out[...] = alpha * (a @ b) + (0 if bias is None else beta * bias)
             if behaviour == "vandal":
                 a[...] = out[...] = 0
             if behaviour == "wrong on constants" and np.ptp(a) == 0:
                 out[0, 0] += 1
 
         return kernel
+
+
+def _at(address, operand, shape):
+    if operand is None:
+        return None
+    strides = [stride * operand.dtype.size for stride in operand.strides]
+    return np.ndarray(shape, operand.dtype.name, (ctypes.c_char * 2**40).from_address(address), 0, strides)
 
 
 def standing_in(name, monkeypatch):

@@ -9,12 +9,13 @@ from functools import partial
 
 import numpy as np
 import pytest
+from array_helpers import layout_of
 from chromium import browser_page, served
 from conformance.target import Target
 from export.exported import LARGE_GPU, export_kernels, imported
 
 from tilewright.backends import backend_named
-from tilewright.dispatch.arrays import as_numpy, dtype_of, layout_of, numpy_dtype
+from tilewright.dispatch.arrays import as_numpy, numpy_dtype
 from tilewright.measure.calls import bind, with_packed_b
 from tilewright.measure.workbench import toolkit_for
 from tilewright.problem.case import Case
@@ -88,7 +89,7 @@ class Functions:
         tensors = {"a": a, "b": b, "a_zero": a_zero, "b_zero": b_zero}
         for role, factor in (("a_zero", a), ("b_zero", getattr(b, "b", b))):
             if isinstance(tensors[role], int):
-                tensors[role] = self._target.native(np.array(tensors[role], dtype_of(factor).name))
+                tensors[role] = self._target.native(np.array(tensors[role], layout_of(factor).dtype.name))
         return self._run("MatMulInteger", tensors, {}, **options)
 
     def trilu(self, x, k=0, **options):

@@ -5,10 +5,11 @@ import random
 import ml_dtypes
 import numpy as np
 import pytest
+from array_helpers import as_tensor, copy_into, layout_of
 
 import tilewright as tw
 from tilewright.backends import backend_named, find_device
-from tilewright.dispatch.arrays import as_numpy, as_tensor, copy_into, layout_of
+from tilewright.dispatch.arrays import as_numpy
 from tilewright.dispatch.dispatcher import DISPATCHER, Dispatcher
 from tilewright.measure.calls import bind, with_packed_b
 from tilewright.measure.workbench import Workbench, toolkit_for
@@ -41,7 +42,7 @@ class Target:
         """A NumPy array as this back end's users would hold it. Anything else stays as it is."""
         if not self.holds_tensors or not isinstance(value, np.ndarray):
             return value
-        return as_tensor(value, self.backend.torch_device(self.device))
+        return as_tensor(value, self.backend.gpu(self.device))
 
     def call(self, function, *arguments, **options):
         """A public function, from NumPy to NumPy."""

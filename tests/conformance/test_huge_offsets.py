@@ -15,7 +15,7 @@ def untouched(target, dtype, *shape):
         return np.empty(shape, dtype)
     import torch
 
-    return torch.empty(shape, dtype=getattr(torch, dtype), device=target.backend.torch_device(target.device))
+    return torch.empty(shape, dtype=getattr(torch, dtype), device="cuda")
 
 
 def far_apart(target, values):

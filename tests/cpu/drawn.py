@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import ml_dtypes
 import numpy as np
 import pytest
+from array_helpers import launch
 
 from tilewright.backends.cpu.backend import BACKEND
 from tilewright.backends.cpu.forms import FORMS, portable_form
@@ -80,7 +81,9 @@ class Drawn:
 
     def run(self, candidate, device):
         self.poison()
-        BACKEND.load(self.problem, candidate, device)(*self.arguments(device).values(), *self.scalars)
+        names = ("diagonal",) if len(self.scalars) == 1 else ("alpha", "beta")
+        scalars = dict(zip(names, self.scalars, strict=True))
+        launch(BACKEND.load(self.problem, candidate, device), **self.arguments(device), **scalars)
 
     def poison(self):
         self.operands["out"].base.view(np.uint8)[...] = GUARD

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from array_helpers import launch
 from cpu.drawn import (
     ALL_FORMS,
     BACKEND,
@@ -98,7 +99,7 @@ def test_dot_products_give_the_same_bits_wherever_b_lies(dtype, k):
     for shift in range(16):
         moved = np.full(b.size + 32, np.nan, dtype)[shift:]
         moved[: b.size] = b
-        kernel(a, moved, out, None, None, None, 1.0, 1.0)
+        launch(kernel, a=a, b=moved, out=out)
         results.add(out.tobytes())
     assert len(results) == 1
     np.testing.assert_allclose(out, a @ b.reshape(9, k).T, atol=0.05)
@@ -140,12 +141,12 @@ def test_offsets_have_64_bits():
     a[...], b[...] = np.arange(9).reshape(3, 3), np.arange(9).reshape(3, 3) - 4
     problem = lower(Signature("MatMulInteger", layout_of(a), layout_of(b))).problem
     for candidate in {c.family: c for c in BACKEND.ranked(problem, HOST)}.values():
-        BACKEND.load(problem, candidate, HOST)(a, b, out, None, None, None, 1.0, 1.0)
+        launch(BACKEND.load(problem, candidate, HOST), a=a, b=b, out=out)
         np.testing.assert_array_equal(out, a.astype(int) @ b)
     masked = far_apart(np.int8)
     problem = lower(Signature("Trilu", layout_of(a), out=layout_of(masked))).problem
     for candidate in BACKEND.ranked(problem, HOST):
-        BACKEND.load(problem, candidate, HOST)(a, masked, -1)
+        launch(BACKEND.load(problem, candidate, HOST), a=a, out=masked, diagonal=-1)
         np.testing.assert_array_equal(masked, np.triu(a, -1))
 
 
@@ -190,13 +191,9 @@ def test_an_illegal_config_is_refused_with_its_reason(change, reason):
         BACKEND.load(problem, Candidate.of("tiled", config | change), HOST)
 
 
-def test_a_kernel_refuses_what_is_not_an_array_or_a_number():
+def test_a_kernel_refuses_what_is_not_an_address_or_a_number():
     problem, x = product(4, 4, 4), np.ones((4, 4), np.float32)
     kernel = BACKEND.load(problem, BACKEND.ranked(problem, HOST)[0], HOST)
-    for arguments in (
-        (x, x),
-        (x, None, x, None, None, None, 1.0, 1.0),
-        (x, x, x, None, None, None, "1", 1.0),
-    ):
+    for arguments in ({}, {"b": None}, {"b": x, "alpha": "1"}):
         with pytest.raises(TypeError):
-            kernel(*arguments)
+            launch(kernel, a=x, out=x, **arguments)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import ml_dtypes
 import numpy as np
 import pytest
+from array_helpers import launch
 from cpu.drawn import (
     ALL_FORMS,
     BACKEND,
@@ -35,7 +36,7 @@ def by_each_family(form, op, a, b, out_dtype):
     problem = lower(Signature(op, layout_of(a), layout_of(b))).problem
     for candidate in {c.family: c for c in reversed(BACKEND.ranked(problem, device))}.values():
         out[...] = 1
-        BACKEND.load(problem, candidate, device)(a, b, out, None, None, None, 1.0, 1.0)
+        launch(BACKEND.load(problem, candidate, device), a=a, b=b, out=out)
         yield out
 
 

@@ -16,6 +16,9 @@ from tilewright.problem.dtypes import FLOAT32
 from tilewright.problem.lowering import lower
 from tilewright.problem.signature import Layout, Signature
 
+def launch(kernel, a, b, out, alpha=1.0):
+    kernel({"a": a.ctypes.data, "b": b.ctypes.data, "out": out.ctypes.data, "alpha": alpha, "beta": 1.0})
+
 def product(threads, size=192):
     device, square = replace(BACKEND.devices()[0], units=threads), Layout.dense(FLOAT32, (size, size))
     problem = lower(Signature("MatMul", square, square)).problem
@@ -24,7 +27,7 @@ def product(threads, size=192):
 
     def check(value):
         a, out = np.full((size, size), value, np.float32), np.zeros((size, size), np.float32)
-        kernel(a, a, out, None, None, None, 1.0, 1.0)
+        launch(kernel, a=a, b=a, out=out)
         assert (out == size * value * value).all()
 
     return check
@@ -141,7 +144,7 @@ def test_a_kernel_runs_without_the_gil():
                     seen.append(True)
         threading.Thread(target=watch, daemon=True).start()
         for alpha in range(1, 300):
-            kernel(a, a, out, None, None, None, float(alpha), 1.0)
+            launch(kernel, a, a, out, float(alpha))
             if seen:
                 break
         assert seen

@@ -28,10 +28,6 @@ class Loaded:
         return lambda *arguments, stream: self.run(*grid, stream, *fixed, *arguments)
 
 
-def at(address):
-    return SimpleNamespace(data_ptr=lambda: address)
-
-
 def launches_as_triton_does(kernel, compiled):
     """Over two sets of operands, and the first again."""
     received, addresses = [], count(1 << 40, 1 << 36)
@@ -53,7 +49,7 @@ def launches_as_triton_does(kernel, compiled):
         direct = kernel.step(loaded, lambda: STREAM)
         with patch.object(triton_versions, "TESTED_TRITONS", ()):
             public = kernel.step(loaded, lambda: STREAM)
-        first, second = (defaultdict(lambda: at(next(addresses))) for _ in range(2))
+        first, second = (defaultdict(lambda: next(addresses)) for _ in range(2))
         for bindings in (first, second, first):
             direct(bindings)
             public(bindings)

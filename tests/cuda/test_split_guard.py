@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from array_helpers import launch
 from conformance.target import Target, data, near_product
 from cuda_devices import gemm
 
@@ -25,11 +26,18 @@ def flagged_tiles(target, a, b):
         c for c in target.backend.ranked(problem, target.device) if c.family.startswith("split_f16")
     )
     program = target.backend.program(problem, candidate, target.device)
-    bindings = {"a": target.native(a), "b": target.native(b), "alpha": 1.0, "beta": 1.0}
-    bindings["out"] = target.native(np.empty((m, n), np.float32))
-    Runner(replace(program, launches=program.launches[:-1]), target.device)(bindings)
+    arrays = {
+        "a": a,
+        "b": b,
+        "out": np.empty((m, n), np.float32),
+        "workspace": np.empty(program.workspace_bytes, "u1"),
+    }
+    tensors = {role: target.native(array) for role, array in arrays.items()}
+    launch(
+        Runner(replace(program, launches=program.launches[:-1], workspace_bytes=0), target.device), **tensors
+    )
     arguments = program.launches[-1].arguments
-    flags = bindings["workspace"][arguments["flags"].byte_offset :].view(torch.int32)
+    flags = tensors["workspace"][arguments["flags"].byte_offset :].view(torch.int32)
     return int(flags[: arguments["tiles"].value].sum())
 
 

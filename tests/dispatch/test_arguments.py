@@ -118,7 +118,7 @@ def test_tensors_give_tensors(torch, backend):
     for dtype in (torch.float32, torch.bfloat16):
         a, b = torch.tensor(A, dtype=dtype), torch.nn.Parameter(torch.tensor(B, dtype=dtype))
         result = tw.gemm(a, b, alpha=torch.tensor(2), backend=backend)
-        assert (result.dtype, result.device, result.requires_grad) == (dtype, a.device, False)
+        assert (result.dtype, result.device, result.requires_grad) == (dtype, a.device, True)
         assert torch.equal(result, 2 * a @ b)
     unsigned = torch.tensor(U8).to(torch.uint32)
     assert tw.trilu(unsigned, backend=backend).tolist() == np.triu(U8).tolist()
@@ -203,7 +203,7 @@ def test_bad_tensors(torch):
 
 
 def test_tune_stores_a_winner_that_calls_and_bench_then_use(tmp_path, monkeypatch):
-    from tilewright.dispatch import plan
+    from tilewright.dispatch import loading
 
     a, b = np.ones((24, 16), np.float32), np.ones((16, 40), np.float32)
     tw.gemm(a, b)
@@ -212,9 +212,9 @@ def test_tune_stores_a_winner_that_calls_and_bench_then_use(tmp_path, monkeypatc
     assert (tuned.status, tuned.m, tuned.n, tuned.k) == ("ok", 24, 40, 16)
     assert f'"{tuned.kernel}"' in (tmp_path / "result.json").read_text()
 
-    choices, choose = [], plan.explained_choice
+    choices, choose = [], loading.explained_choice
     monkeypatch.setattr(
-        plan, "explained_choice", lambda *arguments: choices.append(choose(*arguments)) or choices[-1]
+        loading, "explained_choice", lambda *arguments: choices.append(choose(*arguments)) or choices[-1]
     )
     tw.gemm(a, b)
     assert [(c.candidate.family, c.candidate.config) for c in choices] == [(tuned.kernel, tuned.config)]
@@ -230,3 +230,44 @@ assert tw.trilu([[1, 2], [3, 4]]).tolist() == [[1, 2], [0, 4]]
 assert not {"torch", "triton", "onnxruntime"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+class WithArray:
+    def __init__(self, values):
+        self.values = values
+
+    def __array__(self, dtype=None, copy=None):
+        return self.values
+
+
+class WithDlpack:
+    def __init__(self, values):
+        self.values = values
+
+    def __dlpack__(self, **options):
+        return self.values.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.values.__dlpack_device__()
+
+
+@pytest.mark.parametrize("wrapped", [WithArray, WithDlpack])
+def test_other_libraries_arrays(wrapped):
+    result = tw.gemm(wrapped(A), tw.pack(wrapped(B)), wrapped(B[0]), alpha=wrapped(np.float32([2])))
+    np.testing.assert_array_equal(result, 2 * A @ B + B[0], strict=True)
+    np.testing.assert_array_equal(tw.trilu(wrapped(A)), np.triu(A), strict=True)
+
+
+def test_out_may_share_its_memory_through_dlpack_but_not_through_a_possible_copy():
+    memory = np.zeros_like(A)
+    assert tw.trilu(A, out=(out := WithDlpack(memory))) is out
+    np.testing.assert_array_equal(memory, np.triu(A))
+    with pytest.raises(tw.InputError, match="out is a WithArray"):
+        tw.trilu(A, out=WithArray(memory))
+
+
+def test_another_librarys_array_on_a_gpu_stays_there(torch):
+    if not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    a, b = torch.tensor(A).cuda(), torch.tensor(B).cuda()
+    assert torch.equal(tw.matmul(WithDlpack(a), WithDlpack(b)), a @ b)

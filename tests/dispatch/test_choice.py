@@ -11,9 +11,9 @@ from scripted_backend import scripted, standing_in
 
 import tilewright as tw
 from tilewright.backends import backend_named
-from tilewright.dispatch import planner
-from tilewright.dispatch.dispatcher import DISPATCHER, Dispatcher, forget_choices
-from tilewright.dispatch.forms import address_of
+from tilewright.dispatch import launcher
+from tilewright.dispatch.arrays import view_of
+from tilewright.dispatch.dispatcher import Dispatcher, forget_choices
 from tilewright.kernel.candidate import Candidate
 from tilewright.library.store import Library
 
@@ -117,7 +117,7 @@ def test_an_empty_result_needs_no_kernel(cpu):
 
 
 def test_the_cache_is_bounded_and_safe_in_threads(cpu, monkeypatch):
-    monkeypatch.setattr(planner, "MAX_PLANS", 5)
+    monkeypatch.setattr(launcher, "MOST_PREPARED", 5)
 
     def multiply(index):
         a = np.full((1 + index % 20, 3), float(index))
@@ -125,7 +125,7 @@ def test_the_cache_is_bounded_and_safe_in_threads(cpu, monkeypatch):
 
     with ThreadPoolExecutor(8) as pool:
         assert all(pool.map(multiply, range(400)))
-    assert len(DISPATCHER._plans) == 5
+    assert len(launcher.LAUNCHER._prepared) == 5
 
 
 @pytest.mark.parametrize("backend", ["cpu", "cuda"])
@@ -134,17 +134,17 @@ def test_cpu_tensors_are_not_copied(request, torch, backend):
     a, b, out = torch.tensor(A), torch.tensor(B.T.copy()).T, torch.empty(2, 8, dtype=torch.float64)[:, ::2]
     assert tw.matmul(a, b, out=out, backend=backend) is out
     (call,) = scripted_backend.calls
-    assert [address_of(x) for x in (call.a, call.b, call.out)] == [x.data_ptr() for x in (a, b, out)]
+    assert [call.a, call.b, call.out] == [x.data_ptr() for x in (a, b, out)]
 
 
 def test_scalars_on_the_device_reach_the_kernel_unread(cuda, torch):
     alpha = torch.tensor([2.0])
     for _ in range(2):
         tw.gemm(torch.tensor(A), torch.tensor(B), alpha=alpha, beta=np.float16(3), backend="cuda")
-        assert cuda.calls[-1].alpha is alpha
+        assert cuda.calls[-1].alpha.owner is alpha
         assert type(cuda.calls[-1].beta) is float
 
 
 def test_the_address_of_an_array_is_numpys():
     for array in (A, A[1:, 1:], A[::-1], np.broadcast_to(A, (5, 2, 3)), np.array(1.0)):
-        assert address_of(array) == array.ctypes.data
+        assert view_of(array).address == array.ctypes.data

@@ -5,17 +5,22 @@ import pytest
 torch = pytest.importorskip("torch")
 
 
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    """Tensors of the test are made there."""
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    torch.manual_seed(0)
+    return request.param
+
+
 class Compiler:
     def __init__(self):
         self.graphs = []
 
     def __call__(self, function, *, dynamic=None, **options):
-        from tilewright.torch.backend import compile_graph
-
         options = {f"tilewright.{name}": value for name, value in ({"always": True} | options).items()}
-        return torch.compile(
-            function, backend=compile_graph, dynamic=dynamic, options=options, fullgraph=True
-        )
+        return torch.compile(function, backend="tilewright", dynamic=dynamic, options=options, fullgraph=True)
 
     @property
     def ours(self):
@@ -38,6 +43,8 @@ def _compiler(monkeypatch, rest):
         compiler.graphs.append(module.graph)
         return (rest or original)(module, inputs, patches)
 
+    if "tilewright" not in torch.compiler.list_backends():  # In a checkout that is not installed.
+        torch._dynamo.register_backend(backend.compile_graph, name="tilewright")
     original = backend._compile_rest
     monkeypatch.setattr(backend, "_compile_rest", recorded)
     torch._dynamo.reset()

@@ -8,7 +8,7 @@ import torch
 from torch._functorch import config as functorch_config
 from torch.testing import assert_close
 
-from tilewright.dispatch import plan
+from tilewright.dispatch import launcher
 from tilewright.dispatch.dispatcher import forget_choices
 from tilewright.plan.fx.sites import OPERATIONS
 from tilewright.plan.sources import open_model
@@ -29,7 +29,7 @@ def test_gpt2_prefills_and_decodes(compiled):
         n_layer=1, n_embd=32, n_head=2, vocab_size=99, bos_token_id=0, eos_token_id=0
     )
     model, tokens = transformers.GPT2LMHeadModel(config).eval(), torch.randint(99, (1, 7))
-    fast, cache = compiled(model), transformers.DynamicCache(config=config)
+    fast, cache = compiled(model, pack=True), transformers.DynamicCache(config=config)
     pieces = [fast(piece, past_key_values=cache).logits for piece in tokens.split([5, 1, 1], dim=1)]
     assert_close(torch.cat(pieces, dim=1), model(tokens).logits)
     assert activations(compiled) == ["gelu_tanh"] * len(compiled.graphs)
@@ -40,7 +40,7 @@ def test_gpt2_prefills_and_decodes(compiled):
 def test_a_vit_runs(compiled):
     config = transformers.ViTConfig(image_size=16, patch_size=8, **SMALL)
     model, images = transformers.ViTForImageClassification(config).eval(), torch.randn(2, 3, 16, 16)
-    assert_close(compiled(model)(images).logits, model(images).logits)
+    assert_close(compiled(model, pack=True)(images).logits, model(images).logits)
     assert (len(compiled.ours), activations(compiled)) == (5, ["gelu"])
 
 
@@ -49,13 +49,13 @@ def test_a_plan_tunes_the_problems_that_the_compiled_model_runs(compiled, monkey
     config.save_pretrained(tmp_path)
     planned = {case.problem for case in open_model(str(tmp_path), {"batch": 2, "sequence": 6}).operators}
     model = transformers.AutoModel.from_config(config, attn_implementation="eager").eval()
-    loaded, original = set(), plan._kernel
+    loaded, original = set(), launcher.load_kernel
     monkeypatch.setattr(
-        plan, "_kernel", lambda problem, *rest: loaded.add(problem) or original(problem, *rest)
+        launcher, "load_kernel", lambda problem, *rest: loaded.add(problem) or original(problem, *rest)
     )
     monkeypatch.setattr(backend, "sibling_groups", lambda sites, constants: [(site,) for site in sites])
     forget_choices()
-    compiled(model)(torch.randint(99, (2, 6)))
+    compiled(model, pack=True)(torch.randint(99, (2, 6)))
     assert loaded == planned
 
 
@@ -72,7 +72,7 @@ def test_inductor_takes_the_rest_and_sees_constants_as_static(with_inductor, mon
     def gate(x):
         return first(x).mT @ second(x)
 
-    fast = with_inductor(gate, dynamic=True)
+    fast = with_inductor(gate, dynamic=True, pack=True)
     for rows in (3, 11):
         x = torch.randn(rows, 8)
         assert_close(fast(x), gate(x))

@@ -30,11 +30,16 @@ CALLS = {
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_an_op_is_right_and_agrees_with_its_fake(name):
-    arguments, options, reference = CALLS[name]
+def test_an_op_is_right_and_passes_pytorchs_checks(device, name):
+    given, options, reference = CALLS[name]
+    expected = reference(*given).to(device)
+    arguments = [
+        x.detach().to(device).requires_grad_(x.is_floating_point()) if torch.is_tensor(x) else x
+        for x in given
+    ]
     op = getattr(OPS, name.partition("-")[0])
-    torch.testing.assert_close(op(*arguments, **options), reference(*arguments))
-    torch.library.opcheck(op.default, arguments, options, test_utils=("test_schema", "test_faketensor"))
+    torch.testing.assert_close(op(*arguments, **options), expected)
+    torch.library.opcheck(op.default, arguments, options)
 
 
 def test_a_fake_refuses_shapes_that_do_not_multiply():

@@ -1,10 +1,16 @@
 """Which nodes go to our kernels, and that the results stay the same."""
 
 import math
+import subprocess
+import sys
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 from torch.nn import functional
 from torch.testing import assert_close
 
@@ -75,7 +81,7 @@ def test_a_bias_that_is_added_afterwards_is_fused_and_a_transposed_weight_is_pac
     def layer(x):
         return torch.relu(x @ weight.T + bias)
 
-    assert_close(compiled(layer)(x), layer(x))
+    assert_close(compiled(layer, pack=True)(x), layer(x))
     (node,) = compiled.ours
     assert (node.args[3], node.args[7], {"add", "relu"} & set(compiled.left)) == ([8, 16], "relu", set())
 
@@ -95,7 +101,7 @@ class Siblings(nn.Module):
 @pytest.mark.parametrize(("between", "calls"), [(lambda x: None, 1), (lambda x: x[0].mul_(2), 2)])
 def test_siblings_share_a_call_unless_their_input_changes(compiled, between, calls):
     model, x = Siblings(between), torch.randn(2, 3, 8)
-    assert_close(compiled(model)(x), model(x))
+    assert_close(compiled(model, pack=True)(x), model(x))
     assert len(compiled.ours) == calls
 
 
@@ -142,7 +148,7 @@ def test_a_node_is_left_alone_where_pytorch_measured_faster(compiled, monkeypatc
 
     monkeypatch.setattr(Race, "times_us", times_us)
     model, x = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8), nn.Linear(8, 4)), torch.randn(3, 8)
-    assert_close(compiled(model, always=False)(x), model(x))
+    assert_close(compiled(model, always=False, pack=True)(x), model(x))
     assert (raced, compiled.left, [node.args[3] for node in compiled.ours]) == (
         [8, 4],
         ["linear"] * 2,
@@ -155,7 +161,7 @@ def test_the_race_times_both_sides_and_draws_no_random_number(compiled, monkeypa
     monkeypatch.setattr(Race, "times_us", lambda *given: times.append(original(*given)) or times[-1])
     model, x = Siblings(torch.Tensor.size), torch.randn(3, 8)
     state = torch.get_rng_state()
-    assert_close(compiled(lambda x: model(x)[1].tril(), always=False)(x), model(x)[1].tril())
+    assert_close(compiled(lambda x: model(x)[1].tril(), always=False, pack=True)(x), model(x)[1].tril())
     assert [(0 < ours < math.inf, theirs < math.inf) for ours, theirs in times] == [
         (True, True),
         (True, False),
@@ -165,7 +171,7 @@ def test_the_race_times_both_sides_and_draws_no_random_number(compiled, monkeypa
 
 
 def test_a_kernel_that_cannot_run_leaves_the_node_with_a_warning(compiled, monkeypatch):
-    monkeypatch.setattr(fused.DISPATCHER, "pack", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(fused.LAUNCHER, "run", lambda *_, **__: 1 / 0)
     model, x = nn.Linear(8, 8), torch.randn(3, 8)
     with pytest.warns(RuntimeWarning, match="leaves linear to PyTorch"):
         assert_close(compiled(model, always=False)(x), model(x))
@@ -174,11 +180,11 @@ def test_a_kernel_that_cannot_run_leaves_the_node_with_a_warning(compiled, monke
 
 def test_tuning_stores_a_winner_for_the_problem_that_then_runs(compiled, monkeypatch):
     from tilewright.backends import find_device
-    from tilewright.dispatch import plan
+    from tilewright.dispatch import launcher
 
-    loaded, original = [], plan._kernel
+    loaded, original = [], launcher.load_kernel
     monkeypatch.setattr(
-        plan, "_kernel", lambda problem, *rest: loaded.append(problem) or original(problem, *rest)
+        launcher, "load_kernel", lambda problem, *rest: loaded.append(problem) or original(problem, *rest)
     )
     options = selection.RunOptions
     monkeypatch.setattr(selection, "RunOptions", lambda *given: options(*given, trials=1))
@@ -191,3 +197,48 @@ def test_tuning_stores_a_winner_for_the_problem_that_then_runs(compiled, monkeyp
 def test_a_bad_option_is_refused(options):
     with pytest.raises(ValueError, match="option"):
         backend.compile_graph(None, [], options=options)
+
+
+def test_tangents_pass_through_a_compiled_model(with_inductor, device):
+    model, (x, tangent) = nn.Linear(8, 4).to(device), torch.randn(2, 3, 8, device=device)
+
+    def tangent_of(function, x):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(function(forward_ad.make_dual(x, tangent))).tangent
+
+    fast, expected = with_inductor(model), tangent_of(model, x)
+    assert_close(fast(x), model(x))
+    assert_close(tangent_of(fast, x), expected)
+    assert_close(with_inductor(lambda x: tangent_of(model, x))(x), expected)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_another_thread_can_pin_memory_during_the_race(compiled):
+    done, model, x = threading.Event(), nn.Linear(512, 512).cuda(), torch.randn(64, 512, device="cuda")
+
+    def pin():
+        kept = []  # So that each is a new allocation.
+        while not done.is_set() and len(kept) < 100_000:
+            kept.append(torch.empty(256, pin_memory=True))
+            torch.cuda.Event().query()
+
+    with ThreadPoolExecutor(1) as pool, warnings.catch_warnings(action="error", category=RuntimeWarning):
+        pinning = pool.submit(pin)
+        try:
+            assert_close(compiled(model, always=False)(x), model(x), atol=1e-4, rtol=1e-5)
+        finally:
+            done.set()
+        pinning.result()
+
+
+def test_the_back_end_imports_without_posix_modules():
+    program = """
+import builtins, torch
+def without_posix(name, scope=None, *rest, original=builtins.__import__, **options):
+    if name in ("resource", "fcntl", "pwd", "termios") and "tilewright" in (scope or {}).get("__name__", ""):
+        raise ModuleNotFoundError(name)
+    return original(name, scope, *rest, **options)
+builtins.__import__ = without_posix
+import tilewright.torch.backend, tilewright.measure.host_rig, tilewright.cli.actions
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -6,8 +6,9 @@ from dataclasses import replace
 import ml_dtypes
 import numpy as np
 import pytest
+from array_helpers import copy_into, layout_of
 
-from tilewright.dispatch.arrays import as_numpy, copy_into
+from tilewright.dispatch.arrays import as_numpy, view_of
 from tilewright.problem.case import AnyData, Case, Cycle, Linspace, Normal, Uniform
 from tilewright.problem.dtypes import DTYPES, dtype_named
 from tilewright.problem.signature import Layout, Signature
@@ -298,13 +299,11 @@ def test_fills(toolkit):
 
 
 def test_copies_keep_layout_and_data_in_memory_of_their_own(toolkit):
-    from tilewright.dispatch.arrays import layout_of
-    from tilewright.dispatch.forms import address_of
 
     a = Layout(dtype_named("f16"), (3, 5, 7), (0, 1, 6), aligned=False)
     sample = Sample(toolkit, Case("views", Signature("MatMul", a, dense("f16", 7, 2))), random=True)
     copies = sample.copies(5)
-    assert len({address_of(x) for inputs, out in copies for x in (*inputs.values(), out)}) == 15
+    assert len({view_of(x).address for inputs, out in copies for x in (*inputs.values(), out)}) == 15
     for inputs, out in [(sample.inputs, sample.out), *copies]:
         assert (layout_of(inputs["a"]), layout_of(out)) == (a, dense("f16", 3, 5, 2))
         assert np.array_equal(as_numpy(inputs["a"]), as_numpy(sample.inputs["a"]))

@@ -19,6 +19,11 @@ def backend_named(name: str) -> Backend:
     return backend
 
 
+def backend_for(gpu: int | None) -> str:
+    """The one that runs where data is: on that GPU, or on the host."""
+    return "cpu" if gpu is None else "cuda"
+
+
 def find_device(backend: str = "auto", index: int = 0, threads: int | None = None) -> Device:
     devices = _best_devices(threads) if backend == "auto" else backend_named(backend).devices(threads)
     if not 0 <= index < len(devices):

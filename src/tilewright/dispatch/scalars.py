@@ -1,24 +1,35 @@
 """alpha, beta and Trilu's diagonal, from any way of giving one number."""
 
+from collections.abc import Callable
 from numbers import Integral, Real
 
 import numpy as np
 
-from tilewright.dispatch.arrays import addressable, dtype_of
-from tilewright.dispatch.forms import is_tensor
-from tilewright.dispatch.place import Place
-from tilewright.kernel.calling import Array, Scalar
+from tilewright.dispatch.arrays import View, is_tensor, view_of
+from tilewright.dispatch.staging import as_array, where
+from tilewright.kernel.calling import Scalar
 from tilewright.problem.dtypes import PRODUCT_FLOATS
 from tilewright.problem.errors import InputError
+from tilewright.problem.signature import Signature
 
 
-def factor(value: Scalar, name: str, place: Place, out: Array | None) -> Scalar:
-    value = _unwrapped(value, name, place, out)
-    if is_tensor(value):
-        dtype = dtype_of(value, name)
-        if dtype in PRODUCT_FLOATS or dtype.kind in ("signed", "unsigned"):
+def conversion(signature: Signature) -> tuple[type | None, Callable[..., float | View]]:
+    """The type that needs none, and the conversion of all others.
+
+    It is given the GPU that the call runs on, and whether its kernel `holds` a tensor there. That then stays
+    a view: to read it would wait for the device.
+    """
+    if signature.op == "Trilu":
+        return int, diagonal
+    return (None, _whole_factor) if signature.extended and signature.is_integer else (float, factor)
+
+
+def factor(value: Scalar, name: str, gpu: int | None = None, holds: bool = False) -> float | View:
+    value = _unwrapped(value, name, gpu, holds)
+    if isinstance(value, View):
+        if value.dtype in PRODUCT_FLOATS or value.dtype.kind in ("signed", "unsigned"):
             return value
-        raise InputError(f"{name} is a {dtype} tensor; it must hold a real number")
+        raise InputError(f"{name} is a {value.dtype} tensor; it must hold a real number")
     if not isinstance(value, Real):
         raise InputError(f"{name} is {value!r}; it must be a real number")
     try:
@@ -27,47 +38,42 @@ def factor(value: Scalar, name: str, place: Place, out: Array | None) -> Scalar:
         raise InputError(f"{name} is too large for a float") from None
 
 
-def whole(value: Scalar, name: str) -> int:
-    """A factor of an integer product."""
-    if is_tensor(value) or not (float(value).is_integer() and -(2**31) <= value < 2**31):
+def _whole_factor(value: Scalar, name: str, gpu: int | None = None, holds: bool = False) -> int:
+    """Of an integer product."""
+    number = factor(value, name)
+    if isinstance(number, View) or not (number.is_integer() and -(2**31) <= number < 2**31):
         raise InputError(f"{name} is {value!r}; for integers it must be a whole number that fits int32")
-    return int(value)
+    return int(number)
 
 
-def diagonal(value: Scalar, place: Place, out: Array | None) -> Scalar:
-    value = _unwrapped(value, "k", place, out)
-    if is_tensor(value):
-        dtype = dtype_of(value, "k")
-        if dtype.kind not in ("signed", "unsigned"):
-            raise InputError(f"k is a {dtype} tensor; it must hold an integer")
-        return _saturated(value) if dtype.name == "uint64" else value
+def diagonal(value: Scalar, name: str, gpu: int | None = None, holds: bool = False) -> int | View:
+    value = _unwrapped(value, "k", gpu, holds)
+    if isinstance(value, View):
+        if value.dtype.kind not in ("signed", "unsigned"):
+            raise InputError(f"k is a {value.dtype} tensor; it must hold an integer")
+        return _saturated(value) if value.dtype.name == "uint64" else value
     if not isinstance(value, Integral):
         raise InputError(f"k is {value!r}; it must be an integer")
     return int(value)
 
 
-def _saturated(unsigned: Array) -> Array:
+def _saturated(unsigned: View) -> View:
     """Kernels read the diagonal as int64, in which the upper half of uint64 would be negative."""
     import torch
 
-    signed = unsigned.view(torch.int64)
-    return signed.masked_fill(signed < 0, 2**63 - 1)
+    signed = unsigned.array.view(torch.int64)
+    return view_of(signed.masked_fill(signed < 0, 2**63 - 1))
 
 
-def _unwrapped(value: Scalar, name: str, place: Place, out: Array | None) -> Scalar:
-    """A Python number, but for a tensor on the place's device: to read that would wait for the device."""
-    tensor = is_tensor(value)
-    if not (tensor or isinstance(value, np.ndarray | np.generic)):
+def _unwrapped(value: Scalar, name: str, gpu: int | None = None, holds: bool = False) -> Scalar:
+    if not (hasattr(value, "__array__") or hasattr(value, "__dlpack__")):
         return value
-    if (value.numel() if tensor else value.size) != 1:
-        raise InputError(f"{name} has shape {list(value.shape)}; it must be one number")
-    if tensor and value.device == place.torch_device:
-        inside_out = (
-            out is not None and value.untyped_storage().data_ptr() == out.untyped_storage().data_ptr()
-        )
-        return addressable(value.clone() if inside_out else value)
-    if tensor and not value.is_cpu and not (value.is_cuda and place.torch_device is None):
-        raise InputError(
-            f"{name} is on {value.device}, but the call runs on {place.torch_device or 'the host'}"
-        )
-    return value.item()
+    array = as_array(value, name)
+    if np.prod(array.shape) != 1:
+        raise InputError(f"{name} has shape {list(array.shape)}; it must be one number")
+    view = view_of(array, name) if is_tensor(array) else None
+    if view is not None and holds and view.gpu == gpu:
+        return view.on(gpu)
+    if view is not None and None not in (view.gpu, gpu):
+        raise InputError(f"{name} is on {where(view.gpu)}, but the call runs on {where(gpu)}")
+    return array.item()

@@ -1,48 +1,51 @@
-"""From whatever a caller passes to arrays that a kernel can take, refusing what makes no sense."""
+"""From whatever a caller passes to views, refusing what makes no sense."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from numbers import Number
 from typing import Any
 
 import numpy as np
 
-from tilewright.dispatch.arrays import copy_into, dtype_of, like, numpy_dtype
-from tilewright.dispatch.forms import is_tensor
-from tilewright.dispatch.place import Place
-from tilewright.kernel.calling import Array, Packed
+from tilewright.dispatch.arrays import View, is_tensor, numpy_dtype, view_of
+from tilewright.kernel.calling import Array
 from tilewright.problem.dtypes import PRODUCT_FLOATS, PRODUCT_INTEGERS, DType
-from tilewright.problem.errors import InputError
+from tilewright.problem.errors import InputError, UnsupportedError
+
+_DLPACK_GPUS = (2, 10, 13)  # CUDA, ROCm, and CUDA's managed memory.
 
 
-def checked_array(value: Any, name: str) -> Array:
-    """A plain NumPy array or a dense tensor, of a type that we know."""
-    if is_tensor(value):
-        if str(value.layout) != "torch.strided" or value.is_nested:
-            raise InputError(f"{name} is a sparse or nested tensor; pass a dense one")
-        if not (value.is_cpu or value.is_cuda):
-            raise InputError(f"{name} is on {value.device}; tensors must be on the CPU or a CUDA device")
-    elif type(value) is not np.ndarray:
-        if not isinstance(value, np.ndarray | np.generic | list | tuple):
-            raise InputError(f"{name} is a {type(value).__name__}; pass a NumPy array or a torch tensor")
-        if isinstance(value, np.ma.MaskedArray):
-            raise InputError(
-                f"{name} is a masked array, and its mask would be ignored; pass {name}.filled(0)"
-            )
-        value = _array_from(value, name)
-    dtype_of(value, name)
-    return value
+def is_on_a_gpu(value: Any) -> bool:
+    """For another library's array."""
+    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _DLPACK_GPUS
 
 
-def checked_out(out: Any) -> Array:
-    if not (isinstance(out, np.ndarray) or is_tensor(out)):
+def as_array(value: Any, name: str) -> Array:
+    """A plain NumPy array or a tensor, on the value's own memory where it has any."""
+    if type(value) is np.ndarray or is_tensor(value):
+        return value
+    if isinstance(value, np.ma.MaskedArray):
+        raise InputError(f"{name} is a masked array, and its mask would be ignored; pass {name}.filled(0)")
+    try:
+        if is_on_a_gpu(value):
+            return _torch().from_dlpack(value)
+        if isinstance(value, list | tuple) or hasattr(value, "__array__"):
+            return np.asarray(value)
+        if hasattr(value, "__dlpack__"):
+            return np.from_dlpack(value)
+    except (BufferError, TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{name} is not an array of numbers: {error}") from None
+    raise InputError(f"{name} is a {type(value).__name__}; pass a NumPy array, a torch tensor or the like")
+
+
+def out_view(out: Any) -> View:
+    if not (isinstance(out, np.ndarray) or hasattr(out, "__dlpack__")):  # `__array__` may give a copy.
         raise InputError(f"out is a {type(out).__name__}; pass a NumPy array or a torch tensor")
-    out = checked_array(out, "out")
-    if not is_tensor(out) and not out.flags.writeable:
-        raise InputError("out is read-only")
-    strides = out.stride() if is_tensor(out) else out.strides
-    if 0 not in out.shape and any(e > 1 and s == 0 for e, s in zip(out.shape, strides, strict=True)):
+    shared = isinstance(out, np.ndarray) or is_tensor(out) or is_on_a_gpu(out)
+    view = view_of(as_array(out, "out") if shared else np.from_dlpack(out), "out")
+    steps = view.array.strides if isinstance(view.array, np.ndarray) else view.array.stride()
+    if 0 not in view.shape and any(e > 1 and s == 0 for e, s in zip(view.shape, steps, strict=True)):
         raise InputError("out is a broadcast view: several of its elements share one address")
-    return out
+    return view
 
 
 def is_literal(value: object) -> bool:
@@ -52,7 +55,7 @@ def is_literal(value: object) -> bool:
 
 def literal_as(value: Any, dtype: DType, name: str) -> Array:
     """A bias or a zero point in the type of its operand, if that type can hold it."""
-    given = _array_from(value, name)
+    given = as_array([value], name)[0, ...]
     if dtype not in (*PRODUCT_FLOATS, *PRODUCT_INTEGERS):
         return np.zeros(given.shape, numpy_dtype(dtype))  # Lowering refuses the operand's type.
     if dtype.kind != "float":
@@ -69,44 +72,37 @@ def literal_as(value: Any, dtype: DType, name: str) -> Array:
     return converted
 
 
-def common_gpu(arrays: Mapping[str, Array]) -> int | None:
-    """The index of the GPU that all the arrays are on, or None for the host."""
-    gpus = {name: x.device.index if is_tensor(x) and x.is_cuda else None for name, x in arrays.items()}
-    (first, gpu), *others = gpus.items()
-    for name, other in others:
-        if other != gpu:
-            raise InputError(f"{first} is on {_where(gpu)}, but {name} is on {_where(other)}")
-    return gpu
+def literal_on(values: Array, gpu: int | None) -> View:
+    if gpu is None or values.ndim:
+        return view_of(values).on(gpu)
+    torch = _torch()  # A fill can be captured in a graph, and a copy from the host cannot.
+    return view_of(
+        torch.full((), values.item(), dtype=getattr(torch, values.dtype.name), device=f"cuda:{gpu}")
+    )
 
 
-def check_packed_for(place: Place, b: Packed) -> None:
-    device = place.device
-    made_for, runs_on = f"{b.backend}:{b.device_index}", f"{device.backend}:{device.index}"
-    if made_for != runs_on:
-        raise InputError(f"b was packed for {made_for}, but the call runs on {runs_on}")
+def common_gpu(views: Mapping[str, View]) -> int | None:
+    """The GPU that all the arrays are on, or None for the host."""
+    (first, leader), *others = views.items()
+    for name, view in others:
+        if view.gpu != leader.gpu:
+            raise InputError(f"{first} is on {where(leader.gpu)}, but {name} is on {where(view.gpu)}")
+    return leader.gpu
 
 
-def deliver(run: Callable[[Array | None], Array], place: Place, model: Array, out: Array | None) -> Array:
-    """Give `run` a view of `out` where there is one, and hand its result back as the caller expects it."""
-    if out is None:
-        return like(model, run(None))
-    if place.can_write(out):
-        run(place.adopt(out))
-        return out
-    result = run(None)
-    wanted, given = ((dtype_of(x), list(x.shape)) for x in (result, out))
-    if wanted != given:
-        raise InputError(f"out is {given[0]} {given[1]}, but the result is {wanted[0]} {wanted[1]}")
-    copy_into(out, result)
-    return out
-
-
-def _array_from(value: Any, name: str) -> Array:
-    try:
-        return np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"{name} is not an array of numbers: {error}") from None
-
-
-def _where(gpu: int | None) -> str:
+def where(gpu: int | None) -> str:
     return "the host" if gpu is None else f"cuda:{gpu}"
+
+
+def flag(value: Any, name: str) -> bool:
+    if getattr(value, "ndim", 0) or value not in (False, True):
+        raise InputError(f"{name} is True or False, not {value!r}")
+    return bool(value)
+
+
+def _torch() -> Any:
+    try:
+        import torch
+    except ImportError:
+        raise UnsupportedError("arrays on a GPU need torch: in a clone, run pip install '.[cuda]'") from None
+    return torch

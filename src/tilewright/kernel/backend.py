@@ -26,6 +26,7 @@ class Backend(ABC):
     runs_on_host: bool
     # Whether `compile` in another process saves `load` any time. If not, `preload` takes its place.
     compiles_ahead = True
+    takes_tensors = False  # Whether `pack` works on torch tensors, and a kernel can read a `Held` scalar.
     takes_tilings = False  # Whether `input_space` offers the kernels of a case's `tilings`.
 
     @abstractmethod
@@ -50,6 +51,14 @@ class Backend(ABC):
     def unpack(self, contents: Any, dtype: DType, shape: tuple[int, ...], device: Device) -> Array:
         """The floats that `pack` was given, which a gradient needs."""
         raise UnsupportedError(f"the {self.name} back end cannot unpack")
+
+    def gpu(self, device: Device) -> int | None:
+        """Where a kernel's addresses point: to that GPU of torch's, or to the host."""
+        return None
+
+    def workspace_errors(self) -> tuple[type[Exception], ...]:
+        """What a kernel raises, before it writes anything, if its workspace does not fit."""
+        return ()
 
     def compiles(self, problem: Problem, candidate: Candidate, device: Device) -> bool:
         """A back end whose compiler may be one that it was never tested with tries here."""

@@ -1,17 +1,27 @@
-"""How a built kernel is called.
+"""How a built kernel is called."""
 
-Arrays are torch tensors on `cuda`, and NumPy arrays elsewhere. A kernel uses only the address of an array's
-first element: its problem holds the shapes and strides. The output overlaps no input.
-"""
-
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from tilewright.problem.dtypes import DType
 
-Array: TypeAlias = Any
-# A Python number or, on a GPU, a one-element tensor on the device.
-Scalar: TypeAlias = Any
+Array: TypeAlias = Any  # A NumPy array or a torch tensor.
+Scalar: TypeAlias = Any  # A number, or an array of one element.
+
+
+class Held(NamedTuple):
+    """A scalar that the kernel reads from the device, so that the host need not wait for it."""
+
+    address: int
+    dtype: DType
+    owner: Array  # Keeps the memory.
+
+
+# By name: the address of each tensor's first element, and each scalar. The problem holds the shapes and
+# strides, and the output overlaps no input. A packed B is its `contents`, and a diagonal any integer.
+Bindings: TypeAlias = dict[str, Any]
+Kernel: TypeAlias = Callable[[Bindings], None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,31 +33,7 @@ class Packed:
     dtype: DType
     shape: tuple[int, ...]  # [..., K, N], or [K]: any transpose is already applied.
     trans_b: bool
-    contents: Any  # The back end's own.
+    contents: Array  # Bytes, in the back end's own layout.
 
     def __repr__(self) -> str:
         return f"<packed {self.dtype} {list(self.shape)} for {self.backend}>"
-
-
-class ProductKernel(Protocol):
-    def __call__(
-        self,
-        a: Array,
-        b: Array,
-        out: Array,
-        bias: Array | None,
-        a_zero: Array | None,
-        b_zero: Array | None,
-        alpha: Scalar,
-        beta: Scalar,
-        /,
-    ) -> None:
-        """For a packed problem, `b` is `Packed.contents`. The bias is ignored when beta is 0."""
-
-
-class TriangleKernel(Protocol):
-    def __call__(self, x: Array, out: Array, diagonal: Scalar, /) -> None:
-        """A Python diagonal may be any integer."""
-
-
-Kernel = ProductKernel | TriangleKernel

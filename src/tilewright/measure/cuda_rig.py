@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 from math import ceil
+from typing import ClassVar
 
 import torch
 
@@ -16,6 +17,8 @@ _MOST_SETS = 64
 # A replay must outlast the host's time to launch the next, or the device would wait in between.
 _SHORTEST_REPLAY_US = 150.0
 _FAR_BEHIND = 1.25
+# The default would make CUDA calls fail in every other thread, such as a DataLoader's pinning thread.
+_CAPTURE_MODE = "thread_local"
 
 
 class CudaRig(Rig):
@@ -57,19 +60,19 @@ class CudaRig(Rig):
 class _Replay:
     """A graph of calls, each of which starts when the one before has ended."""
 
-    # Graphs are replayed one at a time and keep nothing, so they share a stream and a memory pool.
+    # Graphs are replayed one at a time and keep nothing, so those of a GPU share a stream and a memory pool.
     # torch frees a pool with its last graph, so the first graph is kept.
-    _shared: tuple[torch.cuda.Stream, torch.cuda.CUDAGraph] | None = None
+    _shared: ClassVar[dict[int, tuple[torch.cuda.Stream, torch.cuda.CUDAGraph]]] = {}
 
     def __init__(self, calls: Sequence[Call], passes: int) -> None:
-        stream, pool_owner = self._shared or self._start_sharing()
+        stream, pool_owner = self._shared.get(torch.cuda.current_device()) or self._start_sharing()
         self._calls = len(calls) * passes
         self._graph = torch.cuda.CUDAGraph()
         self.duration_us = 0.0
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             calls[0]()  # cuBLAS sets up a stream's workspace on first use, which a capture must not own.
-            self._graph.capture_begin(pool=pool_owner.pool())
+            self._graph.capture_begin(pool=pool_owner.pool(), capture_error_mode=_CAPTURE_MODE)
             try:
                 for _ in range(passes):
                     for call in calls:
@@ -81,10 +84,9 @@ class _Replay:
     @classmethod
     def _start_sharing(cls) -> tuple[torch.cuda.Stream, torch.cuda.CUDAGraph]:
         stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=stream):
+        with torch.cuda.graph(graph, stream=stream, capture_error_mode=_CAPTURE_MODE):
             torch.zeros(1, device="cuda")
-        cls._shared = (stream, graph)
-        return cls._shared
+        return cls._shared.setdefault(torch.cuda.current_device(), (stream, graph))
 
     @classmethod
     def long_enough(cls, calls: Sequence[Call], expected_us: float | None) -> "_Replay":

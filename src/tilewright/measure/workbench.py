@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 from tilewright.backends import backend_named
 from tilewright.dispatch.dispatcher import Dispatcher
@@ -234,12 +233,13 @@ class Workbench:
 
 
 def toolkit_for(device: Device) -> Toolkit:
-    if device.backend != "cuda":
+    backend = backend_named(device.backend)
+    if not backend.takes_tensors:
         return HostToolkit()
+    from tilewright.dispatch.torch.tensors import torch_device
     from tilewright.reference.torch_toolkit import TorchToolkit
 
-    backend: Any = backend_named(device.backend)
-    return TorchToolkit(backend.torch_device(device))
+    return TorchToolkit(torch_device(backend.gpu(device)))
 
 
 def _rig_for(device: Device) -> Rig:

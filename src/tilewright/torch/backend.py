@@ -3,15 +3,18 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 import torch
+from torch._inductor import config as inductor_config
 from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.autograd import forward_ad
 from torch.fx import Graph, GraphModule, Node
 
 from tilewright.formats.spelling import hint
 from tilewright.plan.fx.nodes import tensor_of
-from tilewright.plan.fx.sites import Site, find_sites
+from tilewright.plan.fx.sites import Site, find_sites, is_never_written
 from tilewright.problem.dtypes import FLOAT32
 from tilewright.problem.errors import InputError
 from tilewright.torch.constants import Supply
@@ -24,7 +27,7 @@ from tilewright.tuning.debug_log import logging_as_asked
 _log = logging.getLogger(__name__)
 
 _PREFIX = "tilewright."
-_DEFAULTS = {"tilewright.always": False, "tilewright.pack": True, "tilewright.tune": False}
+_OPTIONS = ("tilewright.always", "tilewright.pack", "tilewright.tune")
 
 
 def compile_graph(
@@ -37,18 +40,30 @@ def compile_graph(
     """`mode`, and the options that are not ours, are Inductor's."""
     ours = {name: value for name, value in (options or {}).items() if name.startswith(_PREFIX)}
     for name, value in ours.items():
-        if name not in _DEFAULTS:
-            raise InputError(f"unknown option {name!r}{hint(name, _DEFAULTS)}")
+        if name not in _OPTIONS:
+            raise InputError(f"unknown option {name!r}{hint(name, _OPTIONS)}")
         if not isinstance(value, bool):
             raise InputError(f"the option {name!r} is True or False, not {value!r}")
     patches = dict(torch._inductor.list_mode_options(mode)) if mode else {}
     patches |= {name.replace("-", "_"): value for name, value in (options or {}).items() if name not in ours}
+    frozen = bool(patches.get("freezing", inductor_config.freezing))
+    copy = _copy_of(module)
+    compiled = _compiled(copy, example_inputs, {"tilewright.pack": frozen} | ours, patches)
+    for node in copy.graph.nodes:
+        node.meta.pop("grapharg", None)  # Its weak reference to a parameter would bar `swap_tensors`.
+    # Inductor's code drops tangents, and Dynamo does not compile again when they appear.
+    return lambda *inputs: module(*inputs) if forward_ad._current_level >= 0 else compiled(*inputs)
 
-    module = _copy_of(module)
+
+def _compiled(
+    module: GraphModule, example_inputs: Sequence[Any], options: Mapping[str, bool], patches: dict[str, Any]
+) -> Callable[..., Any]:
+    # Where Inductor freezes, weights are the graph's attributes and not its inputs.
+    held = [attrgetter(str(node.target))(module) for node in module.graph.find_nodes(op="get_attr")]
     with logging_as_asked(), unset_fake_temporarily():
-        rewriter = _rewritten(module, example_inputs, _DEFAULTS | ours)
+        rewriter = _rewritten(module, [*example_inputs, *held], options)
         supply = Supply(rewriter.recipes)
-        constants = supply(example_inputs)
+        constants = supply([*example_inputs, *held])
     if not constants:
         return _compile_rest(module, example_inputs, patches)
     fake_mode = torch._guards.detect_fake_mode(example_inputs)
@@ -57,7 +72,7 @@ def compile_graph(
         node.meta["example_value"] = fake_mode.from_tensor(constant, static_shapes=True)
     fakes = [node.meta["example_value"] for node in rewriter.added]
     compiled = _compile_rest(module, [*example_inputs, *fakes], patches)
-    return lambda *inputs: compiled(*inputs, *supply(inputs))
+    return lambda *inputs: compiled(*inputs, *supply((*inputs, *held)))
 
 
 def _copy_of(module: GraphModule) -> GraphModule:
@@ -74,15 +89,18 @@ def _copy_of(module: GraphModule) -> GraphModule:
 
 def _rewritten(module: GraphModule, inputs: Sequence[Any], options: Mapping[str, bool]) -> Rewriter:
     graph, rewriter = module.graph, Rewriter(module.graph)
-    given = zip(graph.find_nodes(op="placeholder"), inputs, strict=False)
-    constants = {node for node, value in given if options["tilewright.pack"] and _is_constant(node, value)}
+    if any(getattr(node.target, "__name__", None) == "_enter_dual_level" for node in graph.nodes):
+        return rewriter  # Any tensor may carry a tangent.
+    constants = (
+        _constants(dict(zip(rewriter.sources, inputs, strict=True))) if options["tilewright.pack"] else set()
+    )
     sites = [_at_torchs_precision(site) for site in find_sites(graph, constants) if _may_replace(site)]
     if any(example_of(site).is_cpu for site in sites):
         share_threads_with_torch()
     groups = sibling_groups(sites, constants)
-    if options["tilewright.tune"]:
+    if options.get("tilewright.tune"):
         tune_groups(groups)
-    if not options["tilewright.always"]:
+    if not options.get("tilewright.always"):
         judge = Judge()
         groups = [winner for group in groups for winner in judge.winners(group)]
     for group in groups:
@@ -100,6 +118,19 @@ def _compile_rest(module: GraphModule, inputs: Sequence[Any], patches: dict[str,
 
     compiled: Any = compile_fx(module, list(inputs), config_patches=patches)
     return compiled  # type: ignore[no-any-return]
+
+
+def _constants(given: Mapping[Node, Any]) -> set[Node]:
+    """The weights, but for those whose memory the graph may change through another input."""
+    tensors = {
+        node: x for node, x in given.items() if tensor_of(node) is not None and isinstance(x, torch.Tensor)
+    }
+    written = {id(x.untyped_storage()) for node, x in tensors.items() if not is_never_written(node)}
+    return {
+        node
+        for node, x in tensors.items()
+        if _is_constant(node, x) and id(x.untyped_storage()) not in written
+    }
 
 
 def _is_constant(node: Node, value: object) -> bool:

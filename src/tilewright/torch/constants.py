@@ -1,14 +1,17 @@
-"""What is made once from a model's weights, and made again when they change."""
+"""What is made once from a model's frozen weights, and made again when they are seen to change."""
 
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from tilewright.dispatch.arrays import as_numpy, is_addressable
+from tilewright.dispatch.arrays import view_of
+from tilewright.dispatch.torch.tensors import memory_as_numpy
 from tilewright.problem.signature import Layout
 from tilewright.torch.fused import packed_contents
 
@@ -19,7 +22,7 @@ _SAMPLES_PER_AXIS = 8
 class Recipe:
     """Several weights are stacked, along a new first axis."""
 
-    inputs: tuple[int, ...]  # The weights' places among the graph's inputs.
+    inputs: tuple[int, ...]  # The weights' places among the graph's inputs and then its attributes.
     layout: Layout  # Of each of them.
     shape: tuple[int, ...]  # Of the stack, or of the one weight.
     packed: bool
@@ -31,39 +34,41 @@ class Recipe:
 
 
 class _Stamp:
-    """Tells whether a weight is as it was, without waiting for its device."""
+    """Tells whether a weight is as it was, without waiting for its device.
 
-    __slots__ = ("_address", "_sample", "_sampled", "_storage", "_version")
+    It refers to the weight's storage alone, since `swap_tensors` refuses a tensor that anything refers to.
+    """
 
-    def __init__(self, weight: Tensor) -> None:
-        self._version, self._address = weight._version, weight.data_ptr()
-        self._storage = weakref.ref(weight.untyped_storage())
+    __slots__ = ("_address", "_sample", "_sampled", "_version", "storage")
+
+    def __init__(self, weight: Tensor, forget: Callable[[object], object]) -> None:
+        view = view_of(weight, "a weight")
+        self._version, self._address = weight._version, view.address
+        self.storage = weakref.ref(weight.untyped_storage(), forget)
         self._sample = self._sampled = None
-        if weight.is_cpu and is_addressable(weight):
+        if view.gpu is None and view.strides is not None:
             # A write through `.data` leaves the version alone. On the host, a few values are cheap to watch.
-            self._sample = as_numpy(weight)[
-                tuple(slice(None, None, -(-n // _SAMPLES_PER_AXIS)) for n in weight.shape)
-            ]
+            steps = tuple(slice(None, None, -(-n // _SAMPLES_PER_AXIS)) for n in view.shape)
+            self._sample = memory_as_numpy(view, owner=None)[steps]
             self._sampled = self._sample.tobytes()
 
     def holds(self, weight: Tensor) -> bool:
         return (
             weight._version == self._version
             and weight.data_ptr() == self._address
-            and weight.untyped_storage() is self._storage()
+            and weight.untyped_storage() is self.storage()
             and (self._sample is None or self._sample.tobytes() == self._sampled)
         )
 
 
+@dataclass(slots=True)
 class _Constant:
-    __slots__ = ("stamps", "value", "watchers")
-
-    def __init__(self, value: Tensor, watchers: list[weakref.ref[Tensor]]) -> None:
-        self.value, self.watchers = value, watchers
-        self.stamps: list[_Stamp] = []
+    value: Tensor
+    stamps: list[_Stamp]
+    stepped: bool = False  # By an optimiser, since it was made.
 
 
-# Graphs for other shapes share a weight's constants, which last as long as the weight does.
+# Graphs for other shapes share a weight's constants, which last as long as its storage does.
 _constants: dict[object, _Constant] = {}
 _forms: dict[object, int] = {}
 _making = threading.Lock()
@@ -81,7 +86,7 @@ class Supply:
             weights = [inputs[place] for place in recipe.inputs]
             key = (form, *map(id, weights))
             constant = _constants.get(key)
-            if constant is None or not all(map(_Stamp.holds, constant.stamps, weights)):
+            if constant is None or constant.stepped or not all(map(_Stamp.holds, constant.stamps, weights)):
                 constant = _refreshed(key, recipe, weights)
             values.append(constant.value)
         return values
@@ -96,13 +101,25 @@ def _form_of(recipe: Recipe) -> int:
 def _refreshed(key: object, recipe: Recipe, weights: Sequence[Tensor]) -> _Constant:
     # A tensor made in inference mode could not be refreshed outside it.
     with _making, torch.inference_mode(False), torch.no_grad():
-        stamps, value, constant = list(map(_Stamp, weights)), recipe.make(weights), _constants.get(key)
-        if constant is not None and constant.value.device == value.device:
-            constant.value.copy_(value)  # In place, so that CUDA graphs which hold its address stay right.
-        else:
-            constant = _Constant(
-                value, [weakref.ref(w, lambda _: _constants.pop(key, None)) for w in weights]
-            )
-        constant.stamps = stamps
-        _constants[key] = constant
+        _watch_optimisers()
+        stamps = [_Stamp(weight, lambda _: _constants.pop(key, None)) for weight in weights]
+        value, old = recipe.make(weights), _constants.get(key)
+        if old is not None and old.value.device == value.device:
+            value = old.value.copy_(value)  # In place, so that CUDA graphs which hold its address stay right.
+        _constants[key] = constant = _Constant(value, stamps)
         return constant
+
+
+@cache
+def _watch_optimisers() -> None:
+    register_optimizer_step_post_hook(torch.compiler.disable(_note_step))
+
+
+def _note_step(optimiser: torch.optim.Optimizer, *_: object) -> None:
+    """A fused optimiser writes to its parameters without changing their versions."""
+    if not _constants:
+        return
+    parameters = (parameter for group in optimiser.param_groups for parameter in group["params"])
+    written = {id(x.untyped_storage()) for x in parameters if torch._C._has_storage(x)}
+    for constant in list(_constants.values()):
+        constant.stepped |= any(id(stamp.storage()) in written for stamp in constant.stamps)

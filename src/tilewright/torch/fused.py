@@ -1,6 +1,7 @@
 """The one op that compiled graphs call for every product. It is not public.
 
-It is registered without `custom_op`, whose checks would take longer than a small product.
+Only products that need no derivatives become this op, so it has none of the layers that the public ones have,
+which would take longer than a small product.
 """
 
 from collections.abc import Sequence
@@ -9,70 +10,48 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tilewright.dispatch.arrays import addressable, as_numpy, as_tensor, dtype_of
-from tilewright.dispatch.dispatcher import DISPATCHER
+from tilewright.backends import backend_for
+from tilewright.dispatch.arrays import named_dtype
+from tilewright.dispatch.launcher import LAUNCHER
+from tilewright.dispatch.torch.ops import LIBRARY
+from tilewright.dispatch.torch.products import product_shape
 from tilewright.kernel.calling import Packed
-from tilewright.torch.ops import product_shape
 
-_LIBRARY = torch.library.Library("tilewright", "FRAGMENT")
-_LIBRARY.define(
+LIBRARY.define(
     "_fused(Tensor a, Tensor b, Tensor? bias, int[] packed_shape, bool trans_b, float alpha, float beta,"
     " str? activation, str precision) -> Tensor",
     tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides),
 )
 
 
-def backend_for(tensor: Tensor) -> str:
-    return "cuda" if tensor.is_cuda else "cpu"
+def backend_of(tensor: Tensor) -> str:
+    return backend_for(tensor.get_device() if tensor.is_cuda else None)
 
 
 def packed_contents(weight: Tensor, trans_b: bool) -> Tensor:
     """As a tensor, so that it can be an input of a graph, whose address a CUDA graph then watches."""
-    contents = DISPATCHER.pack(weight.detach(), trans_b=trans_b, backend=backend_for(weight)).contents
-    tensor: Tensor = as_tensor(contents, weight.device)
-    return tensor
+    contents = LAUNCHER.pack(weight, trans_b, backend_of(weight)).contents
+    return torch.as_tensor(contents, device=weight.device)
 
 
 def run_fused(
     a: Tensor,
-    b: Tensor,
+    b: Any,
     bias: Tensor | None,
     packed_shape: Sequence[int],
     trans_b: bool,
     alpha: float,
     beta: float,
-    activation: Any,
-    precision: Any,
-) -> Tensor:
+    activation: str | None,
+    precision: str,
+) -> Any:
     """With a `packed_shape`, `b` is from `packed_contents`."""
-    backend = backend_for(a)
-    # The cpu back end takes NumPy arrays, and views made here spare each call the dispatcher's staging.
-    left, right, addend = (a, b, bias) if backend == "cuda" else (_on_host(a), _on_host(b), _on_host(bias))
+    backend = backend_of(a)
     if packed_shape:
-        right = Packed(backend, a.device.index or 0, dtype_of(a), tuple(packed_shape), trans_b, right)
-    result = DISPATCHER.fused(
-        *(left, right, addend),
-        alpha=alpha,
-        beta=beta,
-        trans_b=trans_b,
-        activation=activation,
-        precision=precision,
-        backend=backend,
-    )
-    out: Tensor = result if backend == "cuda" else _from_host(result, a)
-    return out
-
-
-def _on_host(tensor: Tensor | None) -> Any:
-    if tensor is None:
-        return None
-    return as_numpy(addressable(tensor)) if tensor.dtype == torch.bfloat16 else tensor.numpy(force=True)
-
-
-def _from_host(result: Any, a: Tensor) -> Any:
-    if not result.size:
-        return a.new_empty(result.shape)
-    return as_tensor(result, a.device) if a.dtype == torch.bfloat16 else torch.from_numpy(result)
+        dtype = named_dtype(str(a.dtype).removeprefix("torch."), "a")
+        b = Packed(backend, a.device.index or 0, dtype, tuple(packed_shape), trans_b, b)
+    options = ("Gemm", backend, False, trans_b, True, precision, True, activation)
+    return LAUNCHER.run(options, {"a": a, "b": b, "bias": bias, "out": None}, {"alpha": alpha, "beta": beta})
 
 
 def _fake_fused(
@@ -81,6 +60,6 @@ def _fake_fused(
     return a.new_empty(product_shape(a.shape, packed_shape or b.shape, trans_b=trans_b and not packed_shape))
 
 
-_LIBRARY.impl("_fused", run_fused, "CompositeExplicitAutograd")
-torch.library.register_fake("tilewright::_fused", _fake_fused, lib=_LIBRARY)
+LIBRARY.impl("_fused", run_fused, "CompositeExplicitAutograd")
+torch.library.register_fake("tilewright::_fused", _fake_fused, lib=LIBRARY)
 FUSED = torch.ops.tilewright._fused.default

@@ -17,7 +17,7 @@ from tilewright.plan.fx.nodes import hint_of, layout_of
 from tilewright.plan.fx.sites import Site
 from tilewright.problem.case import Case
 from tilewright.problem.signature import Layout
-from tilewright.torch.fused import FUSED, backend_for, packed_contents
+from tilewright.torch.fused import FUSED, backend_of, packed_contents
 from tilewright.torch.rewriting import fused_options
 
 _ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
@@ -59,7 +59,7 @@ class Race:
         return ours_us, theirs_us
 
     def _rig(self, a: Tensor) -> Rig:
-        device = find_device(backend_for(a), self._device.index or 0)
+        device = find_device(backend_of(a), self._device.index or 0)
         if a.is_cuda:
             from tilewright.measure.cuda_rig import CudaRig
 

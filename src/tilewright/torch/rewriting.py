@@ -32,6 +32,10 @@ class Rewriter:
         self.added: list[Node] = []
         self._graph = graph
         self._inputs = list(graph.find_nodes(op="placeholder"))
+        self.sources = [
+            *self._inputs,
+            *graph.find_nodes(op="get_attr"),
+        ]  # What recipes count their places in.
         self._known: dict[object, Node] = {}
         self._successors: dict[Node, Node] = {}  # One site's result may be another's operand.
 
@@ -79,10 +83,11 @@ class Rewriter:
         self, weights: list[Any], each: Layout | None, whole: Layout | None, packed: bool, trans_b: bool
     ) -> Node:
         assert each is not None and whole is not None  # noqa: PT018
-        places = tuple(map(self._inputs.index, weights))
+        places = tuple(map(self.sources.index, weights))
         key = (places, whole.shape, packed, trans_b)
         if key not in self._known:
-            with self._graph.inserting_after((self.added or self._inputs)[-1]):
+            last = (self.added or self._inputs or [None])[-1]
+            with self._graph.inserting_after(last) if last else self._graph.inserting_before(None):
                 node = self._known[key] = self._graph.placeholder(f"tilewright_constant_{len(self.added)}")
             # What Dynamo leaves on a parameter: it tells CUDA graphs that this input need not be copied.
             vars(node)["_dynamo_source"] = None

@@ -15,7 +15,7 @@ from tilewright.plan.fx.sites import Site
 from tilewright.plan.model import sizes_text
 from tilewright.plan.run import importance_of
 from tilewright.problem.case import Case
-from tilewright.torch.fused import backend_for
+from tilewright.torch.fused import backend_of
 from tilewright.torch.race import Race
 from tilewright.torch.siblings import Group, joined_case
 from tilewright.tuning.options import RunOptions
@@ -35,7 +35,7 @@ def tune_groups(groups: Sequence[Group]) -> None:
     by_device: dict[tuple[str, int], list[Case]] = {}
     for group in groups:
         example = example_of(group[0])
-        cases = by_device.setdefault((backend_for(example), example.device.index or 0), [])
+        cases = by_device.setdefault((backend_of(example), example.device.index or 0), [])
         cases += [site.case for site in group] + [joined_case(group)] * (len(group) > 1)
     for (backend, index), cases in by_device.items():
         importance = importance_of(Counter(case.problem for case in cases), find_device(backend, index))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from torch.fx import Node
 
-from tilewright.plan.fx.nodes import only_reads
+from tilewright.plan.fx.nodes import only_reads_between
 from tilewright.plan.fx.sites import Site, is_never_written
 from tilewright.problem.case import Case
 from tilewright.problem.signature import ALIGNMENT, Layout
@@ -20,7 +20,7 @@ def sibling_groups(sites: Sequence[Site], constants: set[Node]) -> list[Group]:
     for site in sites:
         key = (site.a, site.case.signature, site.case.alpha, site.case.beta)
         group = open_groups.get(key) if _can_stack(site, constants) else None
-        if group is None or not _only_reads_between(group[-1].node, site.node):
+        if group is None or not only_reads_between(group[-1].node, site.node):
             groups.append(group := [])
             if _can_stack(site, constants):
                 open_groups[key] = group
@@ -57,11 +57,3 @@ def _can_stack(site: Site, constants: set[Node]) -> bool:
     if site.bias is not None and not (site.bias in constants and is_never_written(site.bias)):
         return False
     return site.case.lowered.n * signature.a.dtype.size % ALIGNMENT == 0
-
-
-def _only_reads_between(first: Node, last: Node) -> bool:
-    """The later product is computed early, so nothing on the way may change their input."""
-    node = first
-    while node is not last and (node.op == "placeholder" or only_reads(node)):
-        node = node.next
-    return node is last

@@ -1,7 +1,7 @@
 """The cuda back end's entry point. torch and Triton load only when a kernel is compiled or run."""
 
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tilewright.backends.cuda.compiling import compile_program, compiles
 from tilewright.backends.cuda.corrections import corrected_us
@@ -17,16 +17,13 @@ from tilewright.backends.cuda.families.tma import Tma
 from tilewright.backends.cuda.families.trilu import TriluFlat, TriluStrided
 from tilewright.backends.cuda.program import Program
 from tilewright.kernel.backend import Backend
-from tilewright.kernel.calling import Array, Kernel, Scalar
+from tilewright.kernel.calling import Array, Bindings, Kernel
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.kernel.family import Family
 from tilewright.problem.asked import AskedTiling
 from tilewright.problem.dtypes import DType
 from tilewright.problem.problem import Problem, Product, Triangle
-
-if TYPE_CHECKING:
-    import torch
 
 
 class CudaBackend(Backend):
@@ -46,6 +43,7 @@ class CudaBackend(Backend):
         TriluStrided(),
     )
     runs_on_host = False
+    takes_tensors = True
 
     def __init__(self) -> None:
         # A run asks for each hash more than once, and rendering a source takes milliseconds.
@@ -54,13 +52,13 @@ class CudaBackend(Backend):
     def devices(self, threads: int | None = None) -> list[Device]:
         return find_devices()
 
-    def device_of(self, tensor: "torch.Tensor") -> Device:
-        return find_devices()[tensor.device.index or 0]
+    def gpu(self, device: Device) -> int | None:
+        return None if device.emulated else device.index
 
-    def torch_device(self, device: Device) -> "torch.device":
-        from tilewright.backends.cuda.runtime.runner import torch_device
+    def workspace_errors(self) -> tuple[type[Exception], ...]:
+        import torch
 
-        return torch_device(device)
+        return (torch.OutOfMemoryError,)
 
     def free_bytes(self, device: Device) -> int:
         import psutil
@@ -98,23 +96,15 @@ class CudaBackend(Backend):
         from tilewright.backends.cuda.runtime.runner import Runner
 
         run = Runner(self.program(problem, candidate, device), device)
-        if isinstance(problem, Triangle):
+        if not isinstance(problem, Triangle):
+            return run
 
-            def trilu(x: Array, out: Array, diagonal: Scalar) -> None:
-                if isinstance(diagonal, int):
-                    diagonal = min(max(diagonal, -problem.rows), problem.columns)
-                run({"x": x, "out": out, "diagonal": diagonal})
-
-            return trilu
-
-        def product(
-            a: Array, b: Array, out: Array, c: Array, a_zero: Array, b_zero: Array, alpha: Any, beta: Any
-        ) -> None:
-            bindings = {"a": a, "b": b, "out": out, "bias": c, "a_zero": a_zero, "b_zero": b_zero}
-            bindings["alpha"], bindings["beta"] = alpha, beta
+        def trilu(bindings: Bindings) -> None:
+            if isinstance(diagonal := bindings["diagonal"], int):
+                bindings["diagonal"] = min(max(diagonal, -problem.rows), problem.columns)
             run(bindings)
 
-        return product
+        return trilu
 
     def pack(self, b: Array, device: Device) -> Any:
         from tilewright.backends.cuda.runtime.packed import pack

@@ -27,7 +27,7 @@ from tilewright.problem.asked import AskedTiling
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import FLOAT64, DType
 from tilewright.problem.errors import UnsupportedError
-from tilewright.problem.problem import Problem, Product, Triangle
+from tilewright.problem.problem import Problem, Product
 
 if TYPE_CHECKING:
     from tilewright.backends.webgpu.runner import Runner
@@ -107,8 +107,7 @@ class WebGpuBackend(Backend):
         gpu_of(device).pipelines.compile_together(launches)
 
     def load(self, problem: Problem, candidate: Candidate, device: Device) -> Kernel:
-        runner = self._runner(problem, candidate, device)
-        return runner.trilu if isinstance(problem, Triangle) else runner.product
+        return self._runner(problem, candidate, device)
 
     def pack(self, b: Array, device: Device) -> Any:
         """A dense copy, which is uploaded once."""

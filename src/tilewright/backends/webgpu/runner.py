@@ -1,12 +1,12 @@
 """Calling a kernel: for each piece of its problem, upload, dispatch and download."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from tilewright.backends.webgpu.gpu import gpu_of
 from tilewright.backends.webgpu.pieces import Piece, distinct_problems, pieces_of
 from tilewright.backends.webgpu.program import Launch, Program
 from tilewright.backends.webgpu.transfers import Transfer
-from tilewright.kernel.calling import Array, Scalar
+from tilewright.kernel.calling import Bindings
 from tilewright.kernel.device import Device
 from tilewright.problem.problem import Problem, Triangle
 
@@ -27,40 +27,28 @@ class Runner:
         for launch in self.launches:
             self._gpu.pipelines.of(launch)
 
-    def product(
-        self,
-        a: Array,
-        b: Array,
-        out: Array,
-        bias: Array | None,
-        a_zero: Array | None,
-        b_zero: Array | None,
-        alpha: Scalar,
-        beta: Scalar,
-    ) -> None:
-        arrays = {"a": a, "b": b, "out": out, "bias": bias, "a_zero": a_zero, "b_zero": b_zero}
-        for piece in self._pieces:
-            self._run(piece, arrays, {"alpha": alpha, "beta": beta})
-
-    def trilu(self, x: Array, out: Array, diagonal: Scalar) -> None:
+    def __call__(self, bindings: Bindings) -> None:
         for piece in self._pieces:
             problem, (row, column) = piece.problem, piece.origin[-2:]
-            assert isinstance(problem, Triangle)
-            own = min(max(diagonal + row - column, -problem.rows), problem.columns)
-            self._run(piece, {"x": x, "out": out}, {"diagonal": own})
+            if isinstance(problem, Triangle):
+                diagonal = min(max(bindings["diagonal"] + row - column, -problem.rows), problem.columns)
+                self._run(piece, bindings | {"x": bindings["a"], "diagonal": diagonal})
+            else:
+                self._run(piece, bindings)
 
-    def _run(self, piece: Piece, arrays: Mapping[str, Array], scalars: Mapping[str, float]) -> None:
+    def _run(self, piece: Piece, bindings: Bindings) -> None:
         gpu, program = self._gpu, self._programs[piece.problem]
         with gpu.lock:
             moves = {
-                role: Transfer(gpu, arrays[role], piece, role, self._binding_bytes) for role in piece.on_host
+                role: Transfer(gpu, bindings[role], piece, role, self._binding_bytes)
+                for role in piece.on_host
             }
             for role, transfer in moves.items():
                 if role != "out" and transfer.is_new:
                     transfer.upload()
             buffers = {role: transfer.buffer for role, transfer in moves.items()}
             buffers |= {name: gpu.workspace(name, size) for name, size in program.workspace.items()}
-            dispatches = [gpu.bind(launch, buffers, scalars) for launch in program.launches]
+            dispatches = [gpu.bind(launch, buffers, bindings) for launch in program.launches]
             if gpu.tape is not None:
                 gpu.tape += dispatches
                 return

@@ -20,22 +20,22 @@ class _Kept:
     buffers: dict[object, Any] = field(default_factory=dict)
 
 
-_KEPT: dict[int, _Kept] = {}  # By the array's identity, for as long as it lives.
+_KEPT: dict[int, _Kept] = {}  # By the array's address, for as long as it lives.
 
 
 def keep(array: Array, guard_bytes: int) -> None:
-    if id(array) not in _KEPT:
-        _KEPT[id(array)] = _Kept(guard_bytes)
-        weakref.finalize(array, _KEPT.pop, id(array), None)
+    if array.size and (address := array.ctypes.data) not in _KEPT:
+        _KEPT[address] = _Kept(guard_bytes)
+        weakref.finalize(array, _KEPT.pop, address, None)
 
 
 class Transfer:
     """One operand of one piece."""
 
-    def __init__(self, gpu: Gpu, array: Array, piece: Piece, role: str, binding_bytes: int) -> None:
-        self._gpu, self._array = gpu, array
+    def __init__(self, gpu: Gpu, address: int, piece: Piece, role: str, binding_bytes: int) -> None:
+        self._gpu, self._address = gpu, address
         self._host, self._device = piece.on_host[role], piece.on_device[role]
-        kept = _KEPT.get(id(array))
+        kept = _KEPT.get(address)
         self._size = self._device.span_bytes
         # The guard band and the gaps of a kept array travel too, so that a check sees stray writes.
         self._mirrored = kept is not None and piece.is_whole and self._size > 0
@@ -70,7 +70,7 @@ class Transfer:
         _elements(self._host_bytes(self._host.span_bytes), self._host)[...] = _elements(staged, self._device)
 
     def _host_bytes(self, count: int) -> Array:
-        start = self._array.ctypes.data + self._host.offset * self._host.size
+        start = self._address + self._host.offset * self._host.size
         return (
             np.ctypeslib.as_array((ctypes.c_uint8 * count).from_address(start))
             if count

@@ -53,6 +53,14 @@ def only_reads(node: Node) -> bool:
     return name not in ("relu", "silu") or not any(node.args[1:])
 
 
+def only_reads_between(first: Node, last: Node) -> bool:
+    """Whether `last` may be computed as early as `first`: nothing on the way changes any tensor."""
+    node = first
+    while node is not last and (node.op in ("placeholder", "get_attr") or only_reads(node)):
+        node = node.next
+    return node is last
+
+
 def tensor_of(node: object) -> torch.Tensor | None:
     """The node's example, if that is a plain dense tensor."""
     value = node.meta.get("example_value") if isinstance(node, Node) else None

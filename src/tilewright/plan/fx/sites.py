@@ -16,6 +16,7 @@ from tilewright.plan.fx.nodes import (
     is_dense,
     layout_of,
     only_reads,
+    only_reads_between,
     operation,
     tensor_of,
 )
@@ -150,7 +151,7 @@ def _bias_added_to(product: Node) -> tuple[Node, Node] | None:
     if not isinstance(bias, Node) or bias.op != "placeholder" or vector is None or result is None:
         return None
     fits = len(vector.shape) == 1 and vector.shape == result.shape[-1:] and vector.dtype == result.dtype
-    return (addition, bias) if fits and is_never_written(bias) else None
+    return (addition, bias) if fits and only_reads_between(product, addition) else None
 
 
 def _with_activation(site: Site) -> Site:

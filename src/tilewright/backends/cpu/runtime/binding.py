@@ -39,8 +39,11 @@ def bind(program: Program, triangle: bool) -> Kernel:
         owner = np.array([_services(machine), *words], np.int64)
         definition = _method_definition(machine, triangle)
     new = _python_function("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, *[ctypes.py_object] * 2)
-    kernel: Kernel = new(definition, owner, __name__)
-    return kernel
+    function, names = (
+        new(definition, owner, __name__),
+        entry.Entry(portable_form(machine), triangle).parameters,
+    )
+    return lambda bindings: function(*map(bindings.get, names))
 
 
 def borrow_openmp_team(library: str, machine: str) -> None:
@@ -110,7 +113,6 @@ def _services(machine: str) -> int:
     services = {
         **{name: _address(name) for name in entry.PYTHON_FUNCTIONS.split()},
         "none": id(None),
-        "array_type": id(np.ndarray),
         "madvise": _address("madvise", ctypes.CDLL(None)) if hasattr(mmap, "MADV_HUGEPAGE") else 0,
         "pool": _new_pool(machine),
         "run_job": jit.address_of(pool.RunJob(portable_form(machine))),

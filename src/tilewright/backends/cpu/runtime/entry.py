@@ -11,16 +11,15 @@ from tilewright.backends.cpu.runtime.program import CALL, JOB, OPERANDS
 
 PYTHON_FUNCTIONS = (
     "PyErr_BadArgument PyErr_NoMemory PyErr_Occurred PyEval_RestoreThread PyEval_SaveThread PyFloat_AsDouble "
-    "PyLong_AsLongLongAndOverflow PyMem_RawFree PyMem_RawMalloc PyType_IsSubtype Py_IncRef"
+    "PyLong_AsLongLongAndOverflow PyMem_RawFree PyMem_RawMalloc Py_IncRef"
 )
 # `spares` has SPARE_WORKSPACES slots, each empty or holding a workspace that no call is using.
-SERVICES = Record(**pointers(f"{PYTHON_FUNCTIONS} none array_type madvise pool run_job spares"))
+SERVICES = Record(**pointers(f"{PYTHON_FUNCTIONS} none madvise pool run_job spares"))
 SPARE_WORKSPACES = 32
 HUGE_PAGE = 2 << 20
 
-# An object's header ends with its type, and an array's first field is the address of its data.
+# An array's first field is the address of its data.
 DATA_OFFSET = object.__basicsize__
-_TYPE_OFFSET = DATA_OFFSET - WORD
 _FAR_DIAGONAL = 1 << 61  # Beyond every matrix, with room to add a row.
 
 
@@ -30,12 +29,16 @@ class Entry(Routine):
 
     triangle: bool
 
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return ("a", "out", "diagonal") if self.triangle else (*OPERANDS, "alpha", "beta")
+
     def write(self, f: Function) -> None:
         f.result = POINTER
         owner, arguments, count = f.parameters(owner=POINTER, arguments=POINTER, count=I64)
         words = (owner + DATA_OFFSET).load(POINTER, "words")
         services, job = SERVICES.at(words.load(POINTER, "services")), JOB.at(words + WORD)
-        names = ("a", "out", "diagonal") if self.triangle else (*OPERANDS, "alpha", "beta")
+        names = self.parameters
         _refuse_if(count.differs(len(names)), services)
         call = CALL.allocate(f, "call")
         for position, name in enumerate(names):
@@ -43,9 +46,9 @@ class Entry(Routine):
             if name in OPERANDS:
                 call.set(**{name: 0})
                 with f.when((job.operands & (1 << OPERANDS.index(name))).differs(0)):
-                    call.set(**{name: _array_data(argument, services)})
+                    call.set(**{name: _whole(argument, services)})
             else:
-                call.set(**{name: (_diagonal if self.triangle else _scale)(argument, services)})
+                call.set(**{name: (_whole if self.triangle else _scale)(argument, services)})
 
         needed = job.shared_bytes + job.threads * job.scratch_bytes
         block = _take_workspace(services, needed)
@@ -64,13 +67,6 @@ def _refuse_if(condition: Value, services: View) -> None:
         f.leave(f.constant(POINTER, 0))
 
 
-def _array_data(argument: Value, services: View) -> Value:
-    f, type = argument.function, (argument + _TYPE_OFFSET).load(POINTER, "type")
-    with f.when(type.differs(services.array_type)):
-        _refuse_if(f.call(services.PyType_IsSubtype, I32, type, services.array_type).equals(0), services)
-    return (argument + DATA_OFFSET).load(POINTER, "data")
-
-
 def _checked(number: Value, services: View) -> Value:
     f = number.function
     with f.when(number.equals(-1)), f.when(f.call(services.PyErr_Occurred, POINTER).differs(0)):
@@ -82,7 +78,8 @@ def _scale(argument: Value, services: View) -> Value:
     return _checked(argument.function.call(services.PyFloat_AsDouble, F64, argument), services)
 
 
-def _diagonal(argument: Value, services: View) -> Value:
+def _whole(argument: Value, services: View) -> Value:
+    """An address or a diagonal."""
     f = argument.function
     flag = f.allocate("i32", "overflow")
     number = _checked(f.call(services.PyLong_AsLongLongAndOverflow, I64, argument, flag), services)

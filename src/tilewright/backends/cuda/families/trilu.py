@@ -76,7 +76,7 @@ class TriluFlat(CudaFamily[Triangle, Block]):
     def program(self, problem: Triangle, config: Block, device: Device) -> Program:
         lanes, vectors = 16 // problem.dtype.size, 32 * config.warps * config.per_thread
         arguments = _reciprocal("rows", problem.rows) | _reciprocal("columns", problem.columns)
-        arguments |= {name: Pointer(name, _word(problem)) for name in ("x", "out")}
+        arguments |= {"x": Pointer("a", _word(problem)), "out": Pointer("out", _word(problem))}
         arguments |= {"elements": Size(problem.elements), "diagonal": Value(INT64)}
         settings = {
             "upper": problem.upper,
@@ -115,7 +115,8 @@ class TriluStrided(CudaFamily[Triangle, Block]):
 
         def in_words(name: str, operand: Operand) -> dict[str, Argument]:
             *batch, row, column = (words * step for step in operand.strides)
-            return strided(name, Pointer(name, word, operand.aligned), tuple(batch), row=row, column=column)
+            start = Pointer("a" if name == "x" else name, word, operand.aligned)
+            return strided(name, start, tuple(batch), row=row, column=column)
 
         arguments = in_words("x", problem.x) | in_words("out", problem.out)
         sizes = {"rows": problem.rows, "columns": problem.columns}

@@ -1,5 +1,6 @@
 """Triton kernels with their arguments as plain data, and their launch on a GPU or in the interpreter."""
 
+import ctypes
 import hashlib
 import linecache
 from collections.abc import Callable, Mapping
@@ -15,7 +16,7 @@ from tilewright.backends.cuda.runtime.triton_versions import (
     tensor_descriptor,
 )
 
-# Tensors by buffer name, and alpha, beta or the diagonal by theirs.
+# Addresses by buffer name, and alpha, beta or the diagonal by theirs.
 Bindings = dict[str, Any]
 Step = Callable[[Bindings], None]
 
@@ -121,9 +122,9 @@ class TritonKernel:
         def step(bindings: Bindings) -> None:
             arguments = template.copy()
             for place, buffer, offset in addresses:
-                arguments[place] = bindings[buffer].data_ptr() + offset
+                arguments[place] = bindings[buffer] + offset
             for place, buffer, tensor_map in tensor_maps:
-                arguments[place] = tensor_map(bindings[buffer].data_ptr())
+                arguments[place] = tensor_map(bindings[buffer])
             for place, name in scalars:
                 arguments[place] = bindings[name]
             launch(stream(), arguments)
@@ -173,9 +174,8 @@ def _interpreted(parameter: Parameter, bindings: Bindings) -> Any:
     if isinstance(parameter, Number):
         return bindings[parameter.value] if isinstance(parameter.value, str) else parameter.value
     assert isinstance(parameter, Address)
-    held, dtype = bindings[parameter.buffer], _torch_type(parameter.element)
-    if not isinstance(held, torch.Tensor):  # A scalar: passed by value, it would be rounded to float32.
-        return torch.tensor(held, dtype=dtype, device="cpu")
-    first = (held.storage_offset() * held.itemsize + parameter.byte_offset) // dtype.itemsize
-    view = torch.empty(0, dtype=dtype, device=held.device)
-    return view.set_(held.untyped_storage(), first, (min(held.numel(), 1),), (1,))
+    value, dtype = bindings[parameter.buffer], _torch_type(parameter.element)
+    if isinstance(value, float) or not value:  # A scalar that must not be rounded, or an empty tensor.
+        return torch.tensor([value], dtype=dtype, device="cpu")
+    # The interpreter wants a tensor, and goes by its address alone.
+    return torch.frombuffer((ctypes.c_char * 8).from_address(value + parameter.byte_offset), dtype=dtype)

@@ -1,4 +1,4 @@
-"""Runs a program on torch tensors: on the current stream, or in Triton's interpreter."""
+"""Runs a program on the current stream, or in Triton's interpreter."""
 
 from collections.abc import Mapping
 
@@ -7,6 +7,7 @@ import torch
 from tilewright.backends.cuda.program import Program, Value
 from tilewright.backends.cuda.rendering import triton_kernel
 from tilewright.backends.cuda.runtime.kernels import Bindings, Step
+from tilewright.kernel.calling import Held
 from tilewright.kernel.device import Device
 from tilewright.problem.dtypes import DType, dtype_named
 
@@ -42,13 +43,15 @@ class Runner:
                 return self(bindings)
         held: tuple[tuple[str, DType], ...] = ()
         for name in self._values:
-            if hasattr(bindings[name], "data_ptr"):
-                held += ((name, dtype_of(bindings[name])),)
+            if type(value := bindings[name]) is Held:
+                held += ((name, value.dtype),)
+                bindings = bindings | {name: value.address}
         if held not in self._variants:
             self._variants[held] = self._steps(dict(held))
         if size := self._program.workspace_bytes:
             # torch's allocator keeps this private to the stream, and to a graph that is being captured.
-            bindings["workspace"] = torch.empty(size, dtype=torch.uint8, device=self._place)
+            workspace = torch.empty(size, dtype=torch.uint8, device=self._place)
+            bindings["workspace"] = workspace.data_ptr()
         for step in self._variants[held]:
             step(bindings)
         return None

@@ -1,0 +1,295 @@
+"""Runs a call on plain memory.
+
+A warm call probes its arrays, finds what was prepared for them with one look-up, and launches. Any other call
+is staged: its arguments are checked and converted, and it enters the warm path again. Calls are prepared only
+for arrays that staging leaves alone, so finding one proves that the arguments are valid.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilewright.backends import BACKEND_NAMES, backend_for, backend_named, find_device
+from tilewright.dispatch import scalars
+from tilewright.dispatch.arrays import NUMPY_ARRAYS, View, is_tensor, torch_tensors, view_of
+from tilewright.dispatch.loading import load_kernel
+from tilewright.dispatch.recorder import record
+from tilewright.dispatch.staging import (
+    as_array,
+    common_gpu,
+    flag,
+    is_literal,
+    literal_as,
+    literal_on,
+    out_view,
+)
+from tilewright.kernel.calling import Array, Bindings, Held, Kernel, Packed, Scalar
+from tilewright.kernel.candidate import Candidate
+from tilewright.kernel.device import Device
+from tilewright.problem.dtypes import PRODUCT_FLOATS, PRODUCT_INTEGERS
+from tilewright.problem.errors import InputError
+from tilewright.problem.lowering import lower
+from tilewright.problem.signature import Activation, Layout, Op, Precision, Signature
+
+MOST_PREPARED = 4096
+_UNSCALED: Bindings = {"alpha": 1.0, "beta": 1.0}
+# What the public functions call the roles.
+SPOKEN = {"bias": "c", "a_zero": "a_zero_point", "b_zero": "b_zero_point"}
+
+
+class Options(NamedTuple):
+    """A warm call passes these as a plain tuple, which is quicker to make."""
+
+    op: Op
+    backend: str | None = None
+    trans_a: bool = False
+    trans_b: bool = False
+    upper: bool = True
+    precision: Precision = "full"
+    extended: bool = False
+    activation: Activation | None = None
+
+    def checked(self) -> "Options":
+        if not (isinstance(self.precision, str) and self.precision in ("full", "tf32")):
+            raise InputError(f"precision is 'full' or 'tf32', not {self.precision!r}")
+        _check_backend(self.backend)
+        trans_a, trans_b = flag(self.trans_a, "trans_a"), flag(self.trans_b, "trans_b")
+        return self._replace(trans_a=trans_a, trans_b=trans_b, upper=flag(self.upper, "upper"))
+
+
+@dataclass(frozen=True, slots=True)
+class _Prepared:
+    """All that is worked out once for calls of one kind."""
+
+    kernel: Kernel
+    allocate: Callable[[], Array]
+    address: Callable[[Array], int]  # Of the result.
+    claim: Callable[[Array], None]
+    out_bytes: int
+    input_bytes: tuple[tuple[str, int], ...]  # By role. With these, a call detects overlap.
+    plain_scalar: type | None  # Needs no conversion.
+    convert: Callable[[Scalar, str], float | View]
+
+    def scalar(self, value: Scalar, name: str, out_address: int) -> float | Held:
+        number = self.convert(value, name)
+        if not isinstance(number, View):
+            return number
+        if 0 <= number.address - out_address < self.out_bytes:
+            number = view_of(number.library.copy(number))
+        return Held(number.address, number.dtype, number.array)
+
+
+class Launcher:
+    """Given a candidate and a device, every call runs that kernel there; otherwise the best known."""
+
+    def __init__(self, candidate: Candidate | None = None, device: Device | None = None) -> None:
+        self._candidate, self._fixed_device = candidate, device
+        self._prepared: dict[Hashable, _Prepared] = {}
+        self._devices: dict[tuple[str, int], Device] = {}
+
+    def run(
+        self,
+        options: tuple[Any, ...],
+        arrays: Mapping[str, Any],
+        numbers: Bindings,
+        device: Device | None = None,
+    ) -> Array:
+        """`arrays` are by role, `out` included, and None where absent. Only staging gives a `device`."""
+        bindings, parts = _UNSCALED | numbers, [options]
+        try:
+            for role, array in arrays.items():
+                if array is not None:
+                    part, bindings[role] = _PROBES[type(array)](array)
+                    parts += (role, part)  # type: ignore[arg-type]
+            prepared = self._prepared.get(key := tuple(parts))
+        except (TypeError, RuntimeError):  # An option that cannot be hashed, or a tensor with no strides.
+            if device is not None:
+                raise
+            prepared = None
+        if prepared is None:
+            if device is None:
+                return self._stage(Options(*options).checked(), arrays, numbers)
+            prepared = self._prepare(key, Options(*options), arrays, device)
+
+        for name, number in numbers.items():
+            if type(number) is not prepared.plain_scalar:
+                bindings[name] = prepared.scalar(number, name, bindings.get("out", 0))
+        if (out := arrays["out"]) is None:
+            out = prepared.allocate()
+            bindings["out"] = prepared.address(out)
+        else:
+            prepared.claim(out)
+            for role, span in prepared.input_bytes:
+                if -prepared.out_bytes < bindings["out"] - bindings[role] < span:
+                    target = view_of(out)
+                    target.library.fill(target, view_of(self.run(options, {**arrays, "out": None}, numbers)))
+                    return out
+        prepared.kernel(bindings)
+        return out
+
+    def pack(self, b: Array, trans_b: bool, backend: str | None) -> Packed:
+        view, trans_b = view_of(as_array(b, "b"), "b"), flag(trans_b, "trans_b")
+        if view.dtype not in (allowed := (*PRODUCT_FLOATS, *PRODUCT_INTEGERS)):
+            raise InputError(f"b is {view.dtype}; pack takes {', '.join(map(str, allowed))}")
+        if not view.shape:
+            raise InputError("b is a scalar; pack needs at least one axis")
+        _check_backend(backend)
+        device = self._device(backend, view.gpu, None)
+        packer = backend_named(device.backend)
+        library = torch_tensors() if packer.takes_tensors else NUMPY_ARRAYS
+        b = library.adopt(view.on(gpu := packer.gpu(device)), gpu)
+        matrices = b[:, None] if b.ndim == 1 else b.swapaxes(-1, -2) if trans_b else b
+        never_read = 0 in matrices.shape[:-2] or matrices.shape[-1] == 0
+        contents = np.empty(0, np.uint8) if never_read else packer.pack(matrices, device)
+        shape = tuple(b.shape if b.ndim == 1 else matrices.shape)
+        return Packed(device.backend, device.index, view.dtype, shape, trans_b, contents)
+
+    def forget(self) -> None:
+        with _preparing:
+            self._prepared.clear()
+            self._devices.clear()
+
+    def _stage(self, options: Options, arrays: Mapping[str, Any], numbers: Bindings) -> Array:
+        names = {role: SPOKEN.get(role, role) for role in arrays} | (
+            {"a": "x"} if options.op == "Trilu" else {}
+        )
+        packed = b if isinstance(b := arrays.get("b"), Packed) else None
+        literals = {role: x for role, x in arrays.items() if role in SPOKEN and is_literal(x)}
+        views = {
+            role: view_of(as_array(x, names[role]), names[role])
+            for role, x in arrays.items()
+            if not (
+                role == "out"
+                or role in literals
+                or (x is None and role in SPOKEN)
+                or (role == "b" and packed)
+            )
+        }
+        target = None if arrays["out"] is None else out_view(arrays["out"])
+        everything = views if target is None else views | {"out": target}
+        device = self._device(
+            options.backend, common_gpu({names[r]: v for r, v in everything.items()}), packed
+        )
+        gpu = backend_named(device.backend).gpu(device)
+
+        staged: dict[str, Any] = {role: view.on(gpu).array for role, view in views.items()}
+        for role, literal in literals.items():
+            dtype = (packed or views["b"]).dtype if role == "b_zero" else views["a"].dtype
+            staged[role] = literal_on(literal_as(literal, dtype, names[role]), gpu).array
+        writable = target is not None and target.strides is not None and target.gpu == gpu
+        staged |= {"out": target.array if target and writable else None} | ({"b": packed} if packed else {})
+        result = self.run(options, {role: staged.get(role) for role in arrays}, numbers, device)
+
+        if target is None:
+            model, made = views["a"], view_of(result)
+            is_alike = (made.library, made.gpu) == (model.library, model.gpu)
+            return result if is_alike else model.library.adopt(made, model.gpu)
+        if not writable:
+            made = view_of(result)
+            if (made.dtype, made.shape) != (target.dtype, target.shape):
+                wanted, given = (f"{view.dtype} {list(view.shape)}" for view in (made, target))
+                raise InputError(f"out is {given}, but the result is {wanted}")
+            target.library.claim(target.array)
+            target.library.fill(target, made)
+        return arrays["out"]
+
+    def _device(self, backend: str | None, gpu: int | None, packed: Packed | None) -> Device:
+        """That of the back end that was asked for, or else where the data is."""
+        if backend is None or backend == "auto":
+            backend = packed.backend if packed and gpu is None else backend_for(gpu)
+        is_there = gpu is not None and backend == backend_for(gpu)
+        index = gpu if gpu is not None and is_there else packed.device_index if packed else 0
+        device = self._fixed_device or self._devices.get((backend, index))
+        if device is None:
+            with _preparing:
+                device = self._devices[backend, index] = find_device(backend, index)
+        if packed and (packed.backend, packed.device_index) != (device.backend, device.index):
+            made_for, runs_on = f"{packed.backend}:{packed.device_index}", f"{device.backend}:{device.index}"
+            raise InputError(f"b was packed for {made_for}, but the call runs on {runs_on}")
+        return device
+
+    def _prepare(
+        self, key: Hashable, options: Options, arrays: Mapping[str, Any], device: Device
+    ) -> _Prepared:
+        with _preparing:
+            if (prepared := self._prepared.get(key)) is None:
+                prepared = self._prepared[key] = _prepared_for(options, arrays, device, self._candidate)
+                if len(self._prepared) > MOST_PREPARED:
+                    del self._prepared[next(iter(self._prepared))]
+            return prepared
+
+
+def _prepared_for(
+    options: Options, arrays: Mapping[str, Any], device: Device, fixed: Candidate | None
+) -> _Prepared:
+    packed = b if isinstance(b := arrays.get("b"), Packed) else None
+    if packed and options.trans_b and not packed.trans_b:
+        raise InputError("trans_b=True, but b was packed without it; use pack(b, trans_b=True)")
+    views = {role: view_of(x) for role, x in arrays.items() if x is not None and x is not packed}
+    layouts: dict[str, Any] = {role: view.layout for role, view in views.items()}
+    settings = {name: value for name, value in options._asdict().items() if name != "backend"}
+    if packed:
+        settings |= {"b": Layout.dense(packed.dtype, packed.shape), "packed": True, "trans_b": False}
+    signature = Signature(**layouts, **settings)
+    lowered = lower(signature)
+    if fixed is None and not lowered.problem.is_empty:
+        record(signature)
+    gpu, out = views["a"].gpu, views.get("out", views["a"])
+    spans = {role: layout.span * layout.dtype.size for role, layout in layouts.items() if layout.span}
+    plain, convert = scalars.conversion(signature)
+    return _Prepared(
+        load_kernel(lowered.problem, device, fixed),
+        out.library.allocator(lowered.out, gpu),
+        out.library.address,
+        out.library.claim,
+        spans.pop("out", 0),
+        tuple(spans.items()),
+        plain,
+        partial(convert, gpu=gpu, holds=backend_named(device.backend).takes_tensors),
+    )
+
+
+def _check_backend(backend: object) -> None:
+    if backend is not None and not (isinstance(backend, str) and backend in ("auto", *BACKEND_NAMES)):
+        raise InputError(f"unknown back end {backend!r}; the back ends are {', '.join(BACKEND_NAMES)}")
+
+
+def _probe_packed(b: Packed) -> tuple[Hashable, int]:
+    address = _PROBES[type(b.contents)](b.contents)[1]
+    return (b.backend, b.device_index, b.dtype.name, b.shape, b.trans_b), address
+
+
+class _Probes(dict[type, Callable[[Any], tuple[Hashable, int]]]):
+    def __missing__(self, kind: type) -> Callable[[Any], tuple[Hashable, int]]:
+        return _probe_other
+
+
+def _probe_other(value: Any) -> tuple[Hashable, int]:
+    if not is_tensor(value):
+        return "needs staging", 0
+    view_of(value)  # Refuses a subclass that has no plain memory, and so every tensor of its type.
+    _PROBES[type(value)] = probe = torch_tensors().probe
+    return probe(value)
+
+
+_PROBES = _Probes({np.ndarray: NUMPY_ARRAYS.probe, Packed: _probe_packed})
+
+# Threads that meet a new kind of call together compile it once. Warm calls only read, and take no lock.
+_preparing = threading.RLock()
+
+
+def _unlock_in_child() -> None:
+    global _preparing
+    _preparing = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_in_child)
+
+# Behind the public functions and the ops.
+LAUNCHER = Launcher()

@@ -1,0 +1,1 @@
+"""Calls on torch tensors: their memory, and the ops through which they keep to PyTorch's rules."""

@@ -1,0 +1,197 @@
+"""Whether a call on tensors can go straight to its kernel, and its way through the ops where it cannot.
+
+`torch.compile` traces this module, so it keeps to plain Python.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from tilewright.dispatch import scalars
+from tilewright.dispatch.arrays import named_dtype, view_of
+from tilewright.dispatch.launcher import SPOKEN, Options
+from tilewright.dispatch.staging import as_array, is_literal, literal_as
+from tilewright.dispatch.torch import ops
+from tilewright.dispatch.torch.products import TensorProduct
+from tilewright.dispatch.torch.tensors import TORCH_TENSORS, TensorError
+from tilewright.kernel.calling import Packed
+from tilewright.problem.errors import InputError
+
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_FARTHEST_DIAGONAL = 2**62
+_C = torch._C
+
+
+def is_plain(*values: object) -> bool:
+    """Whether PyTorch's own operator would do no more with these than compute."""
+    if (
+        torch.compiler.is_dynamo_compiling()
+        or _C._len_torch_dispatch_stack()
+        or _C._is_torch_function_mode_enabled()
+        or _C._are_functorch_transforms_active()
+        or _C._is_any_autocast_enabled()
+        or _C._is_tracing()
+        or forward_ad._current_level >= 0
+    ):
+        return False
+    for value in values:
+        if type(value) in _PLAIN_TYPES:
+            if (value.requires_grad and torch.is_grad_enabled()) or not _C._has_storage(value):  # type: ignore[attr-defined, arg-type]
+                return False
+        elif value is not None and type(value) is not float and isinstance(value, Tensor):
+            return False
+    return True
+
+
+def through_ops(given: tuple[Any, ...], arrays: dict[str, Any], numbers: dict[str, Any]) -> Any:
+    options, out = Options(*given).checked(), arrays["out"]
+    compute = _trilu if options.op == "Trilu" else _product
+    if out is None:
+        return compute(options, arrays, numbers)
+    values = [*arrays.values(), *numbers.values()]
+    if torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in values):
+        raise TensorError(
+            "functions with out=... arguments don't support automatic differentiation, but one of the "
+            "arguments requires grad; leave out `out`, or call this under torch.no_grad()"
+        )
+    with torch.autocast(arrays["a"].device.type, enabled=False):  # As for PyTorch's own `out=`.
+        result = compute(options, arrays, numbers)
+    if not isinstance(out, Tensor):
+        target = view_of(as_array(out, "out"))
+        _check_out(target.dtype.name, target.shape, result)
+        target.library.fill(target, view_of(result))
+        return out
+    _check_out(_type_name(out), out.shape, result)
+    return out.copy_(result)
+
+
+def _check_out(type_name: str, shape: tuple[int, ...], result: Tensor) -> None:
+    if type_name != _type_name(result) or tuple(shape) != tuple(result.shape):
+        raise InputError(
+            f"out is {type_name} {list(shape)}, but the result is {_type_name(result)} {list(result.shape)}"
+        )
+
+
+def _trilu(options: Options, arrays: dict[str, Any], numbers: dict[str, Any]) -> Any:
+    x, k = _dense(arrays["a"], "x"), numbers["diagonal"]
+    if not isinstance(k, Tensor | torch.SymInt):
+        whole: Any = k if isinstance(k, int) else scalars.diagonal(k, "k")
+        k = max(-_FARTHEST_DIAGONAL, min(whole, _FARTHEST_DIAGONAL))
+    if _any_foreign(x):
+        return ops.foreign_trilu(x, k, options.upper)
+    if isinstance(k, Tensor) or options.backend is not None:
+        k = k if isinstance(k, Tensor) else torch.scalar_tensor(k, dtype=torch.int64, device="cpu")
+        return torch.ops.tilewright._trilu(x, k, upper=options.upper, backend=options.backend)
+    return ops.trilu(x, k, upper=options.upper)
+
+
+def _product(options: Options, arrays: dict[str, Any], numbers: dict[str, Any]) -> Any:
+    a, b = _dense(arrays["a"], "a"), arrays["b"]
+    settings: dict[str, Any] = {"trans_b": options.trans_b, "backend": options.backend}
+    if isinstance(b, Packed):
+        settings, b_type = _packed_settings(b, options), getattr(torch, b.dtype.name)
+        b = b.contents if isinstance(b.contents, Tensor) else torch.from_numpy(b.contents)
+    else:
+        b = _tensor(b, "b", a.dtype, a.device)
+        b_type = b.dtype
+    c, a_zero, b_zero = (
+        None if arrays.get(role) is None else _tensor(arrays[role], SPOKEN[role], dtype, a.device)
+        for role, dtype in (("bias", a.dtype), ("a_zero", a.dtype), ("b_zero", b_type))
+    )
+    product = TensorProduct(
+        a, b, c, a_zero, b_zero, options.op, trans_a=options.trans_a, precision=options.precision, **settings
+    )
+    alpha, beta = (_factor(numbers.get(name, 1.0), name) for name in ("alpha", "beta"))
+    if isinstance(alpha, Tensor) or isinstance(beta, Tensor):
+        return _with_tensor_factors(product, alpha, beta)
+    product = replace(product, alpha=alpha, beta=beta)
+    if _any_foreign(a, b, c, a_zero, b_zero):
+        return ops.foreign_product(product)
+    if product.backend is not None:
+        return product.call()
+    if options.op == "Gemm":
+        transposes = {"trans_a": options.trans_a, "trans_b": options.trans_b}
+        return ops.gemm(a, b, c, alpha=alpha, beta=beta, **transposes, precision=options.precision)
+    if options.op == "MatMul":
+        return ops.matmul(a, b, precision=options.precision)
+    return ops.matmul_integer(a, b, a_zero, b_zero)
+
+
+def _with_tensor_factors(product: TensorProduct, alpha: Any, beta: Any) -> Tensor:
+    """They may need gradients too. The sums stay in float32 until they are scaled, as in a kernel."""
+
+    def multiply(a: Tensor, b: Tensor) -> Tensor:
+        return TensorProduct(a, b, precision=product.precision, backend=product.backend).call()
+
+    product, device = product.unpacked(), product.a.device.type
+    given = [x for x in (product.a, product.b, product.c) if x is not None]
+    dtype = product.a.dtype
+    if torch.is_autocast_enabled(device) and dtype != torch.float64:
+        dtype = torch.get_autocast_dtype(device)
+    elif any(x.dtype != dtype for x in given) or not dtype.is_floating_point:
+        raise InputError(f"a, b and c must be floats of one type, not {', '.join(map(_type_name, given))}")
+    wide = torch.float64 if dtype == torch.float64 else torch.float32
+    a, b, *c = (x.to(dtype).to(wide) for x in given)
+    with torch.autocast(device, enabled=False):
+        result = replace(product, a=a, b=b, c=c[0] if c else None).composed(alpha, beta, multiply)
+    return result.to(dtype)
+
+
+def _packed_settings(b: Packed, options: Options) -> dict[str, Any]:
+    if options.trans_b and not b.trans_b:
+        raise InputError("trans_b=True, but b was packed without it; use pack(b, trans_b=True)")
+    if options.backend not in (None, "auto", b.backend):
+        raise InputError(
+            f"b was packed for {b.backend}:{b.device_index}, but the call runs on {options.backend}"
+        )
+    packing = {"packed_shape": list(b.shape), "packed_type": b.dtype.name, "packed_index": b.device_index}
+    return {"backend": b.backend, **packing}
+
+
+def _any_foreign(*tensors: Tensor | None) -> bool:
+    """The ops look too, but not in inference mode."""
+    return not torch.compiler.is_dynamo_compiling() and any(map(ops.is_foreign, tensors))
+
+
+def _factor(value: Any, name: str) -> Any:
+    if not isinstance(value, Tensor):
+        return (
+            float(value)
+            if type(value) in (float, int) and abs(value) < 1e300
+            else scalars.factor(value, name)
+        )
+    if value.numel() != 1 or value.is_complex() or value.dtype == torch.bool:
+        raise InputError(f"{name} is {_type_name(value)} {list(value.shape)}; it must be one real number")
+    return value.reshape(())
+
+
+def _tensor(value: Any, name: str, dtype: torch.dtype, device: torch.device) -> Tensor:
+    if isinstance(value, Tensor):
+        return _dense(value, name)
+    if name != "b" and is_literal(value):
+        if torch.compiler.is_dynamo_compiling():
+            return torch.tensor(value, dtype=dtype, device=device)
+        values = literal_as(value, named_dtype(str(dtype).removeprefix("torch."), "a"), name).astype(
+            "float64"
+        )
+        if not values.ndim:  # A fill can be captured in a graph, and a copy from the host cannot.
+            return torch.full((), values.item(), dtype=dtype, device=device)
+        return torch.tensor(values, dtype=dtype, device=device)
+    array = as_array(value, name)
+    if isinstance(array, Tensor) or torch.compiler.is_dynamo_compiling():
+        return torch.as_tensor(array)
+    tensor: Tensor = TORCH_TENSORS.adopt(view_of(array, name), None)
+    return tensor
+
+
+def _dense(tensor: Tensor, name: str) -> Tensor:
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise InputError(f"{name} is a sparse or nested tensor; pass a dense one")
+    return tensor
+
+
+def _type_name(tensor: Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
