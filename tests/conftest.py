@@ -47,7 +47,7 @@ def pytest_configure(config):
     config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
     os.environ["TILEWRIGHT_LIBRARY"] = str(folder / "library.sqlite")
     os.environ["TILEWRIGHT_CACHE"] = str(folder / "cache")
-    os.environ["TRITON_CACHE_DIR"] = str(folder / "triton")
+    os.environ.setdefault("TRITON_CACHE_DIR", str(folder / "triton"))
     os.environ["MESA_SHADER_CACHE_DIR"] = str(folder / "mesa")
     os.environ.setdefault("GALLIVM_PERF", "nopt")  # Halves the time that lavapipe takes to compile.
     os.environ.setdefault("TILEWRIGHT_WEBGPU", "wgpu")  # The tests of Dawn ask for it.

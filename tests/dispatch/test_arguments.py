@@ -260,6 +260,8 @@ def test_other_libraries_arrays(wrapped):
 
 def test_out_may_share_its_memory_through_dlpack_but_not_through_a_possible_copy():
     memory = np.zeros_like(A)
+    if not np.from_dlpack(memory).flags.writeable:
+        pytest.skip("this NumPy reads DLPack's memory, and does not write it")
     assert tw.trilu(A, out=(out := WithDlpack(memory))) is out
     np.testing.assert_array_equal(memory, np.triu(A))
     with pytest.raises(tw.InputError, match="out is a WithArray"):

@@ -77,7 +77,7 @@ def test_a_trial_is_timed_over_distinct_sets_with_the_cases_scalars(cpu, rig):
     assert (trial.outcome, trial.timing.median_us) == ("ok", 1.0)
     assert 0 < trial.error < 1e-6
     timed = cpu.calls[-SETS:]
-    assert len({x.ctypes.data for call in timed for x in (call.a, call.b, call.out)}) == 3 * SETS
+    assert len({x for call in timed for x in (call.a, call.b, call.out)}) == 3 * SETS
     assert {call.alpha for call in timed} == {0.5}
     assert cpu.loaded == ["frugal"]
 

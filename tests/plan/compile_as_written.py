@@ -4,10 +4,9 @@ import json
 import re
 
 from cuda_devices import H100, gemm
-from tilewright.backends.cuda.compiler import compile_kernel
 
 from tilewright.backends.cuda.backend import BACKEND
-from tilewright.backends.cuda.rendering import render
+from tilewright.backends.cuda.rendering import triton_kernel
 from tilewright.kernel.asked import asked_candidate
 from tilewright.problem.asked import AskedTiling
 
@@ -21,7 +20,7 @@ WRITTEN = [
 def compiled(problem, asked):
     candidate, _ = asked_candidate(BACKEND, problem, asked, H100)
     loop, *rest = BACKEND.program(problem, candidate, H100).launches
-    kernel = compile_kernel(loop, render(loop), H100)
+    kernel = triton_kernel(loop, H100).compile(H100.architecture)
     tensor_cores = bool(re.search(r"wgmma\.mma_async|mma\.sync", kernel.asm["ptx"]))
     return [loop.grid, kernel.metadata.num_warps, kernel.metadata.num_stages, tensor_cores, len(rest)]
 

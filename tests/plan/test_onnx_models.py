@@ -158,3 +158,9 @@ def test_the_budget_follows_size_and_count(onnx_file):
     once, often = (importance_of({small: count, large: 1}, find_device("cpu")) for count in (1, 100))
     assert once[small] < once[large] == 1
     assert often[large] < often[small] == 1
+
+
+def test_bfloat16_is_planned_as_bfloat16(onnx_file):
+    graph = "g (bfloat16[3, 4] a, bfloat16[4, 5] b) => (bfloat16[3, 5] y) { y = MatMul(a, b) }"
+    (case,) = open_model(onnx_file(graph), {}).operators
+    assert case.signature.a.dtype.name == "bfloat16"

@@ -121,6 +121,8 @@ TRACERS = {
 @pytest.mark.parametrize("tracer", TRACERS)
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 def test_a_trace_computes_from_new_inputs(device, tracer):
+    if tracer == "jit" and not hasattr(torch.jit, "trace"):
+        pytest.skip("this torch has no torch.jit.trace")
     for name in ("gemm", "gemm-no-beta", "matmul-broadcast", "trilu", "trilu-held", "tensor-factors"):
         torch._dynamo.reset()
         ours, theirs, shapes = CALLS[name]
@@ -286,15 +288,16 @@ def test_a_plain_subclass_and_a_default_device_are_kept(device):
     assert_close(y, x @ x + 1)
 
 
-def test_a_distributed_tensor(tmp_path):
+def test_a_distributed_tensor():
     program = """
 import torch, torch.distributed as dist, tilewright as tw
 from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
 from torch.testing._internal.distributed.fake_pg import FakeStore
 dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=1)
 x = torch.randn(4, 4)
-shared = distribute_tensor(x, init_device_mesh("cpu", (1,)), [Shard(0)])
-torch.testing.assert_close(tw.matmul(shared, shared).full_tensor(), x @ x)
+shared = distribute_tensor(x, init_device_mesh("cpu", (1,)), [Shard(0)], src_data_rank=None)
+copied = distribute_tensor(x, shared.device_mesh, src_data_rank=None)
+torch.testing.assert_close(tw.matmul(shared, copied).to_local(), x @ x)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
 

@@ -159,7 +159,7 @@ def test_a_node_is_left_alone_where_pytorch_measured_faster(compiled, monkeypatc
 def test_the_race_times_both_sides_and_draws_no_random_number(compiled, monkeypatch):
     times, original = [], Race.times_us
     monkeypatch.setattr(Race, "times_us", lambda *given: times.append(original(*given)) or times[-1])
-    model, x = Siblings(torch.Tensor.size), torch.randn(3, 8)
+    model, x = Siblings(lambda x: None), torch.randn(3, 8)
     state = torch.get_rng_state()
     assert_close(compiled(lambda x: model(x)[1].tril(), always=False, pack=True)(x), model(x)[1].tril())
     assert [(0 < ours < math.inf, theirs < math.inf) for ours, theirs in times] == [

@@ -30,7 +30,7 @@ def operation(node: Node) -> str | None:
     if target is getattr:
         return str(node.args[1])
     packet = getattr(target, "overloadpacket", target)
-    name = getattr(packet, "__name__", "")
+    name = getattr(packet, "__name__", "").removeprefix("numpy_")  # `numpy_T` is `T`.
     if isinstance(packet, torch._ops.OpOverloadPacket):
         return name if packet._qualified_op_name.startswith("aten::") else None
     return name if any(getattr(namespace, name, None) is target for namespace in _NAMESPACES) else None

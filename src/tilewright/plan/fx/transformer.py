@@ -41,6 +41,8 @@ def transformer_model(name: str, given: Mapping[str, int], dtype: str | None) ->
     }
     if "use_cache" in inspect.signature(module.forward).parameters:
         inputs["use_cache"] = False
+    for part in module.modules():  # In transformers 4, this reads the tokens, which have no values here.
+        vars(part)["warn_if_padding_and_no_attention_mask"] = lambda *_: None
     try:
         graph, constants = record(module, inputs)
     except Exception as error:
