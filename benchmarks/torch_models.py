@@ -1,10 +1,10 @@
 """Whole models through the PyTorch back end, beside eager PyTorch and the default `torch.compile`.
 
-    python benchmarks/torch_models.py [minilm] [gpt2] [vit]
+    python benchmarks/torch_models.py [minilm] [gpt2] [vit] [--live]
 
 Models are built from their configs with seeded weights, so nothing is downloaded. MiniLM-L12 runs in float32
 and is tuned first. GPT-2 and ViT-Base are untuned, and GPT-2 runs in bfloat16 on a GPU. TF32 is off, and
-attention that cannot be fused is an error.
+attention that cannot be fused is an error. Our weights are frozen, unless `--live` is given.
 """
 
 import argparse
@@ -21,6 +21,8 @@ SEQUENCE, ROUNDS, ROUND_S = 128, 7, 0.1
 GRAPHS = (False, True) if DEVICE == "cuda" else (False,)
 
 FUSED_ATTENTION = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
+
+OPTIONS = {"tilewright.pack": True}
 
 Call = Callable[[], torch.Tensor]
 
@@ -49,7 +51,9 @@ def microseconds(call: Call) -> float:
 
 def rows(name: str, forward: Callable, inputs: torch.Tensor, *, tune: bool) -> Iterator[str]:
     torch._dynamo.reset()
-    ours = torch.compile(forward, backend="tilewright", options={"tilewright.tune": tune}, dynamic=False)
+    ours = torch.compile(
+        forward, backend="tilewright", options=OPTIONS | {"tilewright.tune": tune}, dynamic=False
+    )
     sides = [
         lambda side=side: side(inputs) for side in (forward, torch.compile(forward, dynamic=False), ours)
     ]
@@ -110,7 +114,8 @@ def main() -> None:
     models = {"minilm": minilm, "gpt2": gpt2, "vit": vit}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(models))
-    names = parser.parse_args().models
+    parser.add_argument("--live", action="store_true")
+    names, OPTIONS["tilewright.pack"] = (arguments := parser.parse_args()).models, not arguments.live
     torch.manual_seed(0)
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     print(torch.cuda.get_device_name() if DEVICE == "cuda" else f"{torch.get_num_threads()} threads")
