@@ -18,16 +18,16 @@ import numpy as np
 from tilewright.backends.cpu.backend import BACKEND
 from tilewright.backends.cpu.codegen import jit
 from tilewright.backends.cpu.codegen.ir import I64, POINTER, Variable
+from tilewright.backends.cpu.codegen.isa import isa_of
 from tilewright.backends.cpu.codegen.routine import Routine
-from tilewright.backends.cpu.forms import form_of
-from tilewright.backends.cpu.product.arithmetic import Arithmetic
+from tilewright.backends.cpu.gemm.arithmetic import Arithmetic
 from tilewright.dispatch.dispatcher import Dispatcher
 from tilewright.problem.dtypes import DTYPES
 from tilewright.problem.lowering import lower
 from tilewright.problem.signature import Layout, Signature
 
 ALL = BACKEND.devices()[0]
-FORM = form_of(ALL)
+FORM = isa_of(ALL)
 CHAINS = FORM.registers * 3 // 4
 
 
@@ -37,7 +37,7 @@ class MultiplyAdds(Routine):
 
     def write(self, f):
         memory, turns = f.parameters(memory=POINTER, turns=I64)
-        math = Arithmetic(self.form, "float32")
+        math = Arithmetic(self.isa, "float32")
         x, y, *starts = ((memory + i * math.vector.bytes).load(math.vector) for i in range(2 + CHAINS))
         chains = [Variable("sum", start) for start in starts]
         with f.loop("turn", 0, turns):

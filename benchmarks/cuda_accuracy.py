@@ -13,9 +13,9 @@ import torch
 
 import tilewright as tw
 from tilewright.backends import find_device
+from tilewright.backends.cuda.measure.timer import CudaTimer
 from tilewright.formats.loading import load_cases
 from tilewright.formats.selection import Selection
-from tilewright.measure.cuda_rig import CudaRig
 from tilewright.problem.case import Case
 
 Pair = tuple[torch.Tensor, torch.Tensor]  # M×K and K×N.
@@ -115,19 +115,19 @@ def report_errors(cases: list[Case]) -> bool:
 
 
 def report_speeds(cases: list[Case]) -> None:
-    rig = CudaRig(find_device("cuda"))
+    timer = CudaTimer(find_device("cuda"))
     names = ("activations / normal", "full range / cuBLAS", "Inf in every row / cuBLAS")
     print("\nSpeed\n\n| M×N×K |", " | ".join(names), "|\n|---|---|---|---|")
     rows = []
     for case in cases:
         m, n, k = sizes(case)
-        sets = range(rig.sets_needed(4 * (m * k + k * n + m * n)))
+        sets = range(timer.sets_needed(4 * (m * k + k * n + m * n)))
         made = [
             [calls(case, pair if index == 0 else (pair[0].clone(), pair[1].clone())) for index in sets]
             for pair in (kind(m, n, k) for kind in (normal, activations, full_range, non_finite))
         ]
         contenders = [[ours for ours, _ in kind] for kind in made] + [[peer for _, peer in made[2]]]
-        plain, spiked, full, infinite, peer = (t.median_us for t in rig.time_interleaved(contenders))
+        plain, spiked, full, infinite, peer = (t.median_us for t in timer.time_interleaved(contenders))
         rows.append((plain / spiked, peer / full, peer / infinite))
         print(f"| {m}×{n}×{k} |", " | ".join(f"{ratio:.2f}" for ratio in rows[-1]), "|")
     large = [row for case, row in zip(cases, rows, strict=True) if case.problem.flops > LARGE_FLOPS]

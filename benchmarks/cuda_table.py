@@ -14,7 +14,7 @@ import torch
 
 import tilewright as tw
 from tilewright.backends import find_device
-from tilewright.measure.cuda_rig import CudaRig
+from tilewright.backends.cuda.measure.timer import CudaTimer
 from tilewright.tuning.results import CaseResult
 
 LARGE_FLOPS = 20e9
@@ -39,11 +39,11 @@ class Peaks:
     @classmethod
     def measure(cls) -> "Peaks":
         """A large copy, and a large bfloat16 product in cuBLAS."""
-        rig, side = CudaRig(find_device("cuda")), 8192
+        timer, side = CudaTimer(find_device("cuda")), 8192
         source, target = torch.empty(2, 1 << 30, dtype=torch.uint8, device="cuda").random_()
         a, b, out = torch.randn(3, side, side, dtype=torch.bfloat16, device="cuda")
-        copy = rig.time_trial([lambda: target.copy_(source)], None)
-        product = rig.time_trial([lambda: torch.mm(a, b.T, out=out)], None)
+        copy = timer.time_trial([lambda: target.copy_(source)], None)
+        product = timer.time_trial([lambda: torch.mm(a, b.T, out=out)], None)
         return cls(2 * len(source) / copy.median_us, 2 * side**3 / product.median_us)
 
     def floor_us(self, case: CaseResult) -> float:

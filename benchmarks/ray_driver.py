@@ -1,4 +1,4 @@
-"""What one trial costs the driver of a Ray run: receiving it through the desk, and committing it.
+"""What one trial costs the driver of a Ray run: receiving it through the mailbox, and committing it.
 
     python benchmarks/ray_driver.py
 
@@ -6,44 +6,47 @@ The senders run on this machine too and share its cores, so a driver with a node
 """
 
 import math
+import os
 import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
 
-import ray
-
 from tilewright.backends import backend_named, find_device
 from tilewright.formats.shorthand import gemm
 from tilewright.kernel.trial import Timing, Trial
 from tilewright.library.store import Library
-from tilewright.tuning.cluster.connection import connected
-from tilewright.tuning.cluster.desk import Desk
+from tilewright.tuning.cluster.local import loopback_environment
 from tilewright.tuning.cluster.posts import Clerk, Post, Tried
 
 SENDERS, POSTS_EACH = 8, 500
 
 
 def main() -> None:
+    import ray
+
+    from tilewright.tuning.cluster.connection import connected
+    from tilewright.tuning.cluster.mailbox import Mailbox
+
     device, problem = find_device("cpu"), gemm("f32", 512, 512, 512).problem
     trial = Trial(backend_named("cpu").ranked(problem, device)[0], "ok", None, Timing(1, 0, 1))
     news = (Tried(device, problem, trial, "0" * 64),)
 
     @ray.remote(num_cpus=0)
-    def send(desk, task, count):
+    def send(mailbox, task, count):
         for _ in range(count):
-            ray.get(desk.post.remote(Post(task, news, 0.0)))
+            ray.get(mailbox.post.remote(Post(task, news, 0.0)))
 
     with (
         connected("local"),
         tempfile.TemporaryDirectory() as folder,
         closing(Clerk(Library(Path(folder, "library.sqlite")))) as clerk,
     ):
-        desk = ray.remote(Desk).options(num_cpus=0).remote(math.inf)
-        senders = [send.remote(desk, task, POSTS_EACH) for task in range(SENDERS)]
+        mailbox = ray.remote(Mailbox).options(num_cpus=0).remote(math.inf)
+        senders = [send.remote(mailbox, task, POSTS_EACH) for task in range(SENDERS)]
         read, start, storing_s = 0, None, 0.0
         while read < SENDERS * POSTS_EACH:
-            posts = ray.get(desk.collect.remote(read, wait=True))
+            posts = ray.get(mailbox.collect.remote(read, wait=True))
             arrived = time.perf_counter()
             start = start or (arrived if posts else None)
             for post in posts:
@@ -57,4 +60,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with loopback_environment() as environment:
+        os.environ.update(environment)
+        main()

@@ -51,6 +51,9 @@ def pytest_configure(config):
     os.environ["MESA_SHADER_CACHE_DIR"] = str(folder / "mesa")
     os.environ.setdefault("GALLIVM_PERF", "nopt")  # Halves the time that lavapipe takes to compile.
     os.environ.setdefault("TILEWRIGHT_WEBGPU", "wgpu")  # The tests of Dawn ask for it.
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = (
+        "0"  # Keeps Ray on loopback, if set before it is imported.
+    )
     if not torch_sees_a_gpu():
         os.environ["TRITON_INTERPRET"] = "1"
 

@@ -1,6 +1,6 @@
 """Descriptions of GPUs that need not be present, and problems to generate kernels for."""
 
-from tilewright.backends.cuda.devices import features_of
+from tilewright.backends.cuda.runtime.devices import features_of
 from tilewright.kernel.device import Device
 from tilewright.problem.dtypes import dtype_named
 from tilewright.problem.lowering import lower

@@ -17,7 +17,7 @@ from tilewright.measure.comparison import Comparison, PeerResult
 from tilewright.measure.worker_timeouts import Timeouts
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import FLOAT32
-from tilewright.problem.problem import Product
+from tilewright.problem.problem import Gemm
 from tilewright.problem.signature import Layout, Signature
 from tilewright.tuning.options import RunOptions
 
@@ -57,7 +57,8 @@ class Plant:
 
     def run(self, mode, cases, progress=None, **options):
         # Imported here, as the compilers import this module too, and start sooner without NumPy.
-        from tilewright.tuning.run import Equipment, run_cases
+        from tilewright.measure.worker_service import Equipment
+        from tilewright.tuning.run import run_cases
 
         equipment = Equipment(
             partial(_the_device, self.device),
@@ -119,7 +120,7 @@ class Tile:
 
 class Tiles(Family):
     name = "tiles"
-    problem_type = Product
+    problem_type = Gemm
     config_type = Tile
 
     def __init__(self, plant):
@@ -145,10 +146,11 @@ class Tiles(Family):
 class PlantedBackend(Backend):
     name = "planted"
 
-    def __init__(self, plant, _name):
+    def __init__(self, plant, name):
         self.plant = plant
         self.families = [Tiles(plant)]
         self.runs_on_host = plant.runs_on_host
+        self.assignable = name == "cuda"
 
     def devices(self, threads=None):
         return [self.plant.device]

@@ -2,16 +2,17 @@
 
 import json
 import os
-import tempfile
 import time
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from unittest.mock import patch
 
 from planted_backend import DEVICE, PlantedBackend, PlantedBench, bytes_needed
 
 from tilewright.measure.workbench import Workbench
 from tilewright.measure.worker_service import Equipment
+from tilewright.tuning.cluster.local import loopback_environment
 
 GPUS = {name: replace(DEVICE, backend="cuda", name=f"GPU of {name}") for name in ("head", "other")}
 
@@ -21,13 +22,9 @@ def two_nodes(head, other):
     """Gives the cluster. Each argument holds a node's resources."""
     from ray.cluster_utils import Cluster
 
-    from tilewright.tuning.cluster.connection import NO_TPU, kept_to_this_machine
+    from tilewright.tuning.cluster.connection import NO_TPU
 
-    with (
-        tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder,
-        kept_to_this_machine(),
-    ):
-        os.environ["RAY_TMPDIR"] = folder  # Undone with the rest of the environment.
+    with loopback_environment() as environment, patch.dict(os.environ, environment):
         cluster = Cluster()
         common = {"include_dashboard": False, "include_log_monitor": False, "no_monitor": True}
         try:

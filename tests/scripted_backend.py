@@ -14,7 +14,7 @@ from tilewright.kernel.backend import Backend
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.kernel.family import Family
-from tilewright.problem.problem import Product
+from tilewright.problem.problem import Gemm
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ def scripted(behaviour):
 
 
 class ScriptedFamily(Family):
-    name, problem_type, config_type = "scripted", Product, Script
+    name, problem_type, config_type = "scripted", Gemm, Script
     ranking = ("hungry", "frugal", "slow")
 
     def applies(self, problem, device):
@@ -89,7 +89,7 @@ class ScriptedBackend(Backend):
             m, n, k = problem.m, problem.n, problem.k
             shapes = {"a": (m, k), "b": (k, n), "out": (m, n), "bias": (m, n)}
             a, b, out, bias = (
-                _at(bindings.get(role), getattr(problem, role), shapes[role]) for role in shapes
+                _at(bindings.get(role), problem.operands.get(role), shapes[role]) for role in shapes
             )
             alpha, beta = (
                 float(getattr(bindings[name], "owner", bindings[name])) for name in ("alpha", "beta")

@@ -16,10 +16,10 @@ from recordings import Recording, Times
 from sklearn.ensemble import ExtraTreesRegressor
 
 from tilewright.backends import backend_named
-from tilewright.backends.cuda.corrections import FOREST, is_corrected, traits
-from tilewright.backends.cuda.forest import Forest
+from tilewright.backends.cuda.families.corrections import FOREST, is_corrected, traits
+from tilewright.backends.cuda.families.forest import Forest
 from tilewright.kernel.device import Device
-from tilewright.problem.problem import Product
+from tilewright.problem.problem import Gemm
 
 TREES, SMALLEST_LEAF, SHARE_OF_TRAITS = 32, 8, 0.8
 LARGEST_MISS = 0.7  # A disturbed trial may be among the misses.
@@ -40,7 +40,7 @@ class Observed:
         return float(np.exp(self.times.min() - self.times[(self.estimates + shifts).argmin()]))
 
 
-def observed(problem: Product, times: Times, device: Device) -> Observed:
+def observed(problem: Gemm, times: Times, device: Device) -> Observed:
     rows = []
     for candidate, time_us in times.items():
         family, config = backend_named("cuda").resolve(candidate)
@@ -77,7 +77,7 @@ def main() -> None:
         observed(problem, recording.times[problem], recording.device)
         for recording in map(Recording.load, parser.parse_args().recordings)
         for problem in recording.halves()[0]
-        if isinstance(problem, Product)
+        if isinstance(problem, Gemm)
     ]
     fit(problems).save(FOREST)
     uncorrected = np.mean([problem.leaders_share(None) for problem in problems])

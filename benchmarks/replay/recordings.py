@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
-from tilewright.library.winners import problem_from_key
-from tilewright.problem.problem import Problem, problem_key
+from tilewright.problem.keys import problem_from_key, problem_key
+from tilewright.problem.problem import Problem
 
 FORMAT = 1
 

@@ -38,7 +38,7 @@ def run_in(folder, script):
 def test_the_readmes_examples_run(tmp_path):
     # The first two install: `.ci/check-wheel` runs the one, and `.ci/run` the tests of the other.
     _, tests, *examples = blocks("README.md", "sh")
-    assert f"\n{tests.split('&& ')[-1]}" in (ROOT / ".ci/run").read_text()
+    assert f" {tests.split('&& ')[-1]}" in (ROOT / ".ci/run").read_text()
     run_in(tmp_path, "".join(examples))
     assert {"report.html", "kernels"} <= {path.name for path in tmp_path.iterdir()}
     names = {}

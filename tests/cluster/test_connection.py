@@ -12,6 +12,7 @@ import pytest
 from typer.testing import CliRunner
 
 from tilewright.cli.app import app
+from tilewright.measure.worker_process import ServiceProcess
 
 ray = pytest.importorskip("ray")
 
@@ -28,28 +29,26 @@ def is_loopback(text):
 
 
 def test_a_local_ray_tunes_keeps_to_loopback_and_leaves_nothing_behind(monkeypatch):
-    from tilewright.tuning.cluster.driver import Driver
-
     others, environment = set(psutil.Process().children(recursive=True)), dict(os.environ)
-    processes, addresses, close = {}, set(), Driver.close
+    processes, addresses, call = {}, set(), ServiceProcess.call
 
-    def look_and_close(driver):
+    def look_and_call(service, *arguments, **options):
         for process in set(psutil.Process().children(recursive=True)) - others:
             with suppress(psutil.Error):
                 processes[process] = Path(process.cmdline()[0]).name, " ".join(process.cmdline())
                 sockets = process.net_connections("inet")
                 addresses.update(end.ip for each in sockets for end in (each.laddr, each.raddr) if end)
-                if processes[process][0] == "raylet":
+                if processes[process][0] == "raylet" or "dashboard.py" in processes[process][1]:
                     assert process.environ()["RAY_USAGE_STATS_ENABLED"] == "0"
-        close(driver)
+                    assert process.environ()["http_proxy"].startswith("http://127.0.0.1:")
+        return call(service, *arguments, **options)
 
-    monkeypatch.setattr(Driver, "close", look_and_close)
+    monkeypatch.setattr(ServiceProcess, "call", look_and_call)
     result = tilewright("tune", "--ray", "local", "--trials", "2", "--json", "-")
     (case,) = json.loads(result.stdout)["cases"]
     assert (result.exit_code, case["status"], case["trials"]) == (0, "ok", 2)
 
     assert {"raylet", "gcs_server"} <= {name for name, _ in processes.values()}
-    assert not any("dashboard.py" in command for _, command in processes.values())
     assert addresses
     assert all(map(is_loopback, addresses)), addresses
     _, alive = psutil.wait_procs(processes, timeout=30)

@@ -8,11 +8,12 @@ from dataclasses import replace
 import pytest
 from planted_backend import DEVICE, gemm_case
 
+from tilewright.backends import backend_named
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.trial import Timing, Trial
 from tilewright.library.store import Library
 from tilewright.tuning.cluster.batches import cut_into_batches
-from tilewright.tuning.cluster.desk import Desk
+from tilewright.tuning.cluster.mailbox import Mailbox
 from tilewright.tuning.cluster.posts import Post, Settled, Tried
 from tilewright.tuning.cluster.tally import Tally
 from tilewright.tuning.options import RunOptions
@@ -24,7 +25,7 @@ TIMED = Trial(Candidate.of("tiles", {"tile": 1}), "ok", timing=Timing(1.0, 0.0, 
 
 def batches_of(sizes, devices, **options):
     cases = dict(enumerate(gemm_case(m=m) for m in sizes))
-    return cut_into_batches(cases, DEVICE, False, devices, RunOptions(**options))
+    return cut_into_batches(cases, DEVICE, backend_named("cuda"), devices, RunOptions(**options))
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -65,12 +66,12 @@ def test_a_dying_node_cannot_blame_a_candidate_or_fail_a_case():
 
 def test_the_desk_keeps_a_post_until_the_driver_has_stored_it():
     async def exchange():
-        desk, posts = Desk(0.0), [Post(task, (f"news {task}",), 0.0) for task in range(3)]
+        mailbox, posts = Mailbox(0.0), [Post(task, (f"news {task}",), 0.0) for task in range(3)]
         for post in posts:
-            await desk.post(post)
-        assert await desk.collect(0, wait=True) == posts
-        assert await desk.collect(1, wait=True) == posts[1:]
-        assert (await desk.brief(0))[0] == ["news 0"]
+            await mailbox.post(post)
+        assert await mailbox.collect(0, wait=True) == posts
+        assert await mailbox.collect(1, wait=True) == posts[1:]
+        assert (await mailbox.brief(0))[0] == ["news 0"]
 
     asyncio.run(exchange())
 

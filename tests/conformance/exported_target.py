@@ -15,7 +15,8 @@ from conformance.target import Target
 from export.exported import LARGE_GPU, export_kernels, imported
 
 from tilewright.backends import backend_named
-from tilewright.dispatch.arrays import as_numpy, numpy_dtype
+from tilewright.dispatch.arrays import as_numpy
+from tilewright.dispatch.view import numpy_dtype
 from tilewright.measure.calls import bind, with_packed_b
 from tilewright.measure.workbench import toolkit_for
 from tilewright.problem.case import Case
@@ -35,12 +36,10 @@ class ExportedTarget(Target):
             super().__init__(name)
         user = {"cpu": FromC, "cuda": FromTorch, "webgpu": FromBrowser}[name](folder, resources)
         self.functions = Functions(self, user, folder)
+        self.extended_gemm = self.functions.extended
 
     def pack(self, b, **options):
         return self.functions.pack(self.native(b), **options)
-
-    def fused(self, *arguments, **options):
-        return self.call("fused", *arguments, **options)
 
     def kernels(self, function, *arguments, packed=False, **options):
         a, b, *rest = (*map(self.native, arguments), None)
@@ -79,14 +78,21 @@ class Functions:
     def gemm(self, a, b, c=None, *, alpha=1.0, beta=1.0, **options):
         return self._run("Gemm", {"a": a, "b": b, "bias": c}, {"alpha": alpha, "beta": beta}, **options)
 
-    def fused(self, *arguments, **options):
-        return self.gemm(*arguments, extended=True, **options)
+    def extended(self, options, arrays, alpha, beta):
+        kept = ("trans_a", "trans_b", "precision", "extended", "activation")
+        tensors, scalars = (
+            {role: x for role, x in arrays.items() if role != "out"},
+            {"alpha": alpha, "beta": beta},
+        )
+        return self._run(
+            "Gemm", tensors, scalars, out=arrays["out"], **{name: getattr(options, name) for name in kept}
+        )
 
     def matmul(self, a, b, **options):
         return self._run("MatMul", {"a": a, "b": b}, {}, **options)
 
-    def matmul_integer(self, a, b, a_zero=None, b_zero=None, **options):
-        tensors = {"a": a, "b": b, "a_zero": a_zero, "b_zero": b_zero}
+    def matmul_integer(self, a, b, a_zero_point=None, b_zero_point=None, **options):
+        tensors = {"a": a, "b": b, "a_zero": a_zero_point, "b_zero": b_zero_point}
         for role, factor in (("a_zero", a), ("b_zero", getattr(b, "b", b))):
             if isinstance(tensors[role], int):
                 tensors[role] = self._target.native(np.array(tensors[role], layout_of(factor).dtype.name))

@@ -11,6 +11,7 @@ import tilewright as tw
 from tilewright.backends import backend_named, find_device
 from tilewright.dispatch.arrays import as_numpy
 from tilewright.dispatch.dispatcher import DISPATCHER, Dispatcher
+from tilewright.dispatch.launcher import Options
 from tilewright.measure.calls import bind, with_packed_b
 from tilewright.measure.workbench import Workbench, toolkit_for
 from tilewright.problem.case import Case
@@ -29,7 +30,7 @@ _OPERATORS = {
 
 
 class Target:
-    functions = tw  # What `call` calls.
+    functions, extended_gemm = tw, DISPATCHER.extended  # What `call` and `extended` call.
 
     def __init__(self, name):
         self.name, self.device, self.backend = name, find_device(name), backend_named(name)
@@ -53,9 +54,11 @@ class Target:
     def pack(self, b, **options):
         return self.functions.pack(b, backend=self.name, **options)
 
-    def fused(self, *arguments, **options):
+    def extended(self, a, b, bias=None, *, activation=None, alpha=1.0, beta=1.0, **addends):
         """The extended Gemm, from NumPy to NumPy."""
-        return as_numpy(DISPATCHER.fused(*map(self.native, arguments), backend=self.name, **options))
+        arrays = {role: self.native(x) for role, x in {"a": a, "b": b, "bias": bias, **addends}.items()}
+        options = Options("Gemm", self.name, extended=True, activation=activation)
+        return as_numpy(self.extended_gemm(options, arrays | {"out": None}, alpha, beta))
 
     def candidates(self, problem):
         """Of each family that applies, the best-ranked config and one other."""

@@ -24,7 +24,7 @@ def dense(dtype, *shape):
 @pytest.fixture
 def activating(target):
     try:
-        target.fused(*np.ones((2, 1, 1), "float32"), activation="relu")
+        target.extended(*np.ones((2, 1, 1), "float32"), activation="relu")
     except UnsupportedError as error:
         if target.name != "webgpu":
             raise
@@ -57,7 +57,7 @@ def test_every_family_applies_the_activation_after_the_bias(activating, dtype, a
 def test_activations_match_their_definitions(activating, activation):
     extremes = [1e-30, -1e-30, 40, -40, 3e30, -3e30, math.inf, -math.inf, math.nan]
     x = np.array([*np.linspace(-9, 9, 1001), *extremes], "float32")
-    result = activating.fused(np.ones((1, 1), "float32"), x[None], activation=activation)[0]
+    result = activating.extended(np.ones((1, 1), "float32"), x[None], activation=activation)[0]
     expected, finite = np.array([BY_DEFINITION[activation](value) for value in x.tolist()]), np.isfinite(x)
     np.testing.assert_array_equal(result[~finite], expected[~finite])
     assert (abs(result[finite] - expected[finite]) <= 8 * 2.0**-24 * abs(x[finite])).all()
@@ -66,10 +66,10 @@ def test_activations_match_their_definitions(activating, activation):
 def test_integers_scale_by_whole_numbers_and_wrap_round(target):
     a, b, c = data("int8", 5, 40), data("int8", 40, 7), data("int32", 7)
     expected = (2**20 * (a.astype("int64") @ b) - 3 * c.astype("int64")).astype("int32")
-    np.testing.assert_array_equal(target.fused(a, b, c, alpha=2**20, beta=-3), expected, strict=True)
+    np.testing.assert_array_equal(target.extended(a, b, c, alpha=2**20, beta=-3), expected, strict=True)
 
 
 @pytest.mark.in_process
 def test_integers_are_not_scaled_by_a_fraction(target):
     with pytest.raises(InputError, match=r"alpha is 0\.5; for integers it must be a whole number"):
-        target.fused(data("int8", 5, 40), data("int8", 40, 7), alpha=0.5)
+        target.extended(data("int8", 5, 40), data("int8", 40, 7), alpha=0.5)

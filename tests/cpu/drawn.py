@@ -8,29 +8,29 @@ import pytest
 from array_helpers import launch
 
 from tilewright.backends.cpu.backend import BACKEND
-from tilewright.backends.cpu.forms import FORMS, portable_form
+from tilewright.backends.cpu.codegen.isa import ISAS, portable_isa
 from tilewright.problem.dtypes import DTYPES
 from tilewright.problem.lowering import lower
 from tilewright.problem.signature import Layout, Signature
 
 HOST = BACKEND.devices()[0]
-ALL_FORMS = (*FORMS, portable_form(HOST.features[0]))
+ALL_FORMS = (*ISAS, portable_isa(HOST.features[0]))
 FLOATS = (np.float32, np.float16, ml_dtypes.bfloat16, np.float64)
 GUARD = 0x5A
 
 
-def device_with(form, threads=3):
+def device_with(isa, threads=3):
     """Three threads on any host, so that tasks are shared unevenly."""
-    return replace(HOST, features=(form.machine, *form.features), units=threads)
+    return replace(HOST, features=(isa.machine, *isa.features), units=threads)
 
 
-def runs_here(form):
-    return {form.machine, *form.features} <= set(HOST.features)
+def runs_here(isa):
+    return {isa.machine, *isa.features} <= set(HOST.features)
 
 
-def skip_unless_it_runs(form):
-    if not runs_here(form):
-        pytest.skip(f"this processor cannot run {form!r}")
+def skip_unless_it_runs(isa):
+    if not runs_here(isa):
+        pytest.skip(f"this processor cannot run {isa!r}")
 
 
 def layout_of(array):

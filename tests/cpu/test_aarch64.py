@@ -1,4 +1,4 @@
-"""The AArch64 forms, run under qemu-user: each kernel is linked with its data into a program with no libc."""
+"""The AArch64 ISAs, run under qemu-user: each kernel is linked with its data into a program with no libc."""
 
 import shutil
 import struct
@@ -9,8 +9,8 @@ import pytest
 from cpu.drawn import BACKEND, device_with, draw_any, draw_candidate
 
 from tilewright.backends.cpu.codegen import jit
+from tilewright.backends.cpu.codegen.isa import ISAS, portable_isa
 from tilewright.backends.cpu.codegen.routine import Routine, module_text
-from tilewright.backends.cpu.forms import FORMS, portable_form
 from tilewright.backends.cpu.runtime.pool import POOL, RunJob
 from tilewright.backends.cpu.runtime.program import CALL, OPERANDS
 
@@ -40,8 +40,8 @@ def owner(array):
     return array if array.base is None else array.base
 
 
-def run_emulated(drawn, candidate, device, form, folder):
-    program, run_job = BACKEND.program(drawn.problem, candidate, device), RunJob(form)
+def run_emulated(drawn, candidate, device, isa, folder):
+    program, run_job = BACKEND.program(drawn.problem, candidate, device), RunJob(isa)
     drawn.poison()
     call, lines = dict.fromkeys(CALL.fields, "i64 0"), []
     for name, array in drawn.arguments(device).items():
@@ -66,22 +66,22 @@ def run_emulated(drawn, candidate, device, form, folder):
         module_text([run_job, *program.routines]),
         START.format(run_job=run_job.symbol, out_bytes=out.nbytes),
     ]
-    (folder / "kernel.o").write_bytes(jit.compile_object("\n".join(lines), form))
+    (folder / "kernel.o").write_bytes(jit.compile_object("\n".join(lines), isa))
     subprocess.run([LINKER, "kernel.o", "-o", "kernel"], cwd=folder, check=True)
-    # The Cortex-A53 has no dot products, so a form without them must not use any.
-    processor = "max" if "dotprod" in form.features else "cortex-a53"
+    # The Cortex-A53 has no dot products, so a isa without them must not use any.
+    processor = "max" if "dotprod" in isa.features else "cortex-a53"
     with (folder / "out").open("wb") as file:
         subprocess.run([QEMU, "-cpu", processor, folder / "kernel"], stdout=file, check=True, timeout=60)
     out[...] = np.fromfile(folder / "out", out.dtype).reshape(out.shape)
 
 
 @pytest.mark.parametrize(
-    "form", [*(form for form in FORMS if form.machine == "aarch64"), portable_form("aarch64")], ids=repr
+    "isa", [*(isa for isa in ISAS if isa.machine == "aarch64"), portable_isa("aarch64")], ids=repr
 )
-def test_drawn_problems(form, tmp_path):
-    device, rng = device_with(form), np.random.default_rng(len(form.name))
-    for number in range(25 if form.name == "neon_dot" else 10):
+def test_drawn_problems(isa, tmp_path):
+    device, rng = device_with(isa), np.random.default_rng(len(isa.name))
+    for number in range(25 if isa.name == "neon_dot" else 10):
         drawn = draw_any(rng, number)
         candidate = draw_candidate(rng, drawn.problem, device)
-        run_emulated(drawn, candidate, device, form, tmp_path)
+        run_emulated(drawn, candidate, device, isa, tmp_path)
         drawn.verify(f"{candidate} on {drawn.problem}")

@@ -20,8 +20,8 @@ from cpu.drawn import (
 )
 
 from tilewright.backends.cpu.codegen import jit
-from tilewright.backends.cpu.forms import form_of
-from tilewright.backends.cpu.product.families import BUFFER_LIMIT
+from tilewright.backends.cpu.codegen.isa import isa_of
+from tilewright.backends.cpu.families.gemm import BUFFER_LIMIT
 from tilewright.kernel.candidate import Candidate
 from tilewright.problem.dtypes import DTYPES
 from tilewright.problem.errors import UnsupportedError
@@ -76,7 +76,7 @@ def test_the_default_keeps_sixteen_threads_busy(problem):
 def test_a_tiny_product_uses_no_threads_and_no_packing():
     device = replace(HOST, units=16)
     program = BACKEND.program(product(16, 32, 16), BACKEND.ranked(product(16, 32, 16), device)[0], device)
-    assert (program.threads, program.plan["pack_x"], program.plan["pack_y"]) == (1, 0, 0)
+    assert (program.threads, program.params["pack_x"], program.params["pack_y"]) == (1, 0, 0)
 
 
 def test_split_sums_give_the_same_bits_on_any_number_of_threads():
@@ -106,10 +106,8 @@ def test_dot_products_give_the_same_bits_wherever_b_lies(dtype, k):
 
 
 @pytest.mark.skipif(not hasattr(mmap, "PROT_READ"), reason="needs mprotect")
-@pytest.mark.parametrize(
-    "form", dict.fromkeys([form_of(HOST), *filter(runs_here, ALL_FORMS[3::3])]), ids=repr
-)
-def test_nothing_is_read_past_the_end_of_an_input(form):
+@pytest.mark.parametrize("isa", dict.fromkeys([isa_of(HOST), *filter(runs_here, ALL_FORMS[3::3])]), ids=repr)
+def test_nothing_is_read_past_the_end_of_an_input(isa):
     def before_a_forbidden_page(array):
         size = layout_of(array).span * array.itemsize
         end = size + -size % mmap.PAGESIZE
@@ -119,9 +117,9 @@ def test_nothing_is_read_past_the_end_of_an_input(form):
         moved[...] = array
         return moved
 
-    # The problems of the test of each form, so their code is already compiled.
-    device, rng = device_with(form), np.random.default_rng(ALL_FORMS.index(form))
-    for number in range(60 if form == form_of(HOST) else 20):
+    # The problems of the test of each isa, so their code is already compiled.
+    device, rng = device_with(isa), np.random.default_rng(ALL_FORMS.index(isa))
+    for number in range(60 if isa == isa_of(HOST) else 20):
         drawn = draw_any(rng, number)
         candidate = draw_candidate(rng, drawn.problem, device)
         for name, array in drawn.operands.items():

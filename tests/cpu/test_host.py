@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tilewright.backends.cpu import host
+from tilewright.backends.cpu.runtime import host
 from tilewright.problem.errors import InputError
 
 
@@ -45,7 +45,7 @@ def test_a_cgroup_limits_the_free_memory(tmp_path):
 def test_affinity_limits_the_threads():
     script = (
         "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]);"
-        "from tilewright.backends.cpu.host import host_device; print(host_device(None).units)"
+        "from tilewright.backends.cpu.runtime.host import host_device; print(host_device(None).units)"
     )
     assert subprocess.check_output([sys.executable, "-c", script]).strip() == b"1"
 

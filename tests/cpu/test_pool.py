@@ -112,8 +112,8 @@ def test_kernels_run_on_torchs_team_of_any_size_and_a_forked_child_on_its_own_th
         pytest.skip("this build of torch has no OpenMP")
     run("""
         import torch
-        from tilewright.torch.threads import share_threads_with_torch
-        share_threads_with_torch()
+        from tilewright.backends import backend_named
+        backend_named("cpu").share_threads(torch._C.__file__)
         check = product(3)
         for size in (1, 2, 5):
             torch.set_num_threads(size)

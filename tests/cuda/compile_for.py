@@ -11,7 +11,7 @@ from cuda_devices import GPUS, gemm, quantised, shared_left, trilu
 from recorded_launches import launches_as_triton_does
 
 from tilewright.backends.cuda.backend import BACKEND
-from tilewright.backends.cuda.rendering import triton_kernel
+from tilewright.backends.cuda.codegen.rendering import triton_kernel
 
 EVERYWHERE = {
     "f32": gemm("f32", 1000, 1504, 1024, bias=True),

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from cuda_devices import H100, gemm
 
-from tilewright.backends.cuda import corrections
 from tilewright.backends.cuda.backend import BACKEND
-from tilewright.backends.cuda.forest import Forest
+from tilewright.backends.cuda.families import corrections
+from tilewright.backends.cuda.families.forest import Forest
 from tilewright.dispatch.choice import fastest_choice
 from tilewright.formats.suites import SUITES
 from tilewright.library.known import shipped_winners

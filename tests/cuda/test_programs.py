@@ -11,7 +11,7 @@ from cuda_devices import GPUS, H100, gemm, quantised, shared_left, trilu
 
 from tilewright.backends.cuda import compiling
 from tilewright.backends.cuda.backend import BACKEND
-from tilewright.backends.cuda.rendering import render
+from tilewright.backends.cuda.codegen.rendering import render
 from tilewright.backends.cuda.runtime.kernels import TritonKernel
 from tilewright.dispatch.choice import fastest_choice
 from tilewright.kernel.candidate import Candidate

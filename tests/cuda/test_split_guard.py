@@ -18,7 +18,7 @@ def target():
 
 
 def flagged_tiles(target, a, b):
-    from tilewright.backends.cuda.runtime.runner import Runner
+    from tilewright.backends.cuda.runner import Runner
 
     (m, k), n = a.shape, len(b)
     problem = gemm("f32", m, n, k)

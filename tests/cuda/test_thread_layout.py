@@ -5,8 +5,8 @@ from itertools import product
 
 from cuda_devices import quantised
 
-from tilewright.backends.cuda.factors import factors_of
-from tilewright.backends.cuda.thread_layout import block_layouts
+from tilewright.backends.cuda.codegen.factors import factors_of
+from tilewright.backends.cuda.codegen.thread_layout import block_layouts
 
 
 def test_a_thread_that_transposes_bytes_holds_whole_words_along_k():

@@ -20,7 +20,7 @@ from tilewright.library.ledger import Ledger
 from tilewright.library.store import Library
 from tilewright.library.text import winners_text
 from tilewright.library.winners import DeviceModel, Winner
-from tilewright.problem.problem import problem_key
+from tilewright.problem.keys import problem_key
 
 TUNED = gemm("f16", 512, 2048, 1024)
 LEADER, _, RUNNER_UP = BACKEND.ranked(TUNED, H100)[:3]

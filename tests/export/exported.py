@@ -7,7 +7,7 @@ from importlib.util import module_from_spec, spec_from_file_location
 from uuid import uuid4
 
 from tilewright.backends import backend_named
-from tilewright.backends.webgpu.capabilities import PACKED_DOT, SUBGROUPS, MatrixShape
+from tilewright.backends.webgpu.runtime.capabilities import PACKED_DOT, SUBGROUPS, MatrixShape
 from tilewright.export.request import Request
 from tilewright.export.run import export, format_named
 from tilewright.formats.loaded import Loaded

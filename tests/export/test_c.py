@@ -8,8 +8,8 @@ import pytest
 from export.exported import CASES, DOUBLE, Exercise, export_kernels, faults
 
 from tilewright.backends import backend_named, find_device
-from tilewright.backends.cpu.forms import FORMS
-from tilewright.export.cpu import CPUID_BITS
+from tilewright.backends.cpu.codegen.isa import ISAS
+from tilewright.backends.cpu.export.files import CPUID_BITS
 from tilewright.formats.shorthand import gemm
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
@@ -156,6 +156,4 @@ def test_it_links_into_a_shared_library_from_cpp(built):
 
 
 def test_the_object_can_ask_for_every_feature_that_a_kernel_may_use():
-    assert {feature for form in FORMS if form.machine == "x86_64" for feature in form.features} <= set(
-        CPUID_BITS
-    )
+    assert {feature for isa in ISAS if isa.machine == "x86_64" for feature in isa.features} <= set(CPUID_BITS)

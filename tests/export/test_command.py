@@ -20,7 +20,7 @@ from tilewright.library.store import Library
 from tilewright.measure.worker_service import Equipment
 from tilewright.problem.case import AnyData
 from tilewright.problem.errors import UnsupportedError
-from tilewright.tuning.run import chosen_device
+from tilewright.tuning.device_run import chosen_device
 
 SQUARE = {"a": tensor([64, 64]), "b": tensor([64, 64])}
 
@@ -30,7 +30,7 @@ def gpu(monkeypatch):
     """Exporting needs only the device's description."""
     described = Equipment(find_device=lambda *_: LARGE_GPU)
     monkeypatch.setattr(
-        "tilewright.tuning.run.chosen_device", lambda _, asked: chosen_device(described, asked)
+        "tilewright.tuning.device_run.chosen_device", lambda _, asked: chosen_device(described, asked)
     )
     return LARGE_GPU
 

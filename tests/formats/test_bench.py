@@ -41,7 +41,7 @@ def test_every_key_of_a_gemm_case(tmp_path):
     assert (case.name, case.preset, case.primary, case.alpha, case.beta) == ("layer", "model", True, 0.5, -2)
     assert (case.lowered.m, case.lowered.n, case.lowered.k) == (5, 7, 3)
     assert case.problem.dtype.name == "float16"
-    assert case.problem.bias.strides == (0, 1)
+    assert case.problem.operands["bias"].strides == (0, 1)
     assert case.metrics == (Metric("gflops", 210), Metric("bandwidth", 80))
 
 

@@ -21,8 +21,8 @@ from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.trial import Timing, Trial
 from tilewright.library.contents import library_trials, library_winners
 from tilewright.library.ledger import Ledger
-from tilewright.library.prune import plan_pruning, prune
-from tilewright.library.standing import Judge
+from tilewright.library.prune import find_prunable, prune
+from tilewright.library.standing import StandingCheck
 from tilewright.library.store import Library
 
 CPU, HERE = backend_named("cpu"), find_device("cpu", 0, 1)
@@ -202,7 +202,9 @@ def test_prunes_options(aged, options, winners, trials):
 
 def test_prune_spares_what_a_run_stores_meanwhile(tmp_path):
     library = Library(store(tmp_path / "library", ONE))
-    pruning = plan_pruning(library, Judge(backend_named), backend=None, all_trials=True, absent_devices=False)
+    pruning = find_prunable(
+        library, StandingCheck(backend_named), backend=None, all_trials=True, absent_devices=False
+    )
     store(library.path, TWO, day=2)
     prune(library, pruning)
     assert library.winner(SMALL, HERE) == TWO

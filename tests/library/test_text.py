@@ -10,9 +10,9 @@ from tilewright.formats.loading import load_cases
 from tilewright.formats.selection import Selection
 from tilewright.kernel.candidate import Candidate
 from tilewright.library.text import read_winners, winners_text
-from tilewright.library.winners import DeviceModel, Winner, problem_from_key
+from tilewright.library.winners import DeviceModel, Winner
 from tilewright.problem.errors import InputError
-from tilewright.problem.problem import problem_key
+from tilewright.problem.keys import problem_from_key, problem_key
 
 HEADER = '{"tilewright":"winners","format":1}\n'
 # Written by hand: a release must go on reading this.

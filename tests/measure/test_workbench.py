@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 from scripted_backend import scripted, standing_in
 
+from tilewright.kernel.measuring import Peer, Timer
 from tilewright.kernel.trial import Timing
-from tilewright.measure import workbench
-from tilewright.measure.rig import Peer, Rig
 from tilewright.measure.workbench import DeviceLost, Workbench, bytes_needed
 from tilewright.problem.case import Case, Cycle
 from tilewright.problem.dtypes import FLOAT32
@@ -21,7 +20,7 @@ CASE = Case("constant a", SIGNATURE, {"a": Cycle((2.0,))})
 SETS = 3
 
 
-class OrdinalRig(Rig):
+class OrdinalTimer(Timer):
     """Each contender takes a microsecond longer than the one before."""
 
     def __init__(self):
@@ -52,10 +51,10 @@ def cpu(monkeypatch):
 
 
 @pytest.fixture
-def rig(monkeypatch):
-    rig = OrdinalRig()
-    monkeypatch.setattr(workbench, "_rig_for", lambda device: rig)
-    return rig
+def timer(cpu):
+    timer = OrdinalTimer()
+    cpu.timer = lambda device: timer
+    return timer
 
 
 def peer(name, scale=1.0, caveat=None, calls_survived=100):
@@ -72,7 +71,7 @@ def peer(name, scale=1.0, caveat=None, calls_survived=100):
     return Peer(name, bind, caveat)
 
 
-def test_a_trial_is_timed_over_distinct_sets_with_the_cases_scalars(cpu, rig):
+def test_a_trial_is_timed_over_distinct_sets_with_the_cases_scalars(cpu, timer):
     trial = Workbench(replace(CASE, alpha=0.5), cpu.device).trial(scripted("frugal"), None)
     assert (trial.outcome, trial.timing.median_us) == ("ok", 1.0)
     assert 0 < trial.error < 1e-6
@@ -82,13 +81,13 @@ def test_a_trial_is_timed_over_distinct_sets_with_the_cases_scalars(cpu, rig):
     assert cpu.loaded == ["frugal"]
 
 
-def test_b_is_packed_once_for_each_set(cpu, rig):
+def test_b_is_packed_once_for_each_set(cpu, timer):
     bench = Workbench(replace(CASE, signature=replace(SIGNATURE, packed=True)), cpu.device)
     assert [bench.trial(scripted(name), None).outcome for name in ("frugal", "slow")] == ["ok", "ok"]
     assert len(cpu.packed) == SETS
 
 
-def test_a_wrong_kernel_gets_no_time_and_does_not_harm_the_next(cpu, rig):
+def test_a_wrong_kernel_gets_no_time_and_does_not_harm_the_next(cpu, timer):
     bench = Workbench(CASE, cpu.device)
     wrong = bench.trial(scripted("vandal"), None)
     assert (wrong.outcome, wrong.timing) == ("wrong", None)
@@ -111,8 +110,8 @@ def test_an_error_fails_the_candidate_unless_the_device_is_lost(cpu, monkeypatch
         bench.check(scripted("slow"))
 
 
-def test_compare_reports_the_fastest_sound_peer(cpu, rig):
-    rig.offered = [
+def test_compare_reports_the_fastest_sound_peer(cpu, timer):
+    timer.offered = [
         peer("wrong", scale=1.1),
         peer("broken", calls_survived=0),
         peer("breaks when timed", calls_survived=1),
@@ -132,8 +131,8 @@ def test_compare_reports_the_fastest_sound_peer(cpu, rig):
     assert comparison.fits_cache
 
 
-def test_a_peer_with_a_caveat_is_not_checked(cpu, rig):
-    rig.offered = [peer("bare", scale=0, caveat="does less")]
+def test_a_peer_with_a_caveat_is_not_checked(cpu, timer):
+    timer.offered = [peer("bare", scale=0, caveat="does less")]
     comparison = Workbench(CASE, cpu.device).compare([scripted("frugal")])
     assert (comparison.peer.caveat, comparison.peer.error, comparison.notes) == ("does less", None, ())
 
@@ -143,11 +142,11 @@ def test_an_emulated_device_is_not_timed(cpu):
         Workbench(CASE, replace(cpu.device, emulated=True)).trial(scripted("frugal"), None)
 
 
-def test_bytes_needed_bounds_the_peak(cpu, rig, monkeypatch):
+def test_bytes_needed_bounds_the_peak(cpu, timer, monkeypatch):
     import tracemalloc
 
-    monkeypatch.setattr(rig, "sets_needed", lambda set_bytes: 1)
-    rig.offered = [peer("numpy")]
+    monkeypatch.setattr(timer, "sets_needed", lambda set_bytes: 1)
+    timer.offered = [peer("numpy")]
     case = Case(
         "large", Signature("Gemm", Layout.dense(FLOAT32, (900, 700)), Layout.dense(FLOAT32, (700, 1100)))
     )

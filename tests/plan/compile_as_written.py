@@ -6,7 +6,7 @@ import re
 from cuda_devices import H100, gemm
 
 from tilewright.backends.cuda.backend import BACKEND
-from tilewright.backends.cuda.rendering import triton_kernel
+from tilewright.backends.cuda.codegen.rendering import triton_kernel
 from tilewright.kernel.asked import asked_candidate
 from tilewright.problem.asked import AskedTiling
 

@@ -103,7 +103,8 @@ def test_bad_input_ends_before_any_tuning(attention_file, tmp_path):
 def test_the_first_version_of_the_plan_file_is_read():
     (case,) = read_plan(VERSION_1, "p").operators
     problem = case.problem
-    assert (problem.m, problem.n, problem.k, problem.packed, problem.activation) == (8, 96, 64, True, "gelu")
+    assert (problem.m, problem.n, problem.k, problem.packed) == (8, 96, 64, True)
+    assert problem.epilogue.activation == "gelu"
     assert (case.alpha, case.asked.family, dict(case.asked.settings)["columns"]) == (0.5, "tiled", 64)
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from tilewright.problem.dtypes import FLOAT16, FLOAT32, dtype_named
 from tilewright.problem.errors import InputError
+from tilewright.problem.keys import problem_key
 from tilewright.problem.lowering import lower
-from tilewright.problem.problem import problem_key
 from tilewright.problem.signature import Layout, Signature
 
 

@@ -48,7 +48,7 @@ def test_the_problem_computes_what_numpy_does(data, shapes):
     p = lower(Signature("MatMul", layout_of(a), layout_of(b), layout_of(bias), out=layout_of(out))).problem
 
     product = view(a, p.a, (*p.batch, p.m, p.k)) @ view(b, p.b, (*p.batch, p.k, p.n))
-    view(out, p.out, product.shape)[...] = product + view(bias, p.bias, product.shape)
+    view(out, p.out, product.shape)[...] = product + view(bias, p.operands["bias"], product.shape)
     np.testing.assert_array_equal(out, a @ b + bias)
 
 
@@ -73,7 +73,11 @@ def test_zero_points_run_along_rows_of_a_and_columns_of_b():
     a, b = dense(4, 4, dtype=UINT8), dense(4, 4, dtype=INT8)
     signature = Signature("MatMulInteger", a, b, a_zero=dense(4, dtype=UINT8), b_zero=dense(4, dtype=INT8))
     problem = lower(signature).problem
-    assert (problem.a_zero.strides, problem.b_zero.strides, problem.out.dtype) == ((1, 0), (0, 1), INT32)
+    assert (problem.a.zero_point.strides, problem.b.zero_point.strides, problem.out.dtype) == (
+        (1, 0),
+        (0, 1),
+        INT32,
+    )
 
 
 @pytest.mark.parametrize(

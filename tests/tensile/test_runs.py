@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import tilewright as tw
 from tilewright.backends import backend_named, find_device
-from tilewright.backends.webgpu.gpu import gpu_of
+from tilewright.backends.webgpu.runtime.gpu import gpu_of
 from tilewright.cli.app import app
 from tilewright.kernel.family import Tile
 from tilewright.measure.workbench import Workbench

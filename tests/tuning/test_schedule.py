@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 from planted_backend import DEVICE, Plant, gemm_case
 
+from tilewright.backends import backend_named
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from tilewright.problem.errors import InputError
@@ -89,10 +90,16 @@ def test_progress_rises_to_its_total_and_the_debug_log_names_the_phases(tmp_path
 def test_a_huge_case_gets_fewer_trials_on_the_host():
     square = Layout.dense(FLOAT32, (8192, 8192))
     small, huge = gemm_case(), Case("huge", Signature("Gemm", square, square))
-    assert [expected_effort([case], DEVICE, True, None).trials for case in (small, huge)] == [12, 2]
+    assert [expected_effort([case], DEVICE, backend_named("cpu"), None).trials for case in (small, huge)] == [
+        12,
+        2,
+    ]
     gpu = replace(DEVICE, units=132)
-    assert [expected_effort([case], gpu, False, None).trials for case in (small, huge)] == [32, 32]
-    assert expected_effort([huge], DEVICE, True, 50).trials == 50
+    assert [expected_effort([case], gpu, backend_named("cuda"), None).trials for case in (small, huge)] == [
+        32,
+        32,
+    ]
+    assert expected_effort([huge], DEVICE, backend_named("cpu"), 50).trials == 50
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 
 from tilewright import UnsupportedError
 from tilewright.backends import find_device
-from tilewright.backends.webgpu.capabilities import matrix_shape
+from tilewright.backends.webgpu.runtime.capabilities import matrix_shape
 
 
 def _device_on(engine, monkeypatch):

@@ -9,9 +9,9 @@ from conformance.test_edge_shapes import dense, gemm, integer, trilu, view
 from webgpu.kernels import BACKEND, DESCRIBED, MATRIX_FEATURES, assert_correct, best_of_each_family, named
 
 import tilewright as tw
+from tilewright.backends.webgpu.codegen.trilu import Sweep
 from tilewright.backends.webgpu.families.tiled import SquareTile
-from tilewright.backends.webgpu.pieces import pieces_of
-from tilewright.backends.webgpu.wgsl.trilu import Sweep
+from tilewright.backends.webgpu.runtime.pieces import pieces_of
 from tilewright.dispatch.dispatcher import Dispatcher
 from tilewright.formats.loading import load_cases
 from tilewright.formats.selection import Selection

@@ -7,8 +7,8 @@ from conformance.test_edge_shapes import dense, gemm, integer
 from conformance.test_float32_range import PLANTS, WITH_SUBNORMALS
 from webgpu.kernels import assert_correct, named
 
-from tilewright.backends.webgpu.capabilities import matrix_shape
-from tilewright.backends.webgpu.wgsl.matrix import MatrixTiling
+from tilewright.backends.webgpu.codegen.matrix import MatrixTiling
+from tilewright.backends.webgpu.runtime.capabilities import matrix_shape
 from tilewright.dispatch.dispatcher import Dispatcher
 from tilewright.problem.signature import Signature
 

@@ -14,13 +14,13 @@ from webgpu.kernels import BACKEND, DESCRIBED, named
 
 import tilewright as tw
 from tilewright import backends
-from tilewright.backends.webgpu.gpu import Gpu, gpu_of
-from tilewright.backends.webgpu.pipelines import Pipelines
-from tilewright.backends.webgpu.wgsl.probe import PROBE
-from tilewright.backends.webgpu.wgsl.trilu import Sweep
+from tilewright.backends.webgpu.codegen.probe import PROBE
+from tilewright.backends.webgpu.codegen.trilu import Sweep
+from tilewright.backends.webgpu.measure import timer as webgpu_rig
+from tilewright.backends.webgpu.measure.gpu_clock import GpuClock
+from tilewright.backends.webgpu.runtime.gpu import Gpu, gpu_of
+from tilewright.backends.webgpu.runtime.pipelines import Pipelines
 from tilewright.dispatch.dispatcher import Dispatcher
-from tilewright.measure import webgpu_rig
-from tilewright.measure.gpu_clock import GpuClock
 from tilewright.measure.workbench import DeviceLost, Workbench
 from tilewright.problem.case import Case
 
@@ -83,10 +83,10 @@ def test_the_clock_of_hardware_is_probed_before_each_sample(request, monkeypatch
     monkeypatch.setattr(Gpu, "has_timestamps", has_timestamps)
     monkeypatch.setattr(GpuClock, "raise_to_full", lambda clock: probes.append(clock._probe(1)))
     monkeypatch.setattr(webgpu_rig, "clock_of", webgpu_rig.clock_of.__wrapped__)
-    rig = webgpu_rig.WebGpuRig(replace(device, software=False))
+    timer = webgpu_rig.WebGpuTimer(replace(device, software=False))
     x = data("float32", 9, 9)
     calls = [lambda: Dispatcher(device=device).trilu(x, backend="webgpu")]
-    timings = [rig.time_trial(calls, None), *rig.time_interleaved([calls, calls])]
+    timings = [timer.time_trial(calls, None), *timer.time_interleaved([calls, calls])]
     assert len(probes) == sum(timing.samples + 1 for timing in timings)
     assert min(probes) > 0
 

@@ -8,7 +8,7 @@ import pytest
 from conformance.test_edge_shapes import gemm, integer
 from webgpu.kernels import BACKEND, DESCRIBED, assert_correct, named
 
-from tilewright.backends.webgpu.wgsl.tiled import Tiling
+from tilewright.backends.webgpu.codegen.tiled import Tiling
 from tilewright.problem.lowering import lower
 
 PLAIN = Tiling(4, 4, 8, 8, 8)

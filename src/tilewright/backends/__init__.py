@@ -19,6 +19,11 @@ def backend_named(name: str) -> Backend:
     return backend
 
 
+def unit_of(name: str) -> str | None:
+    """The name may come from a file that a later release wrote."""
+    return backend_named(name).unit if name in BACKEND_NAMES else None
+
+
 def backend_for(gpu: int | None) -> str:
     """The one that runs where data is: on that GPU, or on the host."""
     return "cpu" if gpu is None else "cuda"

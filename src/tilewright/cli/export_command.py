@@ -58,8 +58,8 @@ def export(
         from tilewright.library.store import Library
         from tilewright.measure.worker_service import Equipment
         from tilewright.report.layout import printable
+        from tilewright.tuning.device_run import chosen_device
         from tilewright.tuning.options import RunOptions
-        from tilewright.tuning.run import chosen_device
 
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", name) or iskeyword(name) or name in _TAKEN_NAMES:
             raise InputError(f"--name {name!r} cannot name a module; use one such as my_kernels")

@@ -45,7 +45,7 @@ def list_winners(
         from tilewright.backends import backend_named
         from tilewright.cli.output import Output, tell
         from tilewright.library.contents import library_winners
-        from tilewright.library.standing import Judge
+        from tilewright.library.standing import StandingCheck
         from tilewright.library.text import winners_text
         from tilewright.report.destination import Destination
         from tilewright.report.library_listing import list_document, list_lines
@@ -56,8 +56,8 @@ def list_winners(
         store, only = _existing(library), _backend_filter(backend)
         winners = [winner for winner in library_winners(store) if only in (None, winner.device.backend)]
         if output is None:
-            listing, judge = Output(json, keep=[store.path]), Judge(backend_named)
-            states = {winner: judge.winner(winner) for winner in winners}
+            listing, check = Output(json, keep=[store.path]), StandingCheck(backend_named)
+            states = {winner: check.winner(winner) for winner in winners}
             listing.deliver(partial(list_lines, store.path, states), partial(list_document, states))
         elif not winners:
             raise InputError(f"{store.path} holds no {f'{only} ' if only else ''}winner; nothing was written")
@@ -97,18 +97,22 @@ def prune(
         from tilewright.backends import backend_named
         from tilewright.cli.output import Output
         from tilewright.library import prune as pruning
-        from tilewright.library.standing import Judge
+        from tilewright.library.standing import StandingCheck
         from tilewright.report.library_listing import prune_document, prune_lines
 
         store, only = _existing(library), _backend_filter(backend)
         output = Output(json, keep=[store.path])
-        plan = pruning.plan_pruning(
-            store, Judge(backend_named), backend=only, all_trials=all_trials, absent_devices=absent_devices
+        found = pruning.find_prunable(
+            store,
+            StandingCheck(backend_named),
+            backend=only,
+            all_trials=all_trials,
+            absent_devices=absent_devices,
         )
         if not dry_run:
-            pruning.prune(store, plan)
+            pruning.prune(store, found)
         done = not dry_run
-        output.deliver(partial(prune_lines, store.path, plan, done), partial(prune_document, plan, done))
+        output.deliver(partial(prune_lines, store.path, found, done), partial(prune_document, found, done))
 
 
 def _existing(path: Path | None) -> "Library":

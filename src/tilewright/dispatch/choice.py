@@ -13,7 +13,7 @@ from tilewright.library.known import MOST_CACHED, Known, own_winners, shipped_wi
 from tilewright.library.store import Library
 from tilewright.library.trials import DISQUALIFYING
 from tilewright.problem.errors import LibraryError, UnsupportedError
-from tilewright.problem.problem import Problem, Triangle
+from tilewright.problem.problem import Problem, Trilu
 from tilewright.search.neighbours import Neighbour, Suggestion, Traits, suggestions
 
 # Asking a driver for its free memory is slow, and a smaller workspace is unlikely to be what does not fit.
@@ -113,9 +113,7 @@ def _best(backend: Backend, problem: Problem, device: Device, library: Library, 
 
 def _sizes(problem: Problem) -> str:
     sizes = (
-        (problem.rows, problem.columns)
-        if isinstance(problem, Triangle)
-        else (problem.m, problem.n, problem.k)
+        (problem.rows, problem.columns) if isinstance(problem, Trilu) else (problem.m, problem.n, problem.k)
     )
     return "×".join(map(str, (*problem.batch, *sizes)))
 

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from tilewright.dispatch.arrays import is_tensor
-from tilewright.dispatch.launcher import LAUNCHER, Launcher
+from tilewright.dispatch.launcher import LAUNCHER, Launcher, Options
 from tilewright.dispatch.staging import as_array, is_on_a_gpu
 from tilewright.kernel.calling import Array, Packed, Scalar
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
-from tilewright.problem.signature import Activation, Precision
+from tilewright.problem.signature import Precision
 
 
 class Dispatcher:
@@ -37,26 +37,11 @@ class Dispatcher:
         options = ("Gemm", backend, trans_a, trans_b, True, precision)
         return self._run(options, {"a": a, "b": b, "bias": c, "out": out}, {"alpha": alpha, "beta": beta})
 
-    def fused(
-        self,
-        a: Array,
-        b: Array | Packed,
-        c: Array | None = None,
-        *,
-        alpha: Scalar = 1.0,
-        beta: Scalar = 1.0,
-        trans_a: bool = False,
-        trans_b: bool = False,
-        activation: Activation | None = None,
-        precision: Precision = "full",
-        out: Array | None = None,
-        backend: str | None = None,
+    def extended(
+        self, options: Options, arrays: dict[str, Any], alpha: Scalar = 1.0, beta: Scalar = 1.0
     ) -> Array:
         """The extended Gemm of `Signature`, which models and Tensile configs need. It is not public."""
-        options = ("Gemm", backend, trans_a, trans_b, True, precision, True, activation)
-        return self._launcher.run(
-            options, {"a": a, "b": b, "bias": c, "out": out}, {"alpha": alpha, "beta": beta}
-        )
+        return self._launcher.run(options, arrays, {"alpha": alpha, "beta": beta})
 
     def matmul(
         self,

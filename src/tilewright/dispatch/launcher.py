@@ -16,7 +16,7 @@ import numpy as np
 
 from tilewright.backends import BACKEND_NAMES, backend_for, backend_named, find_device
 from tilewright.dispatch import scalars
-from tilewright.dispatch.arrays import NUMPY_ARRAYS, View, is_tensor, torch_tensors, view_of
+from tilewright.dispatch.arrays import NUMPY_ARRAYS, is_tensor, torch_tensors, view_of, view_on
 from tilewright.dispatch.loading import load_kernel
 from tilewright.dispatch.recorder import record
 from tilewright.dispatch.staging import (
@@ -28,18 +28,18 @@ from tilewright.dispatch.staging import (
     literal_on,
     out_view,
 )
+from tilewright.dispatch.view import View
 from tilewright.kernel.calling import Array, Bindings, Held, Kernel, Packed, Scalar
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.problem.dtypes import PRODUCT_FLOATS, PRODUCT_INTEGERS
 from tilewright.problem.errors import InputError
 from tilewright.problem.lowering import lower
-from tilewright.problem.signature import Activation, Layout, Op, Precision, Signature
+from tilewright.problem.signature import ARGUMENTS, Layout, Op, Precision, Signature
 
 MOST_PREPARED = 4096
 _UNSCALED: Bindings = {"alpha": 1.0, "beta": 1.0}
-# What the public functions call the roles.
-SPOKEN = {"bias": "c", "a_zero": "a_zero_point", "b_zero": "b_zero_point"}
+_OPTIONAL = ARGUMENTS.keys() - {"a", "b"}
 
 
 class Options(NamedTuple):
@@ -52,7 +52,7 @@ class Options(NamedTuple):
     upper: bool = True
     precision: Precision = "full"
     extended: bool = False
-    activation: Activation | None = None
+    activation: str | None = None
 
     def checked(self) -> "Options":
         if not (isinstance(self.precision, str) and self.precision in ("full", "tf32")):
@@ -142,7 +142,7 @@ class Launcher:
         device = self._device(backend, view.gpu, None)
         packer = backend_named(device.backend)
         library = torch_tensors() if packer.takes_tensors else NUMPY_ARRAYS
-        b = library.adopt(view.on(gpu := packer.gpu(device)), gpu)
+        b = library.adopt(view_on(view, gpu := packer.gpu(device)), gpu)
         matrices = b[:, None] if b.ndim == 1 else b.swapaxes(-1, -2) if trans_b else b
         never_read = 0 in matrices.shape[:-2] or matrices.shape[-1] == 0
         contents = np.empty(0, np.uint8) if never_read else packer.pack(matrices, device)
@@ -155,18 +155,20 @@ class Launcher:
             self._devices.clear()
 
     def _stage(self, options: Options, arrays: Mapping[str, Any], numbers: Bindings) -> Array:
-        names = {role: SPOKEN.get(role, role) for role in arrays} | (
-            {"a": "x"} if options.op == "Trilu" else {}
+        names = (
+            {role: argument.spoken for role, argument in ARGUMENTS.items()}
+            | {"out": "out"}
+            | ({"a": "x"} if options.op == "Trilu" else {})
         )
         packed = b if isinstance(b := arrays.get("b"), Packed) else None
-        literals = {role: x for role, x in arrays.items() if role in SPOKEN and is_literal(x)}
+        literals = {role: x for role, x in arrays.items() if role in _OPTIONAL and is_literal(x)}
         views = {
             role: view_of(as_array(x, names[role]), names[role])
             for role, x in arrays.items()
             if not (
                 role == "out"
                 or role in literals
-                or (x is None and role in SPOKEN)
+                or (x is None and role in _OPTIONAL)
                 or (role == "b" and packed)
             )
         }
@@ -177,9 +179,9 @@ class Launcher:
         )
         gpu = backend_named(device.backend).gpu(device)
 
-        staged: dict[str, Any] = {role: view.on(gpu).array for role, view in views.items()}
+        staged: dict[str, Any] = {role: view_on(view, gpu).array for role, view in views.items()}
         for role, literal in literals.items():
-            dtype = (packed or views["b"]).dtype if role == "b_zero" else views["a"].dtype
+            dtype = (packed or views["b"]).dtype if ARGUMENTS[role].follows == "b" else views["a"].dtype
             staged[role] = literal_on(literal_as(literal, dtype, names[role]), gpu).array
         writable = target is not None and target.strides is not None and target.gpu == gpu
         staged |= {"out": target.array if target and writable else None} | ({"b": packed} if packed else {})

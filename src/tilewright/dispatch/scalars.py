@@ -5,8 +5,9 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from tilewright.dispatch.arrays import View, is_tensor, view_of
+from tilewright.dispatch.arrays import is_tensor, view_of, view_on
 from tilewright.dispatch.staging import as_array, where
+from tilewright.dispatch.view import View
 from tilewright.kernel.calling import Scalar
 from tilewright.problem.dtypes import PRODUCT_FLOATS
 from tilewright.problem.errors import InputError
@@ -27,7 +28,7 @@ def conversion(signature: Signature) -> tuple[type | None, Callable[..., float |
 def factor(value: Scalar, name: str, gpu: int | None = None, holds: bool = False) -> float | View:
     value = _unwrapped(value, name, gpu, holds)
     if isinstance(value, View):
-        if value.dtype in PRODUCT_FLOATS or value.dtype.kind in ("signed", "unsigned"):
+        if value.dtype in PRODUCT_FLOATS or value.dtype.is_integer:
             return value
         raise InputError(f"{name} is a {value.dtype} tensor; it must hold a real number")
     if not isinstance(value, Real):
@@ -49,7 +50,7 @@ def _whole_factor(value: Scalar, name: str, gpu: int | None = None, holds: bool 
 def diagonal(value: Scalar, name: str, gpu: int | None = None, holds: bool = False) -> int | View:
     value = _unwrapped(value, "k", gpu, holds)
     if isinstance(value, View):
-        if value.dtype.kind not in ("signed", "unsigned"):
+        if not value.dtype.is_integer:
             raise InputError(f"k is a {value.dtype} tensor; it must hold an integer")
         return _saturated(value) if value.dtype.name == "uint64" else value
     if not isinstance(value, Integral):
@@ -73,7 +74,7 @@ def _unwrapped(value: Scalar, name: str, gpu: int | None = None, holds: bool = F
         raise InputError(f"{name} has shape {list(array.shape)}; it must be one number")
     view = view_of(array, name) if is_tensor(array) else None
     if view is not None and holds and view.gpu == gpu:
-        return view.on(gpu)
+        return view_on(view, gpu)
     if view is not None and None not in (view.gpu, gpu):
         raise InputError(f"{name} is on {where(view.gpu)}, but the call runs on {where(gpu)}")
     return array.item()

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.dispatch.arrays import View, is_tensor, numpy_dtype, view_of
+from tilewright.dispatch.arrays import is_tensor, view_of, view_on
+from tilewright.dispatch.view import View, numpy_dtype
 from tilewright.kernel.calling import Array
 from tilewright.problem.dtypes import PRODUCT_FLOATS, PRODUCT_INTEGERS, DType
 from tilewright.problem.errors import InputError, UnsupportedError
@@ -58,7 +59,7 @@ def literal_as(value: Any, dtype: DType, name: str) -> Array:
     given = as_array([value], name)[0, ...]
     if dtype not in (*PRODUCT_FLOATS, *PRODUCT_INTEGERS):
         return np.zeros(given.shape, numpy_dtype(dtype))  # Lowering refuses the operand's type.
-    if dtype.kind != "float":
+    if dtype.is_integer:
         limits = np.iinfo(dtype.name)
         if given.dtype.kind not in "iu" or (given < limits.min).any() or (given > limits.max).any():
             raise InputError(f"{name} must hold integers from {limits.min} to {limits.max}, as {dtype} does")
@@ -74,7 +75,7 @@ def literal_as(value: Any, dtype: DType, name: str) -> Array:
 
 def literal_on(values: Array, gpu: int | None) -> View:
     if gpu is None or values.ndim:
-        return view_of(values).on(gpu)
+        return view_on(view_of(values), gpu)
     torch = _torch()  # A fill can be captured in a graph, and a copy from the host cannot.
     return view_of(
         torch.full((), values.item(), dtype=getattr(torch, values.dtype.name), device=f"cuda:{gpu}")

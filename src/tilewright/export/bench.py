@@ -18,9 +18,10 @@ from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.pins import pin_name
 from tilewright.problem.case import Case, Cycle, Fill, Linspace, Normal, Pin, Uniform
 from tilewright.problem.errors import InputError, UnsupportedError
+from tilewright.problem.signature import ARGUMENTS
 from tilewright.search.strategy import fastest_first
 
-_INPUT_NAMES = {"a_zero": "a_zero_point", "b_zero": "b_zero_point"}
+_INPUT_NAMES = {role: argument.spoken for role, argument in ARGUMENTS.items() if argument.part}
 Document = dict[str, Any]
 
 

@@ -12,11 +12,12 @@ from functools import cached_property
 
 import numpy as np
 
-from tilewright.dispatch.arrays import numpy_dtype
-from tilewright.export.request import Entry
+from tilewright.dispatch.view import numpy_dtype
+from tilewright.kernel.exporting import Entry
+from tilewright.problem.dtypes import HALF_FLOATS
 from tilewright.problem.lowering import lower
-from tilewright.problem.problem import Operand, Problem, Triangle
-from tilewright.reference.operators import activated
+from tilewright.problem.problem import Problem, Trilu
+from tilewright.reference.operators import FUNCTIONS
 from tilewright.reference.toolkit import HostToolkit
 
 _PERIODS = (13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97)
@@ -54,14 +55,12 @@ class Example:
     @property
     def axes(self) -> list[dict[str, int]]:
         """The result's, outermost first: each one's extent, and how far every tensor steps along it."""
-        problem, operands = self.problem, dict[str, Operand | None]()
-        if isinstance(problem, Triangle):
-            extents, operands = (*problem.batch, problem.rows, problem.columns), {"a": problem.x}
+        problem, given = self.problem, self.problem.operands
+        if isinstance(problem, Trilu):
+            extents = (*problem.batch, problem.rows, problem.columns)
         else:
             extents = (*problem.batch, problem.m, problem.n)
-            operands = {"a": replace(problem.a, column_stride=0), "b": replace(problem.b, row_stride=0)}
-            operands |= {"bias": problem.bias, "a_zero": problem.a_zero, "b_zero": problem.b_zero}
-        given = {role: operand for role, operand in (operands | {"out": problem.out}).items() if operand}
+            given |= {"a": replace(problem.a, column_stride=0), "b": replace(problem.b, row_stride=0)}
         return [
             {"extent": extent} | {role: operand.strides[axis] for role, operand in given.items()}
             for axis, extent in enumerate(extents)
@@ -71,13 +70,13 @@ class Example:
     def activations(self) -> list[float]:
         """Of the whole numbers from -REACH to REACH, since neither language has erf without a library."""
         activation, inputs = self.entry.signature.activation, np.arange(-REACH, REACH + 1.0)
-        return [] if activation is None else activated(HostToolkit(), activation, inputs).round(9).tolist()
+        return [] if activation is None else FUNCTIONS[activation].of(HostToolkit(), inputs).round(9).tolist()
 
     @property
     def tolerance(self) -> float:
         """Relative to one more than an element's size."""
         out = self.entry.tensors["out"].dtype
-        return 0 if out.kind != "float" else 1e-2 if out.size == 2 else 1e-5
+        return 0 if not out.is_float else 1e-2 if out in HALF_FLOATS else 1e-5
 
 
 def examples_of(entries: Sequence[Entry]) -> list[Example]:

@@ -3,50 +3,25 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from tilewright.dispatch.choice import fastest_choice
+from tilewright.export.rendering import render
 from tilewright.formats.loaded import Loaded
 from tilewright.formats.selection import Selection
 from tilewright.kernel.backend import Backend
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
+from tilewright.kernel.exporting import Entry
 from tilewright.kernel.pins import pinned_space
 from tilewright.kernel.space import InputSpace
 from tilewright.library.store import Library
 from tilewright.problem.case import Case
 from tilewright.problem.errors import UnsupportedError
-from tilewright.problem.lowering import b_matrices
 from tilewright.problem.problem import Problem
-from tilewright.problem.signature import Layout, Signature
+from tilewright.problem.signature import Signature
 
 _LONGEST_IDENTIFIER = 48
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One call that the exported code serves."""
-
-    case: Case
-    identifier: str  # ASCII and distinct. It is all of the case's name that reaches code and file names.
-    candidate: Candidate
-    tuned: bool
-
-    @property
-    def signature(self) -> Signature:
-        return self.case.signature
-
-    @property
-    def problem(self) -> Problem:
-        return self.case.problem
-
-    @property
-    def tensors(self) -> dict[str, Layout]:
-        return {**{str(role): t for role, t in self.signature.inputs.items()}, "out": self.case.lowered.out}
-
-    @property
-    def packed(self) -> Layout | None:
-        """B as `pack` reads it: [..., K, N], with any transpose applied."""
-        return b_matrices(self.signature) if self.signature.packed else None
 
 
 @dataclass(frozen=True)
@@ -122,6 +97,9 @@ class Request:
         if self.backend.why_illegal(entry.problem, entry.candidate, plain) is None:
             return entry.candidate
         return fastest_choice(self.backend, entry.problem, plain, self.library).candidate
+
+    def render(self, template: Path, entries: Sequence[Entry], **variables: object) -> str:
+        return render(template, self.name, self.device, entries, variables)
 
     def _winner(self, problem: Problem, device: Device) -> Candidate | None:
         winner = self.library.winner(problem, device)

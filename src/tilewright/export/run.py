@@ -1,15 +1,14 @@
 """One export: choose the format, make every file, and only then write them."""
 
 from collections.abc import Callable, Mapping
-from importlib import import_module
 from pathlib import Path
 
 from tilewright.export.bench import bench_files
-from tilewright.export.rendering import MARK
 from tilewright.export.request import Request
 from tilewright.export.shark import shark_files
 from tilewright.export.tensile import tensile_files
 from tilewright.formats.spelling import hint
+from tilewright.kernel.exporting import MARK
 from tilewright.problem.errors import InputError
 from tilewright.report.destination import is_among, replace_file
 
@@ -17,13 +16,8 @@ Format = Callable[[Request], Mapping[str, str | bytes]]
 _HEAD_BYTES = 200
 
 
-def _kernel_files(request: Request) -> Mapping[str, str | bytes]:
-    files: Format = import_module(f"tilewright.export.{request.device.backend}").kernel_files
-    return files(request)
-
-
 _FORMATS: dict[str, Format] = {
-    "kernels": _kernel_files,
+    "kernels": lambda request: request.backend.export(request),
     "bench": bench_files,
     "tensile": tensile_files,
     "shark": shark_files,

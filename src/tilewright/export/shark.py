@@ -16,9 +16,8 @@ from tilewright.plan.model import is_batched
 from tilewright.problem.asked import AskedKernel, AskedTiling
 from tilewright.problem.case import Case
 from tilewright.problem.errors import InputError, UnsupportedError
-from tilewright.problem.problem import Product
+from tilewright.problem.problem import Gemm
 
-_DEEPEST_PLAIN_STEP = 128
 _SHALLOWEST_STEP = 16
 _LOSS = (
     "a SHARK entry holds a kernel's tile, threads, stages and split, and not its algorithm, "
@@ -64,7 +63,7 @@ def _keyed(request: Request) -> str:
     lines: dict[str, str] = {}
     for winner in request.entries():
         case, problem = winner.case, winner.problem
-        if not isinstance(problem, Product):
+        if not isinstance(problem, Gemm):
             request.notice(f"{case.name} is left out: a SHARK config holds only matmuls")
             continue
         key: dict[str, object] = {"identifier": "matmul", "m": problem.batches * problem.m}
@@ -80,38 +79,22 @@ def _keyed(request: Request) -> str:
 
 
 def _entry(case: Case, kernel: Candidate, device: Device) -> dict[str, object]:
-    assert isinstance(case.problem, Product)
-    tiling = _made_legal(_tiling(case.problem, kernel, device), case.problem, device)
+    assert isinstance(case.problem, Gemm)
+    backend = backend_named(device.backend)
+    tiling = _made_legal(backend.tiling_of(case.problem, kernel), case.problem, device)
     leading = [1] if is_batched(case) or tiling.split > 1 else []
     gpu_pipeline = "GPU_TENSORCORE" if tiling.tensor_cores else "GPU"
     entry = {
         "work_group_tile_sizes": [*leading, tiling.rows or 0, tiling.columns or 0, tiling.depth or 0],
         "work_group_sizes": tiling.threads and [tiling.threads, 1, 1],
-        "pipeline": "CPU" if device.backend == "cpu" else gpu_pipeline,
+        "pipeline": "CPU" if backend.runs_on_host else gpu_pipeline,
         "pipeline_depth": tiling.stages,
         "split_k": tiling.split if tiling.split > 1 else None,
     }
     return {key: value for key, value in entry.items() if value is not None}
 
 
-def _tiling(problem: Product, kernel: Candidate, device: Device) -> AskedTiling:
-    sizes = {name: value for name, value in kernel.config.items() if isinstance(value, int)}
-    if device.backend == "cpu":
-        down, across = (sizes["block_rows"], sizes["block_columns"])[:: -1 if sizes["swap"] else 1]
-        return AskedTiling(down, across, depth=sizes["depth"], split=sizes["slices"])
-    family, config = backend_named(device.backend).resolve(kernel)
-    tile, depth = family.tile(problem, config), sizes.get("depth")
-    rows, columns, split = (tile.rows, tile.columns, tile.parts) if tile else (None, None, 1)
-    if device.backend == "webgpu":
-        depth = depth and depth * (4 if problem.is_integer else 1)
-        threads = sizes["group_m"] * sizes["group_n"] if "group_m" in sizes else None
-        return AskedTiling(rows, columns, depth, threads, split=split, tensor_cores="matrix" in kernel.family)
-    cores = problem.is_integer or bool(sizes.get("tensor_cores", kernel.family != "gemv"))
-    depth = depth if cores else min(sizes["depth"], _DEEPEST_PLAIN_STEP)
-    return AskedTiling(rows, columns, depth, 32 * sizes["warps"], sizes.get("stages"), split, cores)
-
-
-def _made_legal(tiling: AskedTiling, problem: Product, device: Device) -> AskedTiling:
+def _made_legal(tiling: AskedTiling, problem: Gemm, device: Device) -> AskedTiling:
     """A plain loop can need more shared memory than the winner's own, so its steps may have to be shorter."""
     depths = [tiling.depth]
     while (depth := depths[-1]) and depth >= 2 * _SHALLOWEST_STEP:

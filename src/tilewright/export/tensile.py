@@ -11,12 +11,12 @@ from dataclasses import dataclass
 
 import yaml
 
-from tilewright.export.rendering import MARK
 from tilewright.export.request import Request
 from tilewright.formats.tensile.cases import TensileOrigin, has_plain_leading
 from tilewright.formats.tensile.problem_type import ELEMENTS, ProblemType
 from tilewright.formats.tensile.solution import spelled
 from tilewright.kernel.candidate import Candidate
+from tilewright.kernel.exporting import MARK
 from tilewright.problem.case import Case
 from tilewright.problem.errors import InputError
 

@@ -99,7 +99,7 @@ def _told_op(tensors: Mapping[str, Tensor], attrs: Fields) -> Op:
     factors = [layouts[key] for key in ("a", "b") if key in layouts]
     if not factors and (layouts.keys() & _INPUTS["Trilu"] or "upper" in attrs):
         return "Trilu"
-    if layouts.keys() & {"a_zero_point", "b_zero_point"} or any(f.dtype.kind != "float" for f in factors):
+    if layouts.keys() & {"a_zero_point", "b_zero_point"} or any(f.dtype.is_integer for f in factors):
         return "MatMulInteger"
     plain = len(layouts) == len(factors) and not any(attrs)
     return "MatMul" if plain and any(len(factor.shape) != 2 for factor in factors) else "Gemm"
@@ -136,7 +136,7 @@ def _output_names(op: Op, outputs: Fields, result: Layout) -> list[str]:
 
 
 def _diagonal(inputs: Fields, key: str, k: Tensor) -> int:
-    if k.layout.dtype.kind not in ("signed", "unsigned") or math.prod(k.layout.shape) != 1:
+    if not k.layout.dtype.is_integer or math.prod(k.layout.shape) != 1:
         raise inputs.error(key, f"expected one integer, found {k.layout.dtype} {list(k.layout.shape)}")
     match k.fill:
         case Cycle(values):

@@ -1,5 +1,6 @@
 """A call and a device as the stored formats spell them."""
 
+from collections.abc import Collection
 from typing import Any, cast, get_args
 
 from tilewright.formats.fields import Fields, as_flag, as_integer, as_list, as_number, as_text, shown
@@ -7,8 +8,9 @@ from tilewright.formats.spelling import hint
 from tilewright.kernel.device import Device
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import dtype_named
+from tilewright.problem.epilogue import ACTIVATIONS
 from tilewright.problem.errors import InputError
-from tilewright.problem.signature import Activation, Layout, Op, Precision, Role, Signature
+from tilewright.problem.signature import ARGUMENTS, Layout, Op, Precision, Signature
 
 _FLAGS = ("trans_a", "trans_b", "upper", "packed", "extended")
 
@@ -28,15 +30,15 @@ def read_call(entry: Fields, source: str) -> Case:
     """From the keys `name`, `op` and `call`."""
     call = entry.child("call", required=True)
     inputs = call.child("inputs", required=True)
-    roles = [role for role in get_args(Role) if role == "a" or inputs.has(role)]
+    roles = [role for role in ARGUMENTS if role == "a" or inputs.has(role)]
     members: dict[str, Any] = {role: _layout(inputs.child(role, required=True)) for role in roles}
     members["out"] = _layout(call.child("out")) if call.has("out") else None
     members |= {name: call.need(name, as_flag) for name in _FLAGS}
-    members["precision"] = call.need("precision", lambda value: _choice(value, Precision))
-    members["activation"] = call.get("activation", lambda value: _choice(value, Activation), None)
+    members["precision"] = call.need("precision", lambda value: _choice(value, get_args(Precision)))
+    members["activation"] = call.get("activation", lambda value: _choice(value, ACTIVATIONS), None)
     case = Case(
         entry.need("name", as_text),
-        Signature(cast(Op, entry.need("op", lambda value: _choice(value, Op))), **members),
+        Signature(cast(Op, entry.need("op", lambda value: _choice(value, get_args(Op)))), **members),
         alpha=float(call.get("alpha", as_number, 1.0)),
         beta=float(call.get("beta", as_number, 1.0)),
         diagonal=call.get("diagonal", as_integer, 0),
@@ -83,7 +85,7 @@ def _as_counts(value: object) -> tuple[int, ...]:
     return counts
 
 
-def _choice(value: object, literal: object) -> str:
-    if not isinstance(value, str) or value not in get_args(literal):
-        raise InputError(f"unknown value {shown(value)}{hint(str(value), get_args(literal))}")
+def _choice(value: object, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"unknown value {shown(value)}{hint(str(value), choices)}")
     return value

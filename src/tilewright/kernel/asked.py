@@ -7,7 +7,7 @@ from tilewright.kernel.space import InputSpace
 from tilewright.problem.asked import Asked, AskedKernel
 from tilewright.problem.case import Case
 from tilewright.problem.errors import UnsupportedError
-from tilewright.problem.problem import Problem, Product
+from tilewright.problem.problem import Gemm, Problem
 
 
 def asked_space(backend: Backend, case: Case, device: Device) -> InputSpace | None:
@@ -29,7 +29,7 @@ def asked_candidate(
         if asked.backend != backend.name:
             raise UnsupportedError(f"it is a kernel of the {asked.backend} back end")
         candidate, note = Candidate(asked.family, asked.settings), None
-    elif isinstance(problem, Product):
+    elif isinstance(problem, Gemm):
         candidate, note = backend.tiled_as(problem, asked, device)
     else:
         raise UnsupportedError("Trilu takes no tiling")

@@ -8,13 +8,15 @@ from typing import Any
 from tilewright.kernel.calling import Array, Kernel
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
+from tilewright.kernel.exporting import ExportJob, Files
 from tilewright.kernel.family import Family
+from tilewright.kernel.measuring import Timer
 from tilewright.kernel.space import InputSpace
 from tilewright.problem.asked import AskedTiling
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import DType
 from tilewright.problem.errors import InputError, UnsupportedError
-from tilewright.problem.problem import Problem, Product
+from tilewright.problem.problem import Gemm, Problem
 
 
 class Backend(ABC):
@@ -24,6 +26,10 @@ class Backend(ABC):
     families: Sequence[Family[Any, Any]]
     # Whether compiling takes the processors that kernels run on, so that timing has to wait for it.
     runs_on_host: bool
+    runs_in_browser = False  # Whether it has `within_browser_limits`.
+    # Whether its devices are the GPUs that CUDA_VISIBLE_DEVICES names, which is how a scheduler assigns them.
+    assignable = False
+    unit: str | None = None  # What a device's `units` count, where the device tells.
     # Whether `compile` in another process saves `load` any time. If not, `preload` takes its place.
     compiles_ahead = True
     takes_tensors = False  # Whether `pack` works on torch tensors, and a kernel can read a `Held` scalar.
@@ -51,6 +57,17 @@ class Backend(ABC):
     def unpack(self, contents: Any, dtype: DType, shape: tuple[int, ...], device: Device) -> Array:
         """The floats that `pack` was given, which a gradient needs."""
         raise UnsupportedError(f"the {self.name} back end cannot unpack")
+
+    def timer(self, device: Device) -> Timer:
+        raise UnsupportedError(f"the {self.name} back end has no clock")
+
+    def export(self, job: ExportJob) -> Files:
+        """Kernels that run without Tilewright."""
+        raise UnsupportedError(f"the {self.name} back end has no export")
+
+    def share_threads(self, library: str) -> None:
+        """From now on, run on the threads of this shared library, which would otherwise compete."""
+        return
 
     def gpu(self, device: Device) -> int | None:
         """Where a kernel's addresses point: to that GPU of torch's, or to the host."""
@@ -90,8 +107,12 @@ class Backend(ABC):
         """Raises UnsupportedError for a pin that no kernel can obey."""
         return InputSpace()
 
-    def tiled_as(self, problem: Product, asked: AskedTiling, device: Device) -> tuple[Candidate, str | None]:
+    def tiled_as(self, problem: Gemm, asked: AskedTiling, device: Device) -> tuple[Candidate, str | None]:
         """The nearest kernel, legal or not, and a note on what it leaves out."""
+        raise UnsupportedError(f"the {self.name} back end takes no tilings")
+
+    def tiling_of(self, problem: Gemm, candidate: Candidate) -> AskedTiling:
+        """What a format that knows only tilings can say of a kernel."""
         raise UnsupportedError(f"the {self.name} back end takes no tilings")
 
     def compile_key(self, problem: Problem, candidate: Candidate, device: Device) -> str:
@@ -103,7 +124,7 @@ class Backend(ABC):
         estimates = [
             (self.config_us(problem, family, config, device), Candidate.of(family.name, vars(config)))
             for family in self.families
-            if isinstance(problem, family.problem_type) and family.applies(problem, device)
+            if _applies(family, problem, device)
             for config in family.configs(problem, device)
             if family.why_illegal(problem, config, device) is None
         ]
@@ -116,7 +137,7 @@ class Backend(ABC):
             family, config = self.resolve(candidate)
         except (KeyError, TypeError):
             return f"{self.name} has no kernel {candidate}"
-        if not (isinstance(problem, family.problem_type) and family.applies(problem, device)):
+        if not _applies(family, problem, device):
             return f"{family.name} does not apply to this problem on {device.name}"
         try:
             return family.why_illegal(problem, config, device)
@@ -144,3 +165,9 @@ class Backend(ABC):
     def resolve(self, candidate: Candidate) -> tuple[Family[Any, Any], Any]:
         family = {family.name: family for family in self.families}[candidate.family]
         return family, family.config_type(**candidate.config)
+
+
+def _applies(family: Family[Any, Any], problem: Problem, device: Device) -> bool:
+    if isinstance(problem, Gemm) and (problem.a.scale or problem.b.scale) and not family.reads_scales:
+        return False
+    return isinstance(problem, family.problem_type) and family.applies(problem, device)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
 from tilewright.kernel.device import Device
-from tilewright.problem.problem import Problem, Product
+from tilewright.kernel.sizes import ceil_div
+from tilewright.problem.problem import Gemm, Problem
 
 ProblemT = TypeVar("ProblemT", bound=Problem)
 ConfigT = TypeVar("ConfigT")
@@ -27,17 +28,17 @@ class Tile:
         """For a kernel that may compute the transposed product."""
         return cls(columns, rows, parts, waves) if swap else cls(rows, columns, parts, waves)
 
-    def count(self, product: Product) -> int:
+    def count(self, product: Gemm) -> int:
         """Each part of K counts."""
         batches, m, n = self._extents(product)
-        return batches * -(-m // self.rows) * -(-n // self.columns) * self.parts
+        return batches * ceil_div(m, self.rows) * ceil_div(n, self.columns) * self.parts
 
-    def useful(self, product: Product) -> float:
+    def useful(self, product: Gemm) -> float:
         """The share of the tiles' area that lies inside the result."""
         area = self.count(product) // self.parts * self.rows * self.columns
         return product.batches * product.m * product.n / area
 
-    def _extents(self, product: Product) -> tuple[int, int, int]:
+    def _extents(self, product: Gemm) -> tuple[int, int, int]:
         down, across = (product.batch[-1] if self.joined == axis else 1 for axis in ("row", "column"))
         return product.batches // (down * across), product.m * down, product.n * across
 
@@ -46,6 +47,7 @@ class Family(ABC, Generic[ProblemT, ConfigT]):
     name: str
     problem_type: type[ProblemT]
     config_type: type[ConfigT]  # A frozen dataclass of ints, bools and strings.
+    reads_scales = False  # Whether it takes a factor that has a `scale`.
 
     @abstractmethod
     def applies(self, problem: ProblemT, device: Device) -> bool: ...

@@ -9,7 +9,8 @@ from tilewright.kernel.device import Device
 from tilewright.library.rows import DEVICE_ID, checked_rows, device_columns, stored_candidate
 from tilewright.library.store import Library
 from tilewright.library.text import read_winners
-from tilewright.library.winners import DeviceModel, problem_from_key
+from tilewright.library.winners import DeviceModel
+from tilewright.problem.keys import problem_from_key
 from tilewright.problem.problem import Problem
 
 SHIPPED = Path(__file__).parent / "shipped"

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from tilewright.library.contents import TrialRow, library_trials, library_winners
 from tilewright.library.database import explaining_errors, open_for_writing, transaction
 from tilewright.library.rows import SAME_PROBLEM, stored_candidate
-from tilewright.library.standing import Judge, Standing
+from tilewright.library.standing import Standing, StandingCheck
 from tilewright.library.store import Library
 from tilewright.library.winners import DeviceModel, Winner, stored_winners
 
@@ -27,14 +27,14 @@ class Pruning:
         return dict(sorted(Counter((row.device, why) for row, why in self.trials.values()).items()))
 
 
-def plan_pruning(
-    library: Library, judge: Judge, *, backend: str | None, all_trials: bool, absent_devices: bool
+def find_prunable(
+    library: Library, check: StandingCheck, *, backend: str | None, all_trials: bool, absent_devices: bool
 ) -> Pruning:
     """Only reads. A stale winner stays while it is legal, since calls use it and `tune` starts from it."""
     absent: tuple[Standing, ...] = ("absent device",) if absent_devices else ()
     pruning = Pruning()
     for winner in library_winners(library):
-        if backend in (None, winner.device.backend) and (why := judge.winner(winner)) in ("illegal", *absent):
+        if backend in (None, winner.device.backend) and (why := check.winner(winner)) in ("illegal", *absent):
             pruning.winners[winner] = why
         else:
             pruning.kept_winners += 1
@@ -44,7 +44,7 @@ def plan_pruning(
                 pruning.trials[number] = row, "all were asked for"
             else:
                 candidate = stored_candidate(row.family, row.config, library.path)
-                why = judge.kernel(
+                why = check.kernel(
                     row.device, row.key, candidate, (row.driver, row.compiler, row.source_hash)
                 )
                 if why in (*_STALE, *absent):

@@ -11,7 +11,8 @@ from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.kernel.trial import Outcome
 from tilewright.library.database import damaged
-from tilewright.problem.problem import Problem, problem_key
+from tilewright.problem.keys import problem_key
+from tilewright.problem.problem import Problem
 
 PROBLEM_ID = "(SELECT id FROM problems WHERE key = :key)"
 DEVICE_ID = """(SELECT id FROM devices WHERE backend = :backend AND name = :name

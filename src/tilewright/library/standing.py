@@ -8,8 +8,9 @@ from typing import Literal
 from tilewright.kernel.backend import Backend
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
-from tilewright.library.winners import DeviceModel, Winner, problem_from_key
+from tilewright.library.winners import DeviceModel, Winner
 from tilewright.problem.errors import TilewrightError
+from tilewright.problem.keys import problem_from_key
 
 Standing = Literal[
     "current",
@@ -22,7 +23,7 @@ Standing = Literal[
 ]
 
 
-class Judge:
+class StandingCheck:
     def __init__(self, backend_named: Callable[[str], Backend]) -> None:
         self._backend_named = backend_named
         self._device = cache(self._find_device)

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from functools import partial
 
 from tilewright.dispatch.dispatcher import Dispatcher
+from tilewright.dispatch.launcher import Options
 from tilewright.kernel.calling import Array
-from tilewright.measure.rig import Call
-from tilewright.problem.signature import Role, Signature
+from tilewright.kernel.measuring import Call
+from tilewright.problem.signature import ARGUMENTS, Role, Signature
 from tilewright.reference.sample import Scalars
 
 
@@ -23,34 +24,15 @@ def bind(
     dispatcher: Dispatcher, signature: Signature, inputs: Mapping[Role, Array], out: Array, scalars: Scalars
 ) -> Call:
     """Everything is looked up beforehand, since on `cpu` the closure's own time is measured too."""
-    a, b, c, a_zero, b_zero = (inputs.get(role) for role in ("a", "b", "bias", "a_zero", "b_zero"))
-    alpha, beta, k = scalars.alpha, scalars.beta, scalars.diagonal
-    trans_a, trans_b, precision, upper = (
-        signature.trans_a,
-        signature.trans_b,
-        signature.precision,
-        signature.upper,
-    )
-    match signature.op:
-        case "Gemm" if signature.extended:
-            options = {"trans_a": trans_a, "trans_b": trans_b, "activation": signature.activation}
-            scaled = partial(dispatcher.fused, a, b, c, alpha=alpha, beta=beta, precision=precision, out=out)
-            return partial(scaled, **options)
-        case "Gemm":
-            return lambda: dispatcher.gemm(
-                a,
-                b,
-                c,
-                alpha=alpha,
-                beta=beta,
-                trans_a=trans_a,
-                trans_b=trans_b,
-                precision=precision,
-                out=out,
-            )
-        case "MatMul":
-            return lambda: dispatcher.matmul(a, b, precision=precision, out=out)
-        case "MatMulInteger":
-            return lambda: dispatcher.matmul_integer(a, b, a_zero, b_zero, out=out)
-        case "Trilu":
-            return lambda: dispatcher.trilu(a, k, upper=upper, out=out)
+    if signature.extended:
+        options = Options(**{name: getattr(signature, name, None) for name in Options._fields})  # type: ignore[arg-type]
+        return partial(dispatcher.extended, options, {**inputs, "out": out}, scalars.alpha, scalars.beta)
+    if signature.op == "Trilu":
+        return partial(dispatcher.trilu, inputs["a"], scalars.diagonal, upper=signature.upper, out=out)
+    named = {ARGUMENTS[role].spoken: array for role, array in inputs.items()} | {"out": out}
+    if signature.op == "MatMulInteger":
+        return partial(dispatcher.matmul_integer, **named)
+    if signature.op == "MatMul":
+        return partial(dispatcher.matmul, **named, precision=signature.precision)
+    named |= {name: getattr(signature, name) for name in ("trans_a", "trans_b", "precision")}
+    return partial(dispatcher.gemm, **named, alpha=scalars.alpha, beta=scalars.beta)

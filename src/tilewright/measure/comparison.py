@@ -19,4 +19,4 @@ class Comparison:
     peer: PeerResult | None
     fits_cache: bool
     notes: tuple[str, ...] = ()  # Such as a peer that was left out for a wrong result.
-    clock_caveat: str | None = None  # Set when the times are not from the rig's usual clock.
+    clock_caveat: str | None = None  # Set when the times are not from the timer's usual clock.

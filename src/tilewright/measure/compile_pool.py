@@ -11,7 +11,7 @@ from functools import partial
 
 import psutil
 
-from tilewright.backends.cpu.host import usable_processors
+from tilewright.backends.cpu.runtime.host import usable_processors
 from tilewright.kernel.backend import Backend
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device

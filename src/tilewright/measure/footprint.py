@@ -9,7 +9,7 @@ from tilewright.problem.signature import Layout
 from tilewright.reference.storage import guard_bytes
 
 _MAX_SETS = 64
-_CACHES_ROTATED = 4  # No rig rotates through more than this many times the last cache.
+_CACHES_ROTATED = 4  # No timer rotates through more than this many times the last cache.
 _GPU_CHUNK_BYTES = 1 << 30  # The temporaries of comparing one chunk on a GPU.
 
 
@@ -34,7 +34,7 @@ def bytes_needed(case: Case, device: Device) -> int:
     held = 2 * (one_set + sum(2 * guard_bytes(layout) for layout in _layouts(case))) + references
 
     sets = 1
-    if device.backend != "cpu":
+    if not backend_named(device.backend).runs_on_host:
         rotated = _CACHES_ROTATED * max(device.cache_bytes, default=0)
         sets = min(_MAX_SETS, 2 + rotated // max(one_set, 1))
         transient = max(transient, min(32 * outputs, _GPU_CHUNK_BYTES))
@@ -50,7 +50,7 @@ def _layouts(case: Case) -> list[Layout]:
 def _expanded_bytes(case: Case, device: Device) -> int:
     """torch copies an operand to broadcast it over a batch."""
     lowered, b = case.lowered, case.signature.b
-    if device.backend == "cpu" or b is None or len(b.shape) < 3:
+    if backend_named(device.backend).runs_on_host or b is None or len(b.shape) < 3:
         return 0
     return 8 * lowered.batch * (lowered.m + lowered.n) * (lowered.k or 0)
 

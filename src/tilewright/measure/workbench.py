@@ -9,11 +9,11 @@ from tilewright.dispatch.dispatcher import Dispatcher
 from tilewright.kernel.calling import Array
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
+from tilewright.kernel.measuring import Call, OperandSet, Peer, Timer
 from tilewright.kernel.trial import Timing, Trial
 from tilewright.measure.calls import bind, with_packed_b
 from tilewright.measure.comparison import Comparison, PeerResult
 from tilewright.measure.footprint import bytes_needed, set_bytes
-from tilewright.measure.rig import Call, OperandSet, Peer, Rig
 from tilewright.problem.case import Case
 from tilewright.problem.errors import UnsupportedError
 from tilewright.problem.signature import Role
@@ -79,18 +79,18 @@ class Workbench:
         return self._check(candidate, random=False) if trial.outcome == "ok" else trial
 
     def trial(self, candidate: Candidate, leader_us: float | None) -> Trial:
-        rig = self._rig
+        timer = self._timer
         trial = self._check(candidate, random=True)
         if trial.outcome != "ok":
             return trial
         calls = self._calls(candidate, self._rotating(random=True))
         try:
-            return replace(trial, timing=rig.time_trial(calls, leader_us))
+            return replace(trial, timing=timer.time_trial(calls, leader_us))
         except Exception as error:
             return Trial(candidate, "failed", self._survived(error))
 
     def compare(self, candidates: Sequence[Candidate]) -> Comparison:
-        rig = self._rig
+        timer = self._timer
         trials = {candidate: self.check(candidate) for candidate in dict.fromkeys(candidates)}
         data, notes = self._rotating(random=False), list[str]()
         contenders = [
@@ -98,7 +98,7 @@ class Workbench:
             for candidate, trial in trials.items()
             if trial.outcome == "ok"
         ]
-        for peer in rig.peers(self._case):
+        for peer in timer.peers(self._case):
             entered = self._enter(peer, data)
             if isinstance(entered, str):
                 notes.append(f"{peer.name} is left out: {entered}")
@@ -117,20 +117,20 @@ class Workbench:
                 case Peer() as peer, str(reason):
                     notes.append(f"{peer.name} is left out: {reason}")
         fastest = min(peers, key=lambda peer: peer.timing.median_us, default=None)
-        fits_cache = rig.fits_cache(set_bytes(self._case))
-        caveat = rig.clock_caveat([contender.calls for contender in contenders])
+        fits_cache = timer.fits_cache(set_bytes(self._case))
+        caveat = timer.clock_caveat([contender.calls for contender in contenders])
         return Comparison(tuple(trials[c] for c in candidates), fastest, fits_cache, tuple(notes), caveat)
 
     def close(self) -> None:
         self._samples.clear()
         self._dispatchers.clear()
-        vars(self).pop("_rig", None)
+        vars(self).pop("_timer", None)
 
     @cached_property
-    def _rig(self) -> Rig:
+    def _timer(self) -> Timer:
         if self._device.emulated:
             raise UnsupportedError(f"{self._device.name} is emulated, so its times would mean nothing")
-        return _rig_for(self._device)
+        return backend_named(self._device.backend).timer(self._device)
 
     def _data(self, random: bool) -> _Data:
         if random not in self._samples:
@@ -142,7 +142,7 @@ class Workbench:
         if other := self._samples.get(not random):
             other.resize(1)
         data = self._data(random)
-        data.resize(self._rig.sets_needed(set_bytes(self._case)))
+        data.resize(self._timer.sets_needed(set_bytes(self._case)))
         return data
 
     def _dispatcher(self, candidate: Candidate) -> Dispatcher:
@@ -171,9 +171,9 @@ class Workbench:
 
     def _poison_workspace(self, candidate: Candidate) -> None:
         """torch gives a kernel the block that was freed last, where earlier work could hide a fault."""
-        device, problem = self._device, self._case.problem
-        if device.backend == "cuda" and not device.emulated:
-            self._toolkit.full(backend_named("cuda").workspace_bytes(problem, candidate, device), -1, "int8")
+        device, backend = self._device, backend_named(self._device.backend)
+        if backend.gpu(device) is not None:
+            self._toolkit.full(backend.workspace_bytes(self._case.problem, candidate, device), -1, "int8")
 
     def _calls(self, candidate: Candidate, data: _Data) -> list[Call]:
         dispatcher, signature, scalars = (
@@ -207,16 +207,16 @@ class Workbench:
         """Each one's timing, or the reason that it has none."""
         failures: dict[int, str] = {}
         try:
-            return list(self._rig.time_interleaved([c.calls for c in contenders])) if contenders else []
+            return list(self._timer.time_interleaved([c.calls for c in contenders])) if contenders else []
         except Exception as error:
             self._survived(error)
         for index, contender in enumerate(contenders):
             try:
-                self._rig.time_trial(contender.calls, None)
+                self._timer.time_trial(contender.calls, None)
             except Exception as error:
                 failures[index] = self._survived(error)
         sound = [contender.calls for index, contender in enumerate(contenders) if index not in failures]
-        timings = iter(self._rig.time_interleaved(sound) if sound else ())
+        timings = iter(self._timer.time_interleaved(sound) if sound else ())
         return [failures[index] if index in failures else next(timings) for index in range(len(contenders))]
 
     def _survived(self, error: Exception) -> str:
@@ -236,21 +236,7 @@ def toolkit_for(device: Device) -> Toolkit:
     backend = backend_named(device.backend)
     if not backend.takes_tensors:
         return HostToolkit()
-    from tilewright.dispatch.torch.tensors import torch_device
+    from tilewright.dispatch.tensors import torch_device
     from tilewright.reference.torch_toolkit import TorchToolkit
 
     return TorchToolkit(torch_device(backend.gpu(device)))
-
-
-def _rig_for(device: Device) -> Rig:
-    if device.backend == "cuda":
-        from tilewright.measure.cuda_rig import CudaRig
-
-        return CudaRig(device)
-    if device.backend == "webgpu":
-        from tilewright.measure.webgpu_rig import WebGpuRig
-
-        return WebGpuRig(device)
-    from tilewright.measure.host_rig import HostRig
-
-    return HostRig(device)

@@ -11,7 +11,7 @@ from tilewright.plan.model import is_batched, sizes_text
 from tilewright.problem.asked import Asked
 from tilewright.problem.case import Case
 from tilewright.problem.errors import InputError
-from tilewright.problem.problem import Product
+from tilewright.problem.problem import Gemm
 
 Config = SharkConfig | SavedPlan
 
@@ -122,7 +122,7 @@ def _by_sizes(
 def _spellings(case: Case) -> list[Sizes]:
     """Rows that share one B may be counted as batches, or as one tall matrix."""
     named, problem = case.lowered, case.problem
-    assert isinstance(problem, Product)
+    assert isinstance(problem, Gemm)
     return [(named.batch, named.m, named.n, problem.k), (problem.batches, problem.m, problem.n, problem.k)]
 
 

@@ -2,14 +2,21 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 from tilewright.problem.case import Case
 
-if TYPE_CHECKING:
-    from tilewright.plan.onnx.model import OnnxGraph
-
 NodeT = TypeVar("NodeT", bound=Hashable)
+
+
+@dataclass(frozen=True)
+class OnnxGraph:
+    """What a run of the model needs."""
+
+    path: Path
+    inputs: Mapping[str, Any]  # As the ONNX reader describes each.
+    results: tuple[str, ...]  # The tensor that each of the plan's operators gives.
 
 
 @dataclass(frozen=True)
@@ -18,7 +25,7 @@ class Model:
     shape: Mapping[str, int]  # Each free dimension under the model's own name for it.
     operators: tuple[Case, ...]
     notices: tuple[str, ...] = ()
-    onnx: "OnnxGraph | None" = None
+    onnx: OnnxGraph | None = None
 
 
 def is_batched(case: Case) -> bool:

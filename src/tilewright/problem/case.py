@@ -8,7 +8,7 @@ from typing import Literal
 
 from tilewright.problem.asked import Asked
 from tilewright.problem.lowering import Lowered, lower
-from tilewright.problem.problem import Problem, Triangle
+from tilewright.problem.problem import Problem, Trilu
 from tilewright.problem.signature import Role, Signature
 
 
@@ -142,4 +142,4 @@ class Case:
     @property
     def bytes_moved(self) -> int:
         problem = self.problem
-        return problem.bytes_moved_at(self.diagonal) if isinstance(problem, Triangle) else problem.bytes_moved
+        return problem.bytes_moved_at(self.diagonal) if isinstance(problem, Trilu) else problem.bytes_moved

@@ -8,26 +8,45 @@ from tilewright.problem.errors import InputError
 Kind = Literal["float", "signed", "unsigned", "bool", "complex"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class DType:
+    """There is one of each, also after pickling, so they compare by identity."""
+
     name: str
-    size: int
+    bits: int
     kind: Kind
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return self.bits // 8
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "float"
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in ("signed", "unsigned")
 
     def __str__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return dtype_named, (self.name,)
 
-FLOAT16 = DType("float16", 2, "float")
-BFLOAT16 = DType("bfloat16", 2, "float")
-FLOAT32 = DType("float32", 4, "float")
-FLOAT64 = DType("float64", 8, "float")
-INT8 = DType("int8", 1, "signed")
-UINT8 = DType("uint8", 1, "unsigned")
-INT32 = DType("int32", 4, "signed")
-INT64 = DType("int64", 8, "signed")
+
+FLOAT16 = DType("float16", 16, "float")
+BFLOAT16 = DType("bfloat16", 16, "float")
+FLOAT32 = DType("float32", 32, "float")
+FLOAT64 = DType("float64", 64, "float")
+INT8 = DType("int8", 8, "signed")
+UINT8 = DType("uint8", 8, "unsigned")
+INT32 = DType("int32", 32, "signed")
+INT64 = DType("int64", 64, "signed")
 
 PRODUCT_FLOATS = (FLOAT32, FLOAT16, BFLOAT16, FLOAT64)
+HALF_FLOATS = (FLOAT16, BFLOAT16)
 PRODUCT_INTEGERS = (UINT8, INT8)
 
 _EIGHT_BIT_FLOATS = ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")
@@ -37,16 +56,16 @@ DTYPES = {
     for dtype in (
         *PRODUCT_FLOATS,
         *PRODUCT_INTEGERS,
-        DType("int16", 2, "signed"),
+        DType("int16", 16, "signed"),
         INT32,
         INT64,
-        DType("uint16", 2, "unsigned"),
-        DType("uint32", 4, "unsigned"),
-        DType("uint64", 8, "unsigned"),
-        DType("bool", 1, "bool"),
-        DType("complex64", 8, "complex"),
-        DType("complex128", 16, "complex"),
-        *(DType(f"float8_{form}", 1, "float") for form in _EIGHT_BIT_FLOATS),
+        DType("uint16", 16, "unsigned"),
+        DType("uint32", 32, "unsigned"),
+        DType("uint64", 64, "unsigned"),
+        DType("bool", 8, "bool"),
+        DType("complex64", 64, "complex"),
+        DType("complex128", 128, "complex"),
+        *(DType(f"float8_{form}", 8, "float") for form in _EIGHT_BIT_FLOATS),
     )
 }
 

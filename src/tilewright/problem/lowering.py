@@ -3,12 +3,20 @@
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from math import prod
-from typing import get_args
 
-from tilewright.problem.dtypes import FLOAT32, FLOAT64, INT32, PRODUCT_FLOATS, PRODUCT_INTEGERS, DType
+from tilewright.problem.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    HALF_FLOATS,
+    INT32,
+    PRODUCT_FLOATS,
+    PRODUCT_INTEGERS,
+    DType,
+)
+from tilewright.problem.epilogue import ACTIVATIONS
 from tilewright.problem.errors import InputError
-from tilewright.problem.problem import Operand, Problem, Product, Triangle
-from tilewright.problem.signature import Activation, Layout, Signature
+from tilewright.problem.problem import Gemm, Operand, Problem, Trilu
+from tilewright.problem.signature import ARGUMENTS, Layout, Signature
 
 Shape = tuple[int, ...]
 
@@ -40,7 +48,7 @@ def _lower_trilu(signature: Signature) -> Lowered:
     batch, operands = _merge_batch_axes(
         x.shape[:-2], {"x": _operand(x, x.shape, "input"), "out": _operand(out, x.shape, "out")}
     )
-    problem = Triangle(batch, rows, columns, signature.upper, operands["x"], operands["out"])
+    problem = Trilu(batch, rows, columns, signature.upper, operands["x"], operands["out"])
     return Lowered(problem, out, prod(batch), rows, columns, None)
 
 
@@ -74,28 +82,21 @@ def _lower_product(signature: Signature) -> Lowered:
         "b": _operand(b, (*batch, k, n), "b"),
         "out": like_output(out, "out"),
     }
-    if signature.bias is not None:
-        operands["bias"] = like_output(signature.bias, "the bias")
-    if (zero := signature.a_zero) is not None:
-        per_row = _with_axis(zero, 1) if len(zero.shape) == 1 else zero
-        operands["a_zero"] = _operand(per_row, (*batch, m, 1), "a_zero_point")
-    if signature.b_zero is not None:
-        operands["b_zero"] = _operand(signature.b_zero, (*batch, 1, n), "b_zero_point")
+    for role, layout in signature.inputs.items():
+        spoken, follows, part = ARGUMENTS[role]
+        if follows == "out":
+            operands[role] = like_output(layout, f"the {role}")
+        elif part and follows == "a":  # One for each row.
+            operands[role] = _operand(
+                _with_axis(layout, 1) if len(layout.shape) == 1 else layout, (*batch, m, 1), spoken
+            )
+        elif part:
+            operands[role] = _operand(layout, (*batch, 1, n), spoken)
 
     merged, operands = _merge_batch_axes(batch, operands)
     merged, rows, operands = _fold_batch_into_rows(merged, m, operands)
     precision = signature.precision if a.dtype == FLOAT32 else "full"
-    problem = Product(
-        merged,
-        rows,
-        n,
-        k,
-        precision=precision,
-        packed=signature.packed,
-        activation=signature.activation,
-        scales_integers=signature.extended and signature.is_integer,
-        **operands,
-    )
+    problem = Gemm.of(merged, rows, n, k, operands, signature.epilogue, precision, signature.packed)
     return Lowered(problem, out, prod(batch), m, n, k)
 
 
@@ -125,12 +126,12 @@ def b_matrices(signature: Signature) -> Layout:
 
 def _result_type(signature: Signature) -> DType:
     dtype, out = signature.a.dtype, signature.out
-    widens = signature.extended and dtype.size == 2 and out is not None and out.dtype == FLOAT32
+    widens = signature.extended and dtype in HALF_FLOATS and out is not None and out.dtype == FLOAT32
     return INT32 if signature.is_integer else FLOAT32 if widens else dtype
 
 
 def _check_activation(signature: Signature) -> None:
-    activation, known = signature.activation, get_args(Activation)
+    activation, known = signature.activation, ACTIVATIONS
     if activation is None:
         return
     if activation not in known:
@@ -140,21 +141,22 @@ def _check_activation(signature: Signature) -> None:
 
 
 def _check_types(signature: Signature, b: Layout) -> None:
-    integer = signature.op == "MatMulInteger" or (signature.extended and signature.a.dtype.size == 1)
+    integer = signature.op == "MatMulInteger" or (
+        signature.extended and signature.a.dtype in PRODUCT_INTEGERS
+    )
     allowed = PRODUCT_INTEGERS if integer else PRODUCT_FLOATS
     for name, layout in (("a", signature.a), ("b", b)):
         if layout.dtype not in allowed:
             raise InputError(f"{name} is {layout.dtype}; {signature.op} takes {', '.join(map(str, allowed))}")
-    result = replace(signature.a, dtype=_result_type(signature))
-    twins = (
-        ("b", None if integer else b, "a", signature.a),
-        ("the bias", signature.bias, "the result" if signature.extended else "a", result),
-        ("a_zero_point", signature.a_zero, "a", signature.a),
-        ("b_zero_point", signature.b_zero, "b", b),
-    )
-    for name, twin, model_name, model in twins:
-        if twin is not None and twin.dtype != model.dtype:
-            raise InputError(f"{name} is {twin.dtype}, but {model_name} is {model.dtype}")
+    if not integer and b.dtype != signature.a.dtype:
+        raise InputError(f"b is {b.dtype}, but a is {signature.a.dtype}")
+    types = {"a": signature.a.dtype, "b": b.dtype, "out": _result_type(signature)}
+    for role, layout in signature.inputs.items():
+        name, model, _ = ARGUMENTS[role]
+        if layout.dtype != (wanted := types[model]):
+            if model == "out":
+                name, model = f"the {role}", "the result" if signature.extended else "a"
+            raise InputError(f"{name} is {layout.dtype}, but {model} is {wanted}")
 
 
 def _output(signature: Signature, dtype: DType, shape: Shape) -> Layout:
@@ -222,9 +224,11 @@ def _fold_batch_into_rows(
     batch: Shape, m: int, operands: dict[str, Operand]
 ) -> tuple[Shape, int, dict[str, Operand]]:
     """Batches that share one B are one taller product, which reads B once."""
-    if not batch or any(operands[name].batch_strides[-1] for name in ("b", "b_zero") if name in operands):
+    by_row = {name: x for name, x in operands.items() if name == "out" or ARGUMENTS[name].follows != "b"}
+    if not batch or any(
+        operand.batch_strides[-1] for name, operand in operands.items() if name not in by_row
+    ):
         return batch, m, operands
-    by_row = {name: operand for name, operand in operands.items() if name not in ("b", "b_zero")}
     if m > 1 and any(o.batch_strides[-1] != m * o.row_stride for o in by_row.values()):
         return batch, m, operands
     folded = {

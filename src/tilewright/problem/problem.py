@@ -3,23 +3,31 @@
 alpha, beta, Trilu's diagonal and the zero points' values are run-time arguments, and no part of a problem.
 """
 
-import json
-from dataclasses import asdict, dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from math import prod
+from typing import Any
 
 from tilewright.problem.dtypes import DType
-from tilewright.problem.signature import Activation, Precision
+from tilewright.problem.epilogue import Expr
+from tilewright.problem.signature import ADDENDS, ARGUMENTS, Precision, Role
 
 
 @dataclass(frozen=True, slots=True)
 class Operand:
-    """A batch of matrices. A stride is 0 along an axis that is broadcast or has one element."""
+    """A batch of matrices. A stride is 0 along an axis that is broadcast or has one element.
+
+    A factor may be quantised, to stand for (values − zero_point)·scale. Both are indexed as the result is.
+    """
 
     dtype: DType
     batch_strides: tuple[int, ...]
     row_stride: int
     column_stride: int
     aligned: bool = True
+    zero_point: "Operand | None" = None
+    scale: "Operand | None" = None
 
     def stored_bytes(self, batch: tuple[int, ...], rows: int, columns: int) -> int:
         """The size of the distinct elements."""
@@ -31,32 +39,95 @@ class Operand:
         return (*self.batch_strides, self.row_stride, self.column_stride)
 
     def transposed(self) -> "Operand":
-        return Operand(self.dtype, self.batch_strides, self.column_stride, self.row_stride, self.aligned)
+        parts = (part and part.transposed() for part in (self.zero_point, self.scale))
+        return Operand(
+            self.dtype, self.batch_strides, self.column_stride, self.row_stride, self.aligned, *parts
+        )
 
 
 @dataclass(frozen=True, slots=True)
-class Product:
-    """out = activation(alpha·a·b + beta·bias) where `scaled`, and else (a − a_zero)·(b − b_zero).
+class _Batched(ABC):
+    batch: tuple[int, ...]
 
-    `a` is m×k and `b` is k×n. The bias and both zero points are indexed as `out` is, by row and column.
+    @property
+    @abstractmethod
+    def extents(self) -> tuple[int, ...]:
+        """Of the result."""
+
+    @property
+    def batches(self) -> int:
+        return prod(self.batch)
+
+    @property
+    def elements(self) -> int:
+        return prod(self.extents)
+
+    @property
+    def is_empty(self) -> bool:
+        return 0 in self.extents
+
+
+@dataclass(frozen=True, slots=True)
+class Gemm(_Batched):
+    """out = epilogue(a·b), where `a` is m×k and `b` is k×n.
+
     A packed `b` has the strides of a dense batch of k×n matrices: they tell which matrix a batch uses, and
     the layout inside each is the back end's own.
     """
 
-    batch: tuple[int, ...]
     m: int
     n: int
     k: int
     a: Operand
     b: Operand
     out: Operand
-    bias: Operand | None = None
-    a_zero: Operand | None = None
-    b_zero: Operand | None = None
+    epilogue: Expr
+    addends: tuple[tuple[Role, Operand], ...] = ()  # The epilogue's tensors.
     precision: Precision = "full"
     packed: bool = False
-    activation: Activation | None = None
-    scales_integers: bool = False  # By whole numbers, wrapping round as int32 does.
+
+    @classmethod
+    def of(
+        cls,
+        batch: tuple[int, ...],
+        m: int,
+        n: int,
+        k: int,
+        operands: Mapping[Role, Operand],
+        epilogue: Expr,
+        precision: Precision = "full",
+        packed: bool = False,
+    ) -> "Gemm":
+        """The inverse of `operands`."""
+        whole: dict[str, Any] = {name: operands[name] for name in ("a", "b", "out")}
+        for role, (_, name, part) in ARGUMENTS.items():
+            if part and role in operands:
+                whole[name] = replace(whole[name], **{part: operands[role]})
+        addends = tuple((role, operands[role]) for role in ADDENDS if role in operands)
+        return cls(
+            batch, m, n, k, **whole, epilogue=epilogue, addends=addends, precision=precision, packed=packed
+        )
+
+    @property
+    def factor_operands(self) -> dict[Role, Operand]:
+        """What the main loop reads."""
+        parts = {role: getattr(getattr(self, x.follows), x.part) for role, x in ARGUMENTS.items() if x.part}
+        return {"a": self.a, "b": self.b} | {role: part for role, part in parts.items() if part}
+
+    @property
+    def output_operands(self) -> dict[Role, Operand]:
+        """What the epilogue writes and reads."""
+        return {"out": self.out, **dict(self.addends)}
+
+    @property
+    def operands(self) -> dict[Role, Operand]:
+        return self.factor_operands | self.output_operands
+
+    def transposed(self) -> "Gemm":
+        """Bᵀ·Aᵀ. Its `a` is the argument b."""
+        a, b, out = self.b.transposed(), self.a.transposed(), self.out.transposed()
+        addends = tuple((role, operand.transposed()) for role, operand in self.addends)
+        return replace(self, m=self.n, n=self.m, a=a, b=b, out=out, addends=addends)
 
     @property
     def dtype(self) -> DType:
@@ -64,19 +135,11 @@ class Product:
 
     @property
     def is_integer(self) -> bool:
-        return self.a.dtype.kind != "float"
+        return self.a.dtype.is_integer
 
     @property
-    def scaled(self) -> bool:
-        return self.scales_integers or not self.is_integer
-
-    @property
-    def batches(self) -> int:
-        return prod(self.batch)
-
-    @property
-    def is_empty(self) -> bool:
-        return self.batches * self.m * self.n == 0
+    def extents(self) -> tuple[int, ...]:
+        return (*self.batch, self.m, self.n)
 
     @property
     def flops(self) -> int:
@@ -85,19 +148,17 @@ class Product:
     @property
     def bytes_moved(self) -> int:
         """Each input read once, and the output written once."""
-        like_output = (self.out, self.bias, self.a_zero, self.b_zero)
-        return (
-            self.a.stored_bytes(self.batch, self.m, self.k)
-            + self.b.stored_bytes(self.batch, self.k, self.n)
-            + sum(operand.stored_bytes(self.batch, self.m, self.n) for operand in like_output if operand)
+        sides = {"a": (self.m, self.k), "b": (self.k, self.n)}
+        return sum(
+            x.stored_bytes(self.batch, *sides.get(role, (self.m, self.n)))
+            for role, x in self.operands.items()
         )
 
 
 @dataclass(frozen=True, slots=True)
-class Triangle:
-    """Trilu: keep the elements on one side of a diagonal, and write zeros on the other."""
+class Trilu(_Batched):
+    """Keeps the elements on one side of a diagonal, and writes zeros on the other."""
 
-    batch: tuple[int, ...]
     rows: int
     columns: int
     upper: bool
@@ -105,20 +166,16 @@ class Triangle:
     out: Operand
 
     @property
+    def operands(self) -> dict[Role, Operand]:
+        return {"a": self.x, "out": self.out}
+
+    @property
     def dtype(self) -> DType:
         return self.x.dtype
 
     @property
-    def batches(self) -> int:
-        return prod(self.batch)
-
-    @property
-    def elements(self) -> int:
-        return self.batches * self.rows * self.columns
-
-    @property
-    def is_empty(self) -> bool:
-        return self.elements == 0
+    def extents(self) -> tuple[int, ...]:
+        return (*self.batch, self.rows, self.columns)
 
     @property
     def flops(self) -> int:
@@ -140,18 +197,4 @@ class Triangle:
         return self.dtype.size * (self.batches * kept + self.elements)
 
 
-Problem = Product | Triangle
-
-
-def problem_key(problem: Problem) -> str:
-    """The text that the library stores a problem under.
-
-    Fields that are None or False are left out, so a new optional field keeps every stored key valid.
-    """
-
-    def compact(fields: list[tuple[str, object]]) -> object:
-        values = {name: value for name, value in fields if value is not None and value is not False}
-        return values["name"] if "kind" in values else values
-
-    described = {type(problem).__name__.lower(): asdict(problem, dict_factory=compact)}
-    return json.dumps(described, sort_keys=True, separators=(",", ":"))
+Problem = Gemm | Trilu

@@ -1,17 +1,42 @@
-"""An operator call as ONNX sees it, without its values."""
+"""An operator call as ONNX sees it, without its values, and the one list of its arguments."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from math import prod
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from tilewright.problem.dtypes import DType
+from tilewright.problem.epilogue import Activated, Add, Expr, Scaled, Sums, Tensor
 
 Op = Literal["Gemm", "MatMul", "MatMulInteger", "Trilu"]
 Precision = Literal["full", "tf32"]
-Activation = Literal["relu", "gelu", "gelu_tanh"]
-Role = Literal["a", "b", "bias", "a_zero", "b_zero"]
+Role = str  # A key of ARGUMENTS.
 
 ALIGNMENT = 16
+
+
+class Argument(NamedTuple):
+    spoken: str  # As the functions and their messages name it.
+    follows: str  # The operand whose type it has: a, b or out.
+    part: str | None = None  # The field of that operand that it is, if it is one.
+
+
+# Every tensor that a call may read, by role. Launches, test data, exports and stored calls all go by this.
+ARGUMENTS = {
+    "a": Argument("a", "a"),
+    "b": Argument("b", "b"),
+    "bias": Argument("c", "out"),
+    "a_zero": Argument("a_zero_point", "a", "zero_point"),
+    "b_zero": Argument("b_zero_point", "b", "zero_point"),
+}
+# Those that an epilogue reads.
+ADDENDS = tuple(role for role, argument in ARGUMENTS.items() if argument.follows == "out")
+
+
+def epilogue_of(roles: Container[Role], scaled: bool, activation: str | None) -> Expr:
+    tree: Expr = Scaled("alpha", Sums()) if scaled else Sums()
+    tree = Add(tree, Scaled("beta", Tensor("bias"))) if "bias" in roles else tree
+    return Activated(activation, tree) if activation else tree
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,13 +82,22 @@ class Signature:
     precision: Precision = "full"
     packed: bool = False  # B goes through `pack` beforehand, so its strides do not matter.
     extended: bool = False
-    activation: Activation | None = None
+    activation: str | None = None
 
     @property
     def is_integer(self) -> bool:
-        return self.op != "Trilu" and self.a.dtype.kind != "float"
+        return self.op != "Trilu" and self.a.dtype.is_integer
 
     @property
     def inputs(self) -> dict[Role, Layout]:
-        roles: tuple[Role, ...] = ("a", "b", "bias", "a_zero", "b_zero")
-        return {role: layout for role in roles if (layout := getattr(self, role)) is not None}
+        return {role: layout for role in ARGUMENTS if (layout := getattr(self, role)) is not None}
+
+    @property
+    def late_addends(self) -> list[Role]:
+        """Those that are added as they are, after the activation."""
+        return [role for role in ADDENDS if role != "bias" and role in self.inputs]
+
+    @property
+    def epilogue(self) -> Expr:
+        """Integers are scaled only in an extended Gemm, by whole numbers that wrap round as int32 does."""
+        return epilogue_of(self.inputs, self.extended or not self.is_integer, self.activation)

@@ -9,10 +9,12 @@ import numpy as np
 
 from tilewright.kernel.calling import Array
 from tilewright.problem.dtypes import FLOAT32, FLOAT64, DType
+from tilewright.problem.epilogue import activations_in
 from tilewright.problem.signature import Signature
 from tilewright.reference.operators import (
+    FUNCTIONS,
+    Epilogue,
     Inputs,
-    activated,
     depth,
     float_product,
     magnitude_product,
@@ -22,8 +24,6 @@ from tilewright.reference.toolkit import Toolkit, word_size
 
 # Cutting both factors to TF32's 10 bits of fraction changes a product by at most this share.
 _TF32_ERROR = 2.0**-9
-# GELU's slope is at most 1.13, and evaluating it adds a few units of rounding of its argument.
-_GELU_SLOPE, _GELU_ROUNDINGS = 1.13, 8
 # Relative Frobenius errors past which a peer is wrong. Libraries may add partial sums in the output's type.
 _PEER_LIMITS = {"float16": 1e-2, "bfloat16": 5e-2, "float32": 1e-4, "float64": 1e-12}
 
@@ -97,8 +97,8 @@ class ExpectedFloats(Expected):
         # The worst case is K, but the epilogue's roundings keep it from falling below the other bound.
         share = (4 * math.sqrt(k) if random else max(k, 4 * math.sqrt(k))) * float(accumulator.eps) / 2
         share += tf32 * _TF32_ERROR * (min(1, 8 / math.sqrt(k)) if random else 1)
-        if signature.activation not in (None, "relu"):
-            share = share * _GELU_SLOPE + _GELU_ROUNDINGS * float(accumulator.eps) / 2
+        for function in map(FUNCTIONS.__getitem__, activations_in(signature.epilogue)):
+            share = share * function.slope + function.roundings * float(accumulator.eps) / 2
         self._rounding = rounding = float(output.eps) / 2
         underflow = float(output.smallest_subnormal) + k * abs(alpha) * float(accumulator.smallest_subnormal)
 
@@ -107,8 +107,6 @@ class ExpectedFloats(Expected):
         self._chunks = toolkit.chunks(len(values))
         measures = []
         for chunk in self._chunks:
-            if signature.activation:
-                values[chunk] = activated(toolkit, signature.activation, values[chunk])
             size, tolerance = abs(values[chunk]), magnitude[chunk]
             measures += [toolkit.norm(size), toolkit.norm(tolerance), tolerance.max()]
             tolerance *= share * (1 + rounding)
@@ -176,18 +174,13 @@ class ExpectedFloats(Expected):
 def _values_and_magnitude(
     toolkit: Toolkit, signature: Signature, inputs: Inputs, alpha: float, beta: float
 ) -> tuple[Array, Array]:
-    """alpha·A·B + beta·C and |alpha|·|A|·|B| + |beta|·|C|, both flat. A zero factor hides even a NaN."""
-    values = float_product(toolkit, signature, inputs)
-    magnitude = magnitude_product(toolkit, signature, inputs, abs(alpha))
-    if alpha == 0:
-        values[...] = magnitude[...] = 0
-    values *= alpha
-    magnitude *= abs(alpha)
-    if "bias" in inputs and beta != 0:
-        bias = toolkit.cast(inputs["bias"], "float64") * beta
-        values += bias
-        magnitude += abs(bias)
-    return values.ravel(), magnitude.ravel()
+    """The result, and the sum of its terms' sizes, such as |alpha|·|A|·|B| + |beta|·|C|. Both are flat."""
+    scalars, tree = {"alpha": alpha, "beta": beta}, signature.epilogue
+    values = Epilogue(toolkit, float_product(toolkit, signature, inputs), inputs, scalars).visit(tree)
+    sizes = Epilogue(
+        toolkit, magnitude_product(toolkit, signature, inputs, abs(alpha)), inputs, scalars, sizes=True
+    )
+    return values.ravel(), sizes.visit(tree).ravel()
 
 
 def _shown(word: Array, dtype: DType) -> str:

@@ -72,7 +72,7 @@ def _encoded(toolkit: Toolkit, values: Array, dtype: DType) -> Array:
 
 
 def _exact_words(values: tuple[float, ...], dtype: DType) -> Array:
-    if dtype.kind in ("signed", "unsigned") and all(isinstance(value, int) for value in values):
+    if dtype.is_integer and all(isinstance(value, int) for value in values):
         # float64 would round the large ones.
         return np.array([signed(int(value), dtype.size) for value in values], word_type(dtype))
     return _encoded(HostToolkit(), np.array(values, np.float64), dtype)

@@ -1,13 +1,16 @@
 """The operators as ONNX defines them. Nothing here is shared with lowering or with the kernels."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from tilewright.kernel.calling import Array
 from tilewright.problem.dtypes import FLOAT64, INT32
-from tilewright.problem.signature import Activation, Layout, Role, Signature
+from tilewright.problem.epilogue import Visitor
+from tilewright.problem.signature import Layout, Role, Signature
 from tilewright.reference.toolkit import Toolkit, word_size
 
 Inputs = Mapping[Role, Array]
@@ -51,14 +54,60 @@ def magnitude_product(toolkit: Toolkit, signature: Signature, inputs: Inputs, sc
     return product("float64")
 
 
-def activated(toolkit: Toolkit, activation: Activation, x: Array) -> Array:
-    match activation:
-        case "relu":
-            return toolkit.xp.where(x < 0, 0.0, x)
-        case "gelu":
-            return x / 2 * (1 + toolkit.erf(x / math.sqrt(2)))
-        case "gelu_tanh":
-            return x / 2 * (1 + toolkit.xp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+class Function(NamedTuple):
+    of: Callable[[Toolkit, Array], Array]
+    # How far it magnifies its argument's error, and the units of that argument's rounding that it adds.
+    slope: float = 1.0
+    roundings: int = 0
+
+
+def _gelu_tanh(toolkit: Toolkit, x: Array) -> Array:
+    return x / 2 * (1 + toolkit.xp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+
+
+FUNCTIONS = {
+    "relu": Function(lambda toolkit, x: toolkit.xp.where(x < 0, 0.0, x)),
+    "gelu": Function(lambda toolkit, x: x / 2 * (1 + toolkit.erf(x / math.sqrt(2))), 1.13, 8),
+    "gelu_tanh": Function(_gelu_tanh, 1.13, 8),
+}
+
+
+@dataclass
+class Epilogue(Visitor[Array]):
+    """Its value, or else the sum of the sizes of its terms. It works in place on `product`."""
+
+    toolkit: Toolkit
+    product: Array
+    inputs: Inputs
+    scalars: Mapping[str, float]
+    dtype: str = "float64"
+    sizes: bool = False
+    activations = FUNCTIONS
+
+    def sums(self) -> Array:
+        return self.product
+
+    def tensor(self, role: str) -> Array:
+        values = self.toolkit.cast(self.inputs[role], self.dtype)
+        return abs(values) if self.sizes else values
+
+    def scaled(self, scalar: str, x: Array) -> Array:
+        if (factor := self.scalars[scalar]) == 0:
+            return self.toolkit.xp.zeros_like(x)
+        x *= abs(factor) if self.sizes else factor
+        return x
+
+    def add(self, left: Array, right: Array) -> Array:
+        if left is not self.product:
+            return left + right
+        left += right
+        return left
+
+    def activated(self, activation: Function, x: Array) -> Array:
+        flat = x.reshape(-1)
+        for chunk in () if self.sizes else self.toolkit.chunks(len(flat)):
+            flat[chunk] = activation.of(self.toolkit, flat[chunk])
+        return flat.reshape(x.shape)
 
 
 def integer_product(toolkit: Toolkit, signature: Signature, inputs: Inputs, alpha: int, beta: int) -> Array:
@@ -69,10 +118,8 @@ def integer_product(toolkit: Toolkit, signature: Signature, inputs: Inputs, alph
     if (zero := inputs.get("b_zero")) is not None:
         b = b - toolkit.cast(zero, "float64")
     result = toolkit.cast(a @ b, "int64").reshape(output_layout(signature).shape)
-    result *= alpha
-    if "bias" in inputs:
-        result += toolkit.cast(inputs["bias"], "int64") * beta
-    return toolkit.cast(result, "int32").ravel()
+    epilogue = Epilogue(toolkit, result, inputs, {"alpha": alpha, "beta": beta}, "int64")
+    return toolkit.cast(epilogue.visit(signature.epilogue), "int32").ravel()
 
 
 def triangle(toolkit: Toolkit, signature: Signature, inputs: Inputs, diagonal: int) -> Array:

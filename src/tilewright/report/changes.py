@@ -11,7 +11,7 @@ from tilewright.kernel.device import Device
 from tilewright.problem.errors import InputError
 from tilewright.report.layout import Row, paragraph, table
 from tilewright.report.saved import SavedRun
-from tilewright.report.units import counted, duration
+from tilewright.report.units import counted, duration, joined, threads_of
 from tilewright.tuning.results import CaseResult
 
 Verdict = Literal["slower", "broken", "faster", "fixed", "same", "not compared"]
@@ -130,11 +130,8 @@ def _verdict(ratio: float, margin: float) -> Verdict:
 
 
 def _identity(device: Device) -> str:
-    threads = counted(device.units, "thread") if device.backend == "cpu" and device.units else ""
     limits = "browser limits" * ("browser-limits" in device.features)
-    return (
-        f"{device.name} ({', '.join(filter(None, (device.backend, device.architecture, threads, limits)))})"
-    )
+    return f"{device.name} ({joined(device.backend, device.architecture, threads_of(device), limits)})"
 
 
 def change_lines(found: Changes, width: int | None) -> list[str]:

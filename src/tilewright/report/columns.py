@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tilewright.backends import unit_of
 from tilewright.kernel.device import Device
 from tilewright.report.summary import Summary, speedup
 from tilewright.report.units import counted, duration, figure, size
@@ -52,8 +53,7 @@ def summary_cells(entry: Summary) -> list[str]:
 
 
 def machine(device: Device) -> dict[str, str]:
-    # WebGPU does not tell the hardware's size.
-    units = {"cpu": "Threads", "cuda": "Multiprocessors"}.get(device.backend)
+    units = (unit := unit_of(device.backend)) and f"{unit.capitalize()}s"
     facts = {
         "Device": device.name,
         "Back end": device.backend,

@@ -5,11 +5,14 @@ from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
 
+from tilewright.backends import unit_of
 from tilewright.library.merge import Merged
 from tilewright.library.prune import Pruning
 from tilewright.library.text import in_order, winner_object
-from tilewright.library.winners import DeviceModel, Winner, problem_from_key
-from tilewright.problem.problem import Product, Triangle
+from tilewright.library.winners import DeviceModel, Winner
+from tilewright.problem.epilogue import activations_in
+from tilewright.problem.keys import problem_from_key
+from tilewright.problem.problem import Gemm, Trilu
 from tilewright.report.documents import document
 from tilewright.report.layout import Row, paragraph, printable, table_with_long_last_column
 from tilewright.report.units import counted, duration
@@ -71,7 +74,7 @@ def prune_document(pruning: Pruning, done: bool) -> str:
 
 
 def device_label(device: DeviceModel) -> str:
-    units = counted(device.units, "thread" if device.backend == "cpu" else "unit")
+    units = counted(device.units, "thread" if unit_of(device.backend) == "thread" else "unit")
     return f"{device.backend}, {device.name} ({device.architecture}, {units})"
 
 
@@ -112,23 +115,23 @@ def _problem_cells(key: str) -> Sequence[str]:
     if problem is None:
         return "unknown", "", ""
     batch = f"{problem.batches} of " if problem.batch else ""
-    if isinstance(problem, Triangle):
+    if isinstance(problem, Trilu):
         side = "upper" if problem.upper else "lower"
         return f"{batch}{problem.rows}×{problem.columns}", problem.dtype.name, f"{side} triangle"
     operands = ",".join(dict.fromkeys([problem.a.dtype.name, problem.b.dtype.name]))
     return f"{batch}{problem.m}×{problem.n}×{problem.k}", operands, " ".join(_traits(problem))
 
 
-def _traits(problem: Product) -> list[str]:
+def _traits(problem: Gemm) -> list[str]:
     """What most often tells two products of one size apart."""
     traits = {
         "trans_a": problem.a.column_stride > problem.a.row_stride > 0,
         "trans_b": problem.b.column_stride > problem.b.row_stride > 0,
-        "bias": problem.bias,
-        "zero_points": problem.a_zero or problem.b_zero,
+        **dict(problem.addends),
+        "zero_points": problem.a.zero_point or problem.b.zero_point,
         "packed": problem.packed,
         problem.precision: problem.precision != "full",
-        str(problem.activation): problem.activation,
+        **dict.fromkeys(activations_in(problem.epilogue), True),
         f"to_{problem.out.dtype}": not problem.is_integer and problem.out.dtype != problem.dtype,
     }
     return [name for name, present in traits.items() if present]

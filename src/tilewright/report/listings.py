@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
+from tilewright.backends import unit_of
 from tilewright.formats.loaded import Loaded, Refused
 from tilewright.kernel.device import Device
 from tilewright.problem.case import Case
+from tilewright.problem.signature import ARGUMENTS
 from tilewright.report.config_listing import config_lines
 from tilewright.report.layout import Row, paragraph, table_with_long_last_column
 from tilewright.report.units import counted, operations, size
@@ -51,7 +53,7 @@ def _size_of(device: Device) -> str:
             f"up to {device.group_threads} invocations and {size(device.shared_bytes)} in a workgroup, "
             f"and {size(device.binding_bytes)} in a binding"
         )
-    units = counted(device.units, "thread" if device.backend == "cpu" else "multiprocessor")
+    units = counted(device.units, unit_of(device.backend) or "unit")
     return f"{units}, {size(device.memory_bytes)} of memory"
 
 
@@ -82,7 +84,11 @@ def _particulars(case: Case) -> list[str]:
     signature = case.signature
     if signature.op == "Trilu":
         return ["upper" if signature.upper else "lower", f"k={case.diagonal}"]
-    extras = {"bias": signature.bias, "a_zero_point": signature.a_zero, "b_zero_point": signature.b_zero}
+    extras = {
+        ARGUMENTS[r].spoken if ARGUMENTS[r].part else r: x
+        for r, x in signature.inputs.items()
+        if r not in ("a", "b")
+    }
     trans_a, trans_b = case.origin.transposes if case.origin else (signature.trans_a, signature.trans_b)
     if case.origin:
         extras = {}

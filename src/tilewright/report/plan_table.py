@@ -12,7 +12,7 @@ from tilewright.report.documents import document
 from tilewright.report.evidence import with_evidence
 from tilewright.report.layout import Row, paragraph, table
 from tilewright.report.summary import speedup, summarize
-from tilewright.report.units import counted, duration
+from tilewright.report.units import counted, duration, joined, threads_of
 from tilewright.tuning.results import CaseResult
 
 _TOTALS = ("time_us", "default_us", "space_us", "peer_us")
@@ -49,8 +49,8 @@ def plan_document(result: PlanResult, library: Path | None) -> str:
 def plan_lines(result: PlanResult, width: int | None) -> list[str]:
     device, groups = result.run.device, _groups(result)
     shape = ", ".join(f"{name}={size}" for name, size in result.shape.items())
-    threads = f", {counted(device.units, 'thread')}" if device.backend == "cpu" else ""
-    heading = f"{result.model}{f' at {shape}' * bool(shape)} on {device.name} ({device.backend}{threads})"
+    place = f"{device.name} ({joined(device.backend, threads_of(device))})"
+    heading = f"{result.model}{f' at {shape}' * bool(shape)} on {place}"
     notes = list(dict.fromkeys(note for group in groups for note in _notes(*group[0])))
     marks = {note: chr(ord("a") + index) for index, note in enumerate(notes)}
     rows = [_row(group, result, marks) for group in groups]

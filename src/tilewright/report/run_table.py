@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tilewright.report.layout import Row, paragraph, table, table_with_long_last_column
 from tilewright.report.summary import speedup, summarize
-from tilewright.report.units import counted, duration, figure
+from tilewright.report.units import counted, duration, figure, joined, threads_of
 from tilewright.tuning.results import CaseResult, RunResult
 
 # Below this many FLOPs for each byte moved, memory sets a product's speed on any current device.
@@ -15,8 +15,7 @@ _METRIC_UNITS = {"gflops": "GFLOP/s", "bandwidth": "GB/s"}
 
 def run_lines(command: str, result: RunResult, width: int | None) -> list[str]:
     device = result.device
-    threads = f", {counted(device.units, 'thread')}" if device.backend == "cpu" else ""
-    sections = [paragraph(f"{device.name} ({device.backend}{threads})", width)]
+    sections = [paragraph(f"{device.name} ({joined(device.backend, threads_of(device))})", width)]
     if command == "check":
         sections += [_checks(result.cases, width), _granularity(result.cases, width)]
     else:

@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+from tilewright.backends import unit_of
+from tilewright.kernel.device import Device
+
 
 def figure(value: float) -> str:
     rounded = float(f"{value:.3g}")
@@ -30,3 +33,12 @@ def _scaled(value: float, step: int, units: Sequence[str]) -> str:
             return f"{figure(value)} {unit}"
         value /= step
     return f"{figure(value)} {units[-1]}"
+
+
+def threads_of(device: Device) -> str:
+    """Empty for a device whose size is not the user's choice."""
+    return counted(device.units, "thread") if unit_of(device.backend) == "thread" and device.units else ""
+
+
+def joined(*parts: str) -> str:
+    return ", ".join(filter(None, parts))

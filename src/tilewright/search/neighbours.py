@@ -8,7 +8,8 @@ from functools import partial
 from typing import Self
 
 from tilewright.kernel.candidate import Candidate
-from tilewright.problem.problem import Operand, Problem, Product, Triangle
+from tilewright.problem.epilogue import activations_in
+from tilewright.problem.problem import Gemm, Operand, Problem, Trilu
 from tilewright.problem.signature import ALIGNMENT
 from tilewright.search.settings import settings_distance
 
@@ -79,19 +80,19 @@ def suggestions(
 
 
 def _operands(problem: Problem) -> tuple[Operand, ...]:
-    return (problem.x, problem.out) if isinstance(problem, Triangle) else (problem.a, problem.b, problem.out)
+    return (problem.x, problem.out) if isinstance(problem, Trilu) else (problem.a, problem.b, problem.out)
 
 
 def _kind(problem: Problem) -> object:
     widths = [operand.dtype.size for operand in _operands(problem)]
-    return (widths, problem.precision, problem.packed) if isinstance(problem, Product) else widths
+    return (widths, problem.precision, problem.packed) if isinstance(problem, Gemm) else widths
 
 
 def _sizes(problem: Problem) -> list[float]:
     # K changes no tile's place, so it counts half.
     weighted = (
         ((problem.rows, 1.0), (problem.columns, 1.0))
-        if isinstance(problem, Triangle)
+        if isinstance(problem, Trilu)
         else ((problem.m, 1.0), (problem.n, 1.0), (problem.k, 0.5))
     )
     return [weight * math.log2(max(size, 1)) for size, weight in (*weighted, (problem.batches, 1.0))]
@@ -104,6 +105,6 @@ def _layout(operand: Operand) -> object:
 
 
 def _epilogue(problem: Problem) -> object:
-    if isinstance(problem, Triangle):
+    if isinstance(problem, Trilu):
         return problem.upper
-    return [x is None for x in (problem.bias, problem.a_zero, problem.b_zero)], problem.activation
+    return list(problem.operands), activations_in(problem.epilogue)

@@ -12,16 +12,17 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.autograd import forward_ad
 from torch.fx import Graph, GraphModule, Node
 
+from tilewright.backends import backend_named
 from tilewright.formats.spelling import hint
 from tilewright.plan.fx.nodes import tensor_of
 from tilewright.plan.fx.sites import Site, find_sites, is_never_written
 from tilewright.problem.dtypes import FLOAT32
 from tilewright.problem.errors import InputError
 from tilewright.torch.constants import Supply
+from tilewright.torch.fused import backend_of
 from tilewright.torch.rewriting import Rewriter
-from tilewright.torch.selection import Judge, example_of, tune_groups
+from tilewright.torch.selection import Selector, example_of, tune_groups
 from tilewright.torch.siblings import sibling_groups
-from tilewright.torch.threads import share_threads_with_torch
 from tilewright.tuning.debug_log import logging_as_asked
 
 _log = logging.getLogger(__name__)
@@ -95,14 +96,14 @@ def _rewritten(module: GraphModule, inputs: Sequence[Any], options: Mapping[str,
         _constants(dict(zip(rewriter.sources, inputs, strict=True))) if options["tilewright.pack"] else set()
     )
     sites = [_at_torchs_precision(site) for site in find_sites(graph, constants) if _may_replace(site)]
-    if any(example_of(site).is_cpu for site in sites):
-        share_threads_with_torch()
+    for name in {backend_of(example_of(site)) for site in sites if torch.backends.openmp.is_available()}:
+        backend_named(name).share_threads(torch._C.__file__)
     groups = sibling_groups(sites, constants)
     if options.get("tilewright.tune"):
         tune_groups(groups)
     if not options.get("tilewright.always"):
-        judge = Judge()
-        groups = [winner for group in groups for winner in judge.winners(group)]
+        selector = Selector()
+        groups = [winner for group in groups for winner in selector.winners(group)]
     for group in groups:
         rewriter.replace(group)
     _log.debug(

@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from tilewright.dispatch.arrays import view_of
-from tilewright.dispatch.torch.tensors import memory_as_numpy
+from tilewright.dispatch.tensors import memory_as_numpy
+from tilewright.kernel.sizes import ceil_div
 from tilewright.problem.signature import Layout
 from tilewright.torch.fused import packed_contents
 
@@ -48,7 +49,7 @@ class _Stamp:
         self._sample = self._sampled = None
         if view.gpu is None and view.strides is not None:
             # A write through `.data` leaves the version alone. On the host, a few values are cheap to watch.
-            steps = tuple(slice(None, None, -(-n // _SAMPLES_PER_AXIS)) for n in view.shape)
+            steps = tuple(slice(None, None, ceil_div(n, _SAMPLES_PER_AXIS)) for n in view.shape)
             self._sample = memory_as_numpy(view, owner=None)[steps]
             self._sampled = self._sample.tobytes()
 

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from tilewright.backends import backend_for
-from tilewright.dispatch.arrays import named_dtype
 from tilewright.dispatch.launcher import LAUNCHER
 from tilewright.dispatch.torch.ops import LIBRARY
 from tilewright.dispatch.torch.products import product_shape
+from tilewright.dispatch.view import named_dtype
 from tilewright.kernel.calling import Packed
 
 LIBRARY.define(
@@ -25,7 +25,7 @@ LIBRARY.define(
 
 
 def backend_of(tensor: Tensor) -> str:
-    return backend_for(tensor.get_device() if tensor.is_cuda else None)
+    return backend_for(tensor.device.index if tensor.is_cuda else None)
 
 
 def packed_contents(weight: Tensor, trans_b: bool) -> Tensor:

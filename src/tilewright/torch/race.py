@@ -11,23 +11,27 @@ from torch import Tensor
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from tilewright.backends import find_device
-from tilewright.measure.rig import Call, Rig
+from tilewright.backends import backend_named, find_device
+from tilewright.kernel.measuring import Call
 from tilewright.plan.fx.nodes import hint_of, layout_of
 from tilewright.plan.fx.sites import Site
 from tilewright.problem.case import Case
+from tilewright.problem.epilogue import ACTIVATIONS
 from tilewright.problem.signature import Layout
 from tilewright.torch.fused import FUSED, backend_of, packed_contents
 from tilewright.torch.rewriting import fused_options
 
-_ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
-    None: lambda x: x,
-    "relu": torch.relu_,
-    "gelu": torch.nn.functional.gelu,
-    "gelu_tanh": partial(torch.nn.functional.gelu, approximate="tanh"),
-}
 _ROUNDS = 2
 _ELEMENTS_PER_THREAD = 1 << 15  # From which PyTorch shares an elementwise op among its threads.
+
+
+def _activation(name: str | None) -> Callable[[Tensor], Tensor]:
+    if name is None:
+        return lambda x: x
+    spelled, functions = ACTIVATIONS[name], torch.nn.functional
+    return partial(
+        getattr(functions, f"{spelled.torch}_", getattr(functions, spelled.torch)), **spelled.options
+    )
 
 
 class Race:
@@ -35,9 +39,8 @@ class Race:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._random = torch.Generator(device).manual_seed(
-            0
-        )  # The model's own stream of numbers stays as it is.
+        # The model's own stream of numbers stays as it is.
+        self._random = torch.Generator(device).manual_seed(0)
 
     def times_us(self, case: Case, site: Site | None) -> tuple[float, float]:
         """Ours for the case, and PyTorch's for the site, which without one is infinite."""
@@ -49,24 +52,16 @@ class Race:
             torch.autocast(self._device.type, enabled=False),
         ):
             a, b = self._tensor(case.signature.a), case.signature.b
-            rig = self._rig(a)
-            sets = rig.sets_needed(b.span * b.dtype.size) if b else 1
+            timer = backend_named(backend_of(a)).timer(find_device(backend_of(a), self._device.index or 0))
+            sets = timer.sets_needed(b.span * b.dtype.size) if b else 1
             contenders = [self._ours(case, a, sets), *([self._theirs(site, a, sets)] if site else [])]
             if self._device.type == "cpu":
                 contenders = [list(map(self._among_torch_ops, calls)) for calls in contenders]
-            rounds = [[rig.time_trial(calls, None).median_us for calls in contenders] for _ in range(_ROUNDS)]
+            rounds = [
+                [timer.time_trial(calls, None).median_us for calls in contenders] for _ in range(_ROUNDS)
+            ]
         ours_us, theirs_us = (*map(min, zip(*rounds, strict=True)), math.inf)[:2]
         return ours_us, theirs_us
-
-    def _rig(self, a: Tensor) -> Rig:
-        device = find_device(backend_of(a), self._device.index or 0)
-        if a.is_cuda:
-            from tilewright.measure.cuda_rig import CudaRig
-
-            return CudaRig(device)
-        from tilewright.measure.host_rig import HostRig
-
-        return HostRig(device)
 
     def _ours(self, case: Case, a: Tensor, sets: int) -> Sequence[Call]:
         signature = case.signature
@@ -85,7 +80,7 @@ class Race:
         return calls
 
     def _theirs(self, site: Site, a: Tensor, sets: int) -> Sequence[Call]:
-        node, activate = site.node, _ACTIVATIONS[site.case.signature.activation]
+        node, activate = site.node, _activation(site.case.signature.activation)
         function: Any = getattr(Tensor, str(node.target)) if node.op == "call_method" else node.target
         added = site.added and self._value(site.bias)
 

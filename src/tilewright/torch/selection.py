@@ -44,7 +44,7 @@ def tune_groups(groups: Sequence[Group]) -> None:
             raise KeyboardInterrupt
 
 
-class Judge:
+class Selector:
     """Times each distinct problem once."""
 
     def __init__(self) -> None:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from tilewright.kernel.backend import Backend
 from tilewright.kernel.device import Device
 from tilewright.problem.case import Case
 
@@ -36,14 +37,14 @@ class Effort:
 
 
 def expected_effort(
-    cases: Sequence[Case], device: Device, runs_on_host: bool, trials: int | None, *, exhaustive: bool = False
+    cases: Sequence[Case], device: Device, backend: Backend, trials: int | None, *, exhaustive: bool = False
 ) -> Effort:
     """For cases that share a problem. With no `trials`, the default number for its size."""
     flops, moved = cases[0].problem.flops, cases[0].bytes_moved
     if device.software:
         call_s = flops / 1e9 + moved / 1e9
         most, trial_overhead_s, case_overhead_s = _MOST_TRIALS_ON_HOST, 0.3, 0.7
-    elif runs_on_host:
+    elif backend.runs_on_host:
         call_s = flops / (40e9 * device.units) + moved / 5e9
         most, trial_overhead_s, case_overhead_s = _MOST_TRIALS_ON_HOST, 0.2, 0.7
     else:
@@ -51,7 +52,7 @@ def expected_effort(
         most, trial_overhead_s, case_overhead_s = _MOST_TRIALS_ON_GPU, 0.05, 0.25
     if trials is None:
         trials = max(_FEWEST_TRIALS, min(most, int(_SEARCH_S / (_CALLS_PER_TRIAL * call_s + 1e-9))))
-    if device.backend == "webgpu":  # Each trial compiles its kernel, and its result is checked on the host.
+    if not backend.compiles_ahead:  # Each trial compiles its kernel, and its result is checked on the host.
         trial_overhead_s += 0.1 + moved / 1e9
     if not exhaustive:
         trials = max(min(trials, _FEWEST_TRIALS), round(trials * max(case.importance for case in cases)))

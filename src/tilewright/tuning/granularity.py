@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from tilewright.kernel.device import Device
 from tilewright.kernel.family import Tile
-from tilewright.problem.problem import Product
+from tilewright.problem.problem import Gemm
 from tilewright.tuning.results import CaseResult
 
 
-def with_granularity(row: CaseResult, product: Product, tile: Tile, device: Device) -> CaseResult:
+def with_granularity(row: CaseResult, product: Gemm, tile: Tile, device: Device) -> CaseResult:
     """A wave is one tile for each of the device's units."""
     tiles = tile.count(product)
     return replace(

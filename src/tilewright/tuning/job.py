@@ -21,7 +21,7 @@ from tilewright.measure.compile_pool import Compilation
 from tilewright.measure.worker import CaseRefused, Worker
 from tilewright.problem.case import Case
 from tilewright.problem.errors import UnsupportedError
-from tilewright.problem.problem import Product
+from tilewright.problem.problem import Gemm
 from tilewright.tuning.budget import Effort, TimeShares
 from tilewright.tuning.granularity import with_granularity
 from tilewright.tuning.options import RunOptions
@@ -152,7 +152,7 @@ class Job(ABC):
         if case.tilings is not None and space.offers(candidate):
             row = replace(row, solution=case.tilings.spelled(candidate.config))
         family, config = self.station.backend.resolve(candidate)
-        if isinstance(self.problem, Product) and (tile := family.tile(self.problem, config)):
+        if isinstance(self.problem, Gemm) and (tile := family.tile(self.problem, config)):
             row = with_granularity(row, self.problem, tile, self.station.device)
         return row
 

@@ -7,7 +7,7 @@ from tilewright.formats.loaded import Refused
 from tilewright.kernel.candidate import Setting
 from tilewright.kernel.device import Device
 from tilewright.problem.case import Case
-from tilewright.problem.problem import Product
+from tilewright.problem.problem import Gemm
 
 Status = Literal["ok", "wrong", "failed", "unsupported", "skipped"]
 
@@ -89,8 +89,8 @@ def describe(case: Case) -> CaseResult:
         k=k,
         flops=problem.flops,
         bytes=case.bytes_moved,
-        precision=problem.precision if isinstance(problem, Product) else "full",
-        packed=isinstance(problem, Product) and problem.packed,
+        precision=problem.precision if isinstance(problem, Gemm) else "full",
+        packed=isinstance(problem, Gemm) and problem.packed,
         column_major=case.origin is not None,
     )
 

@@ -1,41 +1,19 @@
-"""One run of `check`, `tune` or `bench` over a list of cases."""
+"""One run of `check`, `tune` or `bench`, here or on a cluster."""
 
-import logging
-import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import Literal
 
-from tilewright.dispatch.dispatcher import forget_choices
 from tilewright.formats.loaded import Loaded
-from tilewright.kernel.backend import Backend
-from tilewright.kernel.device import Device
-from tilewright.kernel.pins import pin_used
-from tilewright.library.store import Library
-from tilewright.measure.compile_pool import CompilePool, pool_size
-from tilewright.measure.worker import Worker
 from tilewright.measure.worker_service import Equipment
 from tilewright.problem.case import Case
-from tilewright.problem.errors import InputError, UnsupportedError
-from tilewright.search.strategies import strategy_named
-from tilewright.tuning.budget import Effort, TimeLimit, TimeShares, expected_effort
+from tilewright.problem.errors import InputError
+from tilewright.tuning.budget import Effort
 from tilewright.tuning.cluster import run_on_cluster
-from tilewright.tuning.debug_log import logging_as_asked
-from tilewright.tuning.dispatched import BenchJob, CheckJob
-from tilewright.tuning.forecast import forecast, kernel_counts
-from tilewright.tuning.job import Job, Station
+from tilewright.tuning.device_run import Mode, run_on_device
+from tilewright.tuning.forecast import forecast
 from tilewright.tuning.options import RunOptions
 from tilewright.tuning.progress import Progress
 from tilewright.tuning.results import RunResult, describe_refused
-from tilewright.tuning.schedule import Scheduler
-from tilewright.tuning.scoreboard import Scoreboard
-from tilewright.tuning.site import Site
-from tilewright.tuning.tune import TuneJob
-
-_log = logging.getLogger(__name__)
-
-Mode = Literal["check", "tune", "bench"]
 
 
 def run_loaded(
@@ -49,11 +27,11 @@ def run_loaded(
     if not (loaded.cases or loaded.refused):
         raise InputError(f"there is nothing to {mode}: {'; '.join(loaded.notices)}")
 
-    def on_plan(efforts: Sequence[Effort]) -> None:
+    def on_efforts(efforts: Sequence[Effort]) -> None:
         if mode == "tune" and efforts and (loaded.spaces or options.exhaustive):
             announce(forecast(efforts, options, loaded.sizes_left_out))
 
-    result = run_cases(mode, loaded.cases, options, progress, on_plan=on_plan)
+    result = run_cases(mode, loaded.cases, options, progress, on_efforts=on_efforts)
     return replace(result, cases=(*result.cases, *map(describe_refused, loaded.refused)))
 
 
@@ -63,124 +41,8 @@ def run_cases(
     options: RunOptions,
     progress: Progress | None = None,
     equipment: Equipment | None = None,
-    on_plan: Callable[[Sequence[Effort]], None] = lambda _: None,
-    site: Site | None = None,
+    on_efforts: Callable[[Sequence[Effort]], None] = lambda _: None,
 ) -> RunResult:
-    start = time.monotonic()
-    equipment, site = equipment or Equipment(), site or Site()
     if options.ray is not None:
-        return run_on_cluster(mode, cases, options, progress, equipment)
-    device = chosen_device(equipment, options)
-    if device.emulated and mode != "check":
-        raise UnsupportedError(
-            f"{mode} needs real times, and the {device.backend} device ({device.name}) is emulated; "
-            "use `check` there, or choose another back end"
-        )
-    backend = equipment.backend_named(device.backend)
-    library, strategy = Library(options.library), strategy_named(options.strategy)
-    limit = TimeLimit.of(start, options.time_limit_s)
-
-    if options.space == "native":
-        cases = [replace(case, tunables={}, tilings=None, asked=None) for case in cases]
-    used = [_tunables_used(backend, case, device) for case in cases]
-    plan = _plan(mode, _groups(cases, used, backend, by_problem=mode == "tune"), backend, device, options)
-    efforts = [effort for _, effort in plan]
-    on_plan(efforts)
-    scoreboard = Scoreboard(cases, efforts, progress, site.report)
-    _notice_tunables(cases, used, device, scoreboard)
-    if not backend.takes_tilings and any(case.tilings for case in cases):
-        scoreboard.notice(
-            f"the file's problems run in the {backend.name} back end's own space (--space native); "
-            "only webgpu builds the kernels that its solution parameters describe"
-        )
-
-    worker = Worker(equipment, device, limit.cutoff)
-    size = pool_size(runs_on_host=backend.runs_on_host, cores=site.cores, tenants=site.tenants)
-    pool = CompilePool(equipment.backend_named, device, size, equipment.timeouts.compile_s)
-    shares = TimeShares(limit, efforts, lambda: worker.seconds["setup"] + worker.seconds["compare"])
-    station = Station(backend, device, library, worker, shares, scoreboard, options)
-    scheduler = Scheduler(station, pool, limit, overlap=mode == "check" or not backend.runs_on_host)
-
-    interrupted = False
-    with logging_as_asked():
-        try:
-            with ExitStack() as cleanup, closing(worker), closing(pool):
-                cleanup.callback(forget_choices)
-                jobs: list[Job]
-                if mode == "tune":
-                    ledger = cleanup.enter_context(closing(site.ledger(library, device)))
-                    jobs = [TuneJob(station, group, effort, ledger, strategy) for group, effort in plan]
-                else:
-                    job_type = CheckJob if mode == "check" else BenchJob
-                    jobs = [job_type(station, group, effort) for group, effort in plan]
-                if jobs:
-                    worker.launch()
-                scheduler.run(jobs)
-        except KeyboardInterrupt:
-            interrupted = True
-        seconds = time.monotonic() - start
-        _log_phases(seconds, {"waiting for compiles": scheduler.waited_s, **worker.seconds}, pool)
-    return RunResult(
-        device=device,
-        cases=scoreboard.rows("the run was interrupted"),
-        notices=scoreboard.notices(),
-        seconds=seconds,
-        interrupted=interrupted,
-    )
-
-
-def chosen_device(equipment: Equipment, options: RunOptions) -> Device:
-    if options.limits == "device":
-        return equipment.find_device(options.backend, options.device, options.threads)
-    name = "webgpu" if options.backend == "auto" else options.backend
-    device = equipment.find_device(name, options.device, options.threads)
-    return equipment.backend_named(name).within_browser_limits(device)
-
-
-def _tunables_used(backend: Backend, case: Case, device: Device) -> set[str]:
-    return set() if case.problem.is_empty else pin_used(case, device) or backend.tunables_used(case, device)
-
-
-def _groups(
-    cases: Sequence[Case], used: Sequence[set[str]], backend: Backend, *, by_problem: bool
-) -> list[dict[int, Case]]:
-    """The cases of each job, keyed by their place in the run. An empty problem needs no job."""
-    groups: dict[object, dict[int, Case]] = {}
-    for place, case in enumerate(cases):
-        if not case.problem.is_empty:
-            space = frozenset((name, case.tunables[name], name in case.pins) for name in used[place])
-            key = (case.problem, space, case.asked, backend.takes_tilings and case.tilings)
-            groups.setdefault(key if by_problem else place, {})[place] = case
-    return list(groups.values())
-
-
-def _plan(
-    mode: Mode, groups: list[dict[int, Case]], backend: Backend, device: Device, options: RunOptions
-) -> list[tuple[dict[int, Case], Effort]]:
-    members, exhaustive = [list(group.values()) for group in groups], options.exhaustive and mode == "tune"
-    trials: Sequence[int | None] = [options.trials if mode == "tune" else 0] * len(groups)
-    if exhaustive:
-        trials = kernel_counts([cases[0] for cases in members], backend, device, options)
-    plan = [
-        (group, expected_effort(cases, device, backend.runs_on_host, count, exhaustive=exhaustive))
-        for group, cases, count in zip(groups, members, trials, strict=True)
-    ]
-    if options.time_limit_s is not None:
-        plan.sort(key=lambda entry: entry[1].fixed_s)  # So that one huge case cannot crowd out the rest.
-    return plan
-
-
-def _notice_tunables(
-    cases: Sequence[Case], used: Sequence[set[str]], device: Device, scoreboard: Scoreboard
-) -> None:
-    if names := sorted({name for case in cases for name in case.tunables}.difference(*used)):
-        scoreboard.notice(
-            f"the {device.backend} back end has no counterpart for these tunables, "
-            f"and ignores them: {', '.join(names)}"
-        )
-
-
-def _log_phases(seconds: float, phases: dict[str, float], pool: CompilePool) -> None:
-    phases["planning and the rest"] = seconds - sum(phases.values())
-    _log.debug("%.1f s in all: %s", seconds, ", ".join(f"{name} {s:.1f} s" for name, s in phases.items()))
-    _log.debug("%d compiles took %.1f s, in up to %d processes", pool.compiled, pool.busy_seconds, pool.size)
+        return run_on_cluster(mode, cases, options, progress, equipment or Equipment())
+    return run_on_device(mode, cases, options, progress, equipment or Equipment(), on_efforts)

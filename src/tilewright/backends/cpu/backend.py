@@ -4,31 +4,34 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.backends.cpu import host
-from tilewright.backends.cpu.asked import tiled_as
+from tilewright.backends.cpu.codegen.isa import isa_of
 from tilewright.backends.cpu.codegen.jit import cached_object
-from tilewright.backends.cpu.family import ProgramFamily
-from tilewright.backends.cpu.forms import form_of
-from tilewright.backends.cpu.product import families as product_families
-from tilewright.backends.cpu.product.arithmetic import Arithmetic
-from tilewright.backends.cpu.product.prepacking import prepack, unpacked
-from tilewright.backends.cpu.runtime.binding import bind, runtime_routines
+from tilewright.backends.cpu.families import gemm as gemm_families
+from tilewright.backends.cpu.families import trilu as trilu_families
+from tilewright.backends.cpu.families.asked import tiled_as
+from tilewright.backends.cpu.families.base import ProgramFamily
+from tilewright.backends.cpu.gemm.arithmetic import Arithmetic
+from tilewright.backends.cpu.gemm.prepacking import prepack, unpacked
+from tilewright.backends.cpu.runtime import host
+from tilewright.backends.cpu.runtime.binding import bind, borrow_openmp_team, runtime_routines
 from tilewright.backends.cpu.runtime.program import Program
-from tilewright.backends.cpu.triangle import families as triangle_families
 from tilewright.kernel.backend import Backend
 from tilewright.kernel.calling import Array, Kernel
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
+from tilewright.kernel.exporting import ExportJob, Files
+from tilewright.kernel.measuring import Timer
 from tilewright.problem.asked import AskedTiling
 from tilewright.problem.dtypes import DType
 from tilewright.problem.errors import UnsupportedError
-from tilewright.problem.problem import Problem, Product, Triangle
+from tilewright.problem.problem import Gemm, Problem, Trilu
 
 
 class CpuBackend(Backend):
     name = "cpu"
-    families = (*product_families.FAMILIES, *triangle_families.FAMILIES)
+    families = (*gemm_families.FAMILIES, *trilu_families.FAMILIES)
     runs_on_host = True
+    unit = "thread"
 
     def devices(self, threads: int | None = None) -> list[Device]:
         return [host.host_device(threads)]
@@ -36,8 +39,16 @@ class CpuBackend(Backend):
     def free_bytes(self, device: Device) -> int:
         return host.free_memory()
 
-    def tiled_as(self, problem: Product, asked: AskedTiling, device: Device) -> tuple[Candidate, str | None]:
+    def tiled_as(self, problem: Gemm, asked: AskedTiling, device: Device) -> tuple[Candidate, str | None]:
         return tiled_as(asked, self.ranked(problem, device), lambda c: self.why_illegal(problem, c, device))
+
+    def tiling_of(self, problem: Gemm, candidate: Candidate) -> AskedTiling:
+        _, config = self.resolve(candidate)
+        down, across = (config.block_rows, config.block_columns)[:: -1 if config.swap else 1]
+        return AskedTiling(down, across, depth=config.depth, split=config.slices)
+
+    def share_threads(self, library: str) -> None:
+        borrow_openmp_team(library, host.features()[0])
 
     def program(self, problem: Problem, candidate: Candidate, device: Device) -> Program:
         # Generated code checks nothing, so an illegal config must never get this far.
@@ -49,26 +60,36 @@ class CpuBackend(Backend):
 
     def compile(self, problem: Problem, candidate: Candidate, device: Device) -> None:
         routines = self.program(problem, candidate, device).routines
-        for routine in (*routines, *runtime_routines(form_of(device).machine)):
+        for routine in (*routines, *runtime_routines(isa_of(device).machine)):
             cached_object(routine)
 
     def compile_key(self, problem: Problem, candidate: Candidate, device: Device) -> str:
         return " ".join(routine.symbol for routine in self.program(problem, candidate, device).routines)
 
     def load(self, problem: Problem, candidate: Candidate, device: Device) -> Kernel:
-        form = form_of(device)
-        if missing := {form.machine, *form.features} - set(host.features()):
+        isa = isa_of(device)
+        if missing := {isa.machine, *isa.features} - set(host.features()):
             raise UnsupportedError(
-                f"this processor cannot run {form!r}: it lacks {', '.join(sorted(missing))}"
+                f"this processor cannot run {isa!r}: it lacks {', '.join(sorted(missing))}"
             )
-        return bind(self.program(problem, candidate, device), isinstance(problem, Triangle))
+        return bind(self.program(problem, candidate, device), isinstance(problem, Trilu))
+
+    def timer(self, device: Device) -> Timer:
+        from tilewright.backends.cpu.measure.timer import HostTimer
+
+        return HostTimer(device)
+
+    def export(self, job: ExportJob) -> Files:
+        from tilewright.backends.cpu.export.files import kernel_files
+
+        return kernel_files(job)
 
     def pack(self, b: Array, device: Device) -> Any:
         matrices = np.asarray(b)
-        return prepack(Arithmetic(form_of(device), matrices.dtype.name), matrices).reshape(-1).view(np.uint8)
+        return prepack(Arithmetic(isa_of(device), matrices.dtype.name), matrices).reshape(-1).view(np.uint8)
 
     def unpack(self, contents: Any, dtype: DType, shape: tuple[int, ...], device: Device) -> Array:
-        return unpacked(Arithmetic(form_of(device), dtype.name), contents.view(dtype.name), shape)
+        return unpacked(Arithmetic(isa_of(device), dtype.name), contents.view(dtype.name), shape)
 
 
 BACKEND = CpuBackend()

@@ -3,11 +3,11 @@
 from functools import lru_cache
 from typing import Any
 
+from tilewright.backends.cuda.codegen.program import Program
 from tilewright.backends.cuda.compiling import compile_program, compiles
-from tilewright.backends.cuda.corrections import corrected_us
-from tilewright.backends.cuda.devices import find_devices
 from tilewright.backends.cuda.families.as_written import AsWritten, tiled_as
 from tilewright.backends.cuda.families.base import CudaFamily
+from tilewright.backends.cuda.families.corrections import corrected_us
 from tilewright.backends.cuda.families.gemv import Gemv
 from tilewright.backends.cuda.families.repacked import Repacked
 from tilewright.backends.cuda.families.split_f16 import SplitF16, SplitF16Joined, SplitF16Tma
@@ -15,15 +15,19 @@ from tilewright.backends.cuda.families.staged import Staged
 from tilewright.backends.cuda.families.tiled import SplitK, Tiled
 from tilewright.backends.cuda.families.tma import Tma
 from tilewright.backends.cuda.families.trilu import TriluFlat, TriluStrided
-from tilewright.backends.cuda.program import Program
+from tilewright.backends.cuda.runtime.devices import find_devices
 from tilewright.kernel.backend import Backend
 from tilewright.kernel.calling import Array, Bindings, Kernel
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
+from tilewright.kernel.exporting import ExportJob, Files
 from tilewright.kernel.family import Family
+from tilewright.kernel.measuring import Timer
 from tilewright.problem.asked import AskedTiling
 from tilewright.problem.dtypes import DType
-from tilewright.problem.problem import Problem, Product, Triangle
+from tilewright.problem.problem import Gemm, Problem, Trilu
+
+_DEEPEST_PLAIN_STEP = 128
 
 
 class CudaBackend(Backend):
@@ -44,6 +48,8 @@ class CudaBackend(Backend):
     )
     runs_on_host = False
     takes_tensors = True
+    assignable = True
+    unit = "multiprocessor"
 
     def __init__(self) -> None:
         # A run asks for each hash more than once, and rendering a source takes milliseconds.
@@ -71,12 +77,22 @@ class CudaBackend(Backend):
         return torch.cuda.mem_get_info(device.index)[0] + cached
 
     def config_us(self, problem: Problem, family: Family[Any, Any], config: Any, device: Device) -> float:
-        if isinstance(problem, Product):
+        if isinstance(problem, Gemm):
             return corrected_us(problem, family, config, device)
         return family.estimate_us(problem, config, device)
 
-    def tiled_as(self, problem: Product, asked: AskedTiling, device: Device) -> tuple[Candidate, str | None]:
+    def tiled_as(self, problem: Gemm, asked: AskedTiling, device: Device) -> tuple[Candidate, str | None]:
         return tiled_as(problem, asked, device)
+
+    def tiling_of(self, problem: Gemm, candidate: Candidate) -> AskedTiling:
+        family, config = self.resolve(candidate)
+        tile = family.tile(problem, config)
+        rows, columns, split = (tile.rows, tile.columns, tile.parts) if tile else (None, None, 1)
+        cores = problem.is_integer or getattr(config, "tensor_cores", tile is not None)
+        depth = config.depth if cores else min(config.depth, _DEEPEST_PLAIN_STEP)
+        return AskedTiling(
+            rows, columns, depth, 32 * config.warps, getattr(config, "stages", None), split, cores
+        )
 
     def program(self, problem: Problem, candidate: Candidate, device: Device) -> Program:
         family, config = self.resolve(candidate)
@@ -93,10 +109,10 @@ class CudaBackend(Backend):
         return compiles(self.program(problem, candidate, device), device)
 
     def load(self, problem: Problem, candidate: Candidate, device: Device) -> Kernel:
-        from tilewright.backends.cuda.runtime.runner import Runner
+        from tilewright.backends.cuda.runner import Runner
 
         run = Runner(self.program(problem, candidate, device), device)
-        if not isinstance(problem, Triangle):
+        if not isinstance(problem, Trilu):
             return run
 
         def trilu(bindings: Bindings) -> None:
@@ -106,13 +122,23 @@ class CudaBackend(Backend):
 
         return trilu
 
+    def timer(self, device: Device) -> Timer:
+        from tilewright.backends.cuda.measure.timer import CudaTimer
+
+        return CudaTimer(device)
+
+    def export(self, job: ExportJob) -> Files:
+        from tilewright.backends.cuda.export.files import kernel_files
+
+        return kernel_files(job)
+
     def pack(self, b: Array, device: Device) -> Any:
-        from tilewright.backends.cuda.runtime.packed import pack
+        from tilewright.backends.cuda.packed import pack
 
         return pack(b, device)
 
     def unpack(self, contents: Any, dtype: DType, shape: tuple[int, ...], device: Device) -> Array:
-        from tilewright.backends.cuda.runtime.packed import unpack
+        from tilewright.backends.cuda.packed import unpack
 
         return unpack(contents, dtype, shape, device)
 

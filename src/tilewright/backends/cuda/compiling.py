@@ -1,7 +1,7 @@
 """Compiling a program ahead of its first launch. This needs neither the device nor torch."""
 
-from tilewright.backends.cuda.program import Program
-from tilewright.backends.cuda.rendering import triton_kernel
+from tilewright.backends.cuda.codegen.program import Program
+from tilewright.backends.cuda.codegen.rendering import triton_kernel
 from tilewright.backends.cuda.runtime.triton_versions import TESTED_TRITONS, build_launcher
 from tilewright.kernel.device import Device
 

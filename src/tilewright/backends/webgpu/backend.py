@@ -7,30 +7,33 @@ from typing import TYPE_CHECKING, Any
 
 import psutil
 
-from tilewright.backends.webgpu import tunables
-from tilewright.backends.webgpu.adapters import find_devices
-from tilewright.backends.webgpu.asked import tiled_as
-from tilewright.backends.webgpu.capabilities import within_browser_limits
+from tilewright.backends.webgpu.codegen.types import TYPES
+from tilewright.backends.webgpu.families import tunables
+from tilewright.backends.webgpu.families.asked import tiled_as
 from tilewright.backends.webgpu.families.base import WebGpuFamily
 from tilewright.backends.webgpu.families.few_rows import FewRows, Gemv
 from tilewright.backends.webgpu.families.matrix import SubgroupMatrix
 from tilewright.backends.webgpu.families.tiled import PackedDot, Square, Tiled
+from tilewright.backends.webgpu.families.tilings import offered_space
 from tilewright.backends.webgpu.families.trilu import TriluFlat, TriluStrided
-from tilewright.backends.webgpu.program import Program
-from tilewright.backends.webgpu.tilings import offered_space
+from tilewright.backends.webgpu.runtime.adapters import find_devices
+from tilewright.backends.webgpu.runtime.capabilities import within_browser_limits
+from tilewright.backends.webgpu.runtime.program import Program
 from tilewright.kernel.backend import Backend
 from tilewright.kernel.calling import Array, Kernel
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
+from tilewright.kernel.exporting import ExportJob, Files
+from tilewright.kernel.measuring import Timer
 from tilewright.kernel.space import InputSpace
 from tilewright.problem.asked import AskedTiling
 from tilewright.problem.case import Case
-from tilewright.problem.dtypes import FLOAT64, DType
+from tilewright.problem.dtypes import DType
 from tilewright.problem.errors import UnsupportedError
-from tilewright.problem.problem import Problem, Product
+from tilewright.problem.problem import Gemm, Problem
 
 if TYPE_CHECKING:
-    from tilewright.backends.webgpu.runner import Runner
+    from tilewright.backends.webgpu.runtime.runner import Runner
 
 
 class WebGpuBackend(Backend):
@@ -46,6 +49,7 @@ class WebGpuBackend(Backend):
         TriluStrided(),
     )
     runs_on_host = False
+    runs_in_browser = True
     compiles_ahead = False  # A pipeline belongs to the process that made it.
     takes_tilings = True
 
@@ -63,13 +67,13 @@ class WebGpuBackend(Backend):
         return psutil.virtual_memory().available
 
     def ranked(self, problem: Problem, device: Device) -> list[Candidate]:
-        if isinstance(problem, Product):
+        if isinstance(problem, Gemm):
             _require_wgsl_type(problem.dtype)
         return list(self._ranked(problem, device))
 
     def why_illegal(self, problem: Problem, candidate: Candidate, device: Device) -> str | None:
         try:
-            if isinstance(problem, Product):
+            if isinstance(problem, Gemm):
                 _require_wgsl_type(problem.dtype)
             return super().why_illegal(problem, candidate, device)
         except UnsupportedError as error:
@@ -79,14 +83,22 @@ class WebGpuBackend(Backend):
         return tunables.used_by(case, device)
 
     def input_space(self, case: Case, device: Device) -> InputSpace:
-        if isinstance(case.problem, Product):
+        if isinstance(case.problem, Gemm):
             _require_wgsl_type(case.problem.dtype)
             if case.tilings is not None:
                 return offered_space(case.tilings, case.problem, device)
         return tunables.input_space(case, device)
 
-    def tiled_as(self, problem: Product, asked: AskedTiling, device: Device) -> tuple[Candidate, str | None]:
+    def tiled_as(self, problem: Gemm, asked: AskedTiling, device: Device) -> tuple[Candidate, str | None]:
         return tiled_as(problem, asked)
+
+    def tiling_of(self, problem: Gemm, candidate: Candidate) -> AskedTiling:
+        family, config = self.resolve(candidate)
+        tile, depth = family.tile(problem, config), getattr(config, "depth", None)
+        rows, columns, split = (tile.rows, tile.columns, tile.parts) if tile else (None, None, 1)
+        depth = depth and depth * TYPES[problem.dtype].per_register
+        threads = config.group_m * config.group_n if hasattr(config, "group_m") else None
+        return AskedTiling(rows, columns, depth, threads, split=split, tensor_cores="matrix" in family.name)
 
     def program(self, piece: Problem, candidate: Candidate, device: Device) -> Program:
         """For a problem whose operands each fit one binding."""
@@ -98,7 +110,7 @@ class WebGpuBackend(Backend):
         self._runner(problem, candidate, device).compile()
 
     def preload(self, problem: Problem, candidates: Sequence[Candidate], device: Device) -> None:
-        from tilewright.backends.webgpu.gpu import gpu_of
+        from tilewright.backends.webgpu.runtime.gpu import gpu_of
 
         launches = []
         for candidate in candidates:
@@ -108,6 +120,16 @@ class WebGpuBackend(Backend):
 
     def load(self, problem: Problem, candidate: Candidate, device: Device) -> Kernel:
         return self._runner(problem, candidate, device)
+
+    def timer(self, device: Device) -> Timer:
+        from tilewright.backends.webgpu.measure.timer import WebGpuTimer
+
+        return WebGpuTimer(device)
+
+    def export(self, job: ExportJob) -> Files:
+        from tilewright.backends.webgpu.export.files import kernel_files
+
+        return kernel_files(job)
 
     def pack(self, b: Array, device: Device) -> Any:
         """A dense copy, which is uploaded once."""
@@ -119,23 +141,23 @@ class WebGpuBackend(Backend):
         return contents.view(dtype.name).reshape(shape)
 
     def keep(self, array: Array, guard_bytes: int = 0) -> None:
-        from tilewright.backends.webgpu.transfers import keep
+        from tilewright.backends.webgpu.runtime.transfers import keep
 
         keep(array, guard_bytes)
 
     def synchronize(self, device: Device) -> None:
-        from tilewright.backends.webgpu.gpu import gpu_of
+        from tilewright.backends.webgpu.runtime.gpu import gpu_of
 
         gpu_of(device).wait()
 
     def _runner(self, problem: Problem, candidate: Candidate, device: Device) -> "Runner":
-        from tilewright.backends.webgpu.runner import Runner
+        from tilewright.backends.webgpu.runtime.runner import Runner
 
         return Runner(problem, lambda piece: self.program(piece, candidate, device), device)
 
 
 def _require_wgsl_type(dtype: DType) -> None:
-    if dtype == FLOAT64:
+    if dtype not in TYPES:
         raise UnsupportedError(f"WGSL has no {dtype}; the cpu and cuda back ends multiply it")
 
 

@@ -14,10 +14,10 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 
 from tilewright.dispatch.launcher import LAUNCHER
+from tilewright.dispatch.tensors import has_own_operators
 from tilewright.dispatch.torch.batching import batched_product, batched_trilu
 from tilewright.dispatch.torch.derivatives import ProductDerivatives, TriluDerivatives, differentiated
 from tilewright.dispatch.torch.products import TensorProduct, unpack
-from tilewright.dispatch.torch.tensors import has_own_operators
 
 LIBRARY = torch.library.Library("tilewright", "FRAGMENT")
 _AUTOCAST_KEYS = {"cpu": torch._C.DispatchKey.AutocastCPU, "cuda": torch._C.DispatchKey.AutocastCUDA}

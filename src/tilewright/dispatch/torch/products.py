@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from tilewright.backends import backend_named, find_device
-from tilewright.dispatch.arrays import as_numpy, named_dtype, view_of
+from tilewright.dispatch.arrays import as_numpy, view_of
 from tilewright.dispatch.launcher import LAUNCHER
-from tilewright.dispatch.torch.tensors import TORCH_TENSORS
+from tilewright.dispatch.tensors import TORCH_TENSORS
+from tilewright.dispatch.view import named_dtype
 from tilewright.kernel.calling import Packed
 
 

@@ -11,14 +11,16 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from tilewright.dispatch import scalars
-from tilewright.dispatch.arrays import named_dtype, view_of
-from tilewright.dispatch.launcher import SPOKEN, Options
+from tilewright.dispatch.arrays import view_of
+from tilewright.dispatch.launcher import Options
 from tilewright.dispatch.staging import as_array, is_literal, literal_as
+from tilewright.dispatch.tensors import TORCH_TENSORS, TensorError
 from tilewright.dispatch.torch import ops
 from tilewright.dispatch.torch.products import TensorProduct
-from tilewright.dispatch.torch.tensors import TORCH_TENSORS, TensorError
+from tilewright.dispatch.view import named_dtype
 from tilewright.kernel.calling import Packed
 from tilewright.problem.errors import InputError
+from tilewright.problem.signature import ARGUMENTS
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _FARTHEST_DIAGONAL = 2**62
@@ -98,7 +100,7 @@ def _product(options: Options, arrays: dict[str, Any], numbers: dict[str, Any]) 
         b = _tensor(b, "b", a.dtype, a.device)
         b_type = b.dtype
     c, a_zero, b_zero = (
-        None if arrays.get(role) is None else _tensor(arrays[role], SPOKEN[role], dtype, a.device)
+        None if arrays.get(role) is None else _tensor(arrays[role], ARGUMENTS[role].spoken, dtype, a.device)
         for role, dtype in (("bias", a.dtype), ("a_zero", a.dtype), ("b_zero", b_type))
     )
     product = TensorProduct(

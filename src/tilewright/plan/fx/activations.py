@@ -9,7 +9,6 @@ import numpy as np
 from torch.fx import Node
 
 from tilewright.plan.fx.nodes import arguments, operation, tensor_of
-from tilewright.problem.signature import Activation
 
 _MOST_STEPS = 12
 _erf = np.vectorize(math.erf)
@@ -24,7 +23,7 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "erf": _erf,
 }
 _PROBES = np.linspace(-9.1, 9.3, 47)
-_GELUS: dict[Activation, Any] = {
+_GELUS: dict[str, Any] = {
     "gelu": _PROBES / 2 * (1 + _erf(_PROBES / math.sqrt(2))),
     "gelu_tanh": _PROBES / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (_PROBES + 0.044715 * _PROBES**3))),
 }
@@ -32,7 +31,7 @@ _GELUS: dict[Activation, Any] = {
 
 @dataclass(frozen=True, slots=True)
 class Activated:
-    activation: Activation
+    activation: str
     steps: tuple[Node, ...]  # In order. The last gives the result, and no other is read from outside.
 
 
@@ -42,7 +41,7 @@ def activation_of(value: Node) -> Activated | None:
     return _spelled_out(value)
 
 
-def _called(node: Node) -> Activation | None:
+def _called(node: Node) -> str | None:
     name = operation(node)
     if name in ("relu", "relu_") and arguments(node, ("input", "inplace")):
         return "relu"

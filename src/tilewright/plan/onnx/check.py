@@ -16,7 +16,8 @@ from tilewright.kernel.calling import Array
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.measure.calls import bind, with_packed_b
-from tilewright.plan.onnx.model import ROLES, OnnxGraph, load_onnx
+from tilewright.plan.model import OnnxGraph
+from tilewright.plan.onnx.model import ROLES, load_onnx
 from tilewright.plan.onnx.shapes import Tensor, evaluate_node
 from tilewright.problem.case import Case
 from tilewright.problem.errors import TilewrightError

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import onnx.inliner
 from onnx import NodeProto, TensorProto, helper
 
 from tilewright.plan.dimensions import bind_dimensions
-from tilewright.plan.model import Model, depth_first
+from tilewright.plan.model import Model, OnnxGraph, depth_first
 from tilewright.plan.onnx.shapes import ShapeWalk, Tensor, attributes_of, is_standard, subgraphs
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import dtype_named
@@ -26,15 +25,6 @@ ROLES: dict[str, tuple[Role, ...]] = {
     "Trilu": ("a",),
 }
 _HIDE_PRODUCTS = ("MatMul", "Gemm", "Attention", "Einsum", "LSTM", "GRU", "RNN", "MoE")
-
-
-@dataclass(frozen=True)
-class OnnxGraph:
-    """What a run of the model needs."""
-
-    path: Path
-    inputs: Mapping[str, Tensor]
-    results: tuple[str, ...]  # The tensor that each of the plan's operators gives.
 
 
 def load_onnx(path: Path, *, weights: bool) -> onnx.ModelProto:

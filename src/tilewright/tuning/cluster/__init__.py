@@ -7,6 +7,7 @@ from tilewright.measure.worker_service import Equipment
 from tilewright.problem.case import Case
 from tilewright.problem.errors import InputError, UnsupportedError
 from tilewright.search.strategies import strategy_named
+from tilewright.tuning.cluster.local import tune_on_local_ray
 from tilewright.tuning.options import RunOptions
 from tilewright.tuning.progress import Progress
 from tilewright.tuning.results import RunResult
@@ -20,6 +21,8 @@ def run_on_cluster(
     if find_spec("ray") is None:
         raise UnsupportedError("--ray needs Ray: in a clone, run pip install '.[ray]'")
     strategy_named(options.strategy)  # Refuses a wrong name once, and not in every task.
+    if options.ray == "local":
+        return tune_on_local_ray(cases, options, progress, equipment)
     from tilewright.tuning.cluster.driver import tune_on_cluster
 
     return tune_on_cluster(cases, options, progress, equipment)

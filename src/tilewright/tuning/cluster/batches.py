@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tilewright.kernel.backend import Backend
 from tilewright.kernel.device import Device
 from tilewright.problem.case import Case
 from tilewright.problem.problem import Problem
@@ -21,14 +22,14 @@ class Batch:
 
 
 def cut_into_batches(
-    cases: Mapping[int, Case], device: Device, runs_on_host: bool, devices: int, options: RunOptions
+    cases: Mapping[int, Case], device: Device, backend: Backend, devices: int, options: RunOptions
 ) -> list[Batch]:
     """Neighbours in the input stay together, as they share compiled kernels and learn from each other."""
     by_problem: dict[Problem, dict[int, Case]] = {}
     for place, case in cases.items():
         by_problem.setdefault(case.problem, {})[place] = case
     problems = [
-        Batch(group, expected_effort(list(group.values()), device, runs_on_host, options.trials).total_s)
+        Batch(group, expected_effort(list(group.values()), device, backend, options.trials).total_s)
         for group in by_problem.values()
     ]
     # A task shares out all the time that is left, so under a limit none may have to wait for another.

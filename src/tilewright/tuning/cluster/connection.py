@@ -1,16 +1,13 @@
-"""Joining a Ray cluster, or starting one that only this machine can reach."""
+"""Joining a Ray cluster, or starting one."""
 
 import logging
 import os
 import signal
 import socket
-import sys
-import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import ray
@@ -38,47 +35,22 @@ def connected(where: str) -> Iterator[None]:
         if threading.current_thread() is threading.main_thread():  # Ray puts a handler of its own there.
             cleanup.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
         if where == "local":
-            _start(cleanup)
+            cleanup.callback(ray.shutdown, wait_for_processes=True)
+            _start()
         else:
             cleanup.callback(ray.shutdown)
             _join(where)
         yield
 
 
-@contextmanager
-def kept_to_this_machine() -> Iterator[None]:
-    """A Ray that is started within binds to loopback, and contacts no other host."""
-    environment = {
-        # Despite its name, this holds on Linux too. Without it, Ray swaps a loopback address for the one
-        # that has a route to a public name server.
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_worker_niceness": "0",  # Kernels are timed at the priority that they have without Ray.
-        "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
-    }
-    with (
-        patch.dict(os.environ, environment),
-        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),  # Read when Ray was imported.
-        # Even with the dashboard and usage statistics off, this process asks three clouds' metadata
-        # services where it is. Ray has no option to leave it out, and tasks do not need it.
-        patch("ray._private.node.Node.start_api_server"),
-    ):
-        yield
-
-
-def _start(cleanup: ExitStack) -> None:
-    # The path of a socket is limited to about 100 bytes, and Ray adds 70.
-    root = tempfile.gettempdir() if len(tempfile.gettempdir()) < 20 else "/tmp"
-    folder = cleanup.enter_context(tempfile.TemporaryDirectory("", "tw", root, ignore_cleanup_errors=True))
-    cleanup.enter_context(kept_to_this_machine())
-    cleanup.callback(ray.shutdown, wait_for_processes=True)
+def _start() -> None:
+    """Only in the process that `local.py` prepares."""
     try:
         ray.init(
             "local",
             include_dashboard=False,
             resources=dict(NO_TPU),
             object_store_memory=_OBJECT_STORE_BYTES,
-            _temp_dir=folder,
             **_QUIET,
         )
     except Exception as error:

@@ -16,11 +16,11 @@ from tilewright.library.winners import DeviceModel
 from tilewright.measure.worker_service import Equipment
 from tilewright.problem.case import Case
 from tilewright.problem.errors import InputError, UnsupportedError
-from tilewright.problem.problem import problem_key
+from tilewright.problem.keys import problem_key
 from tilewright.tuning.budget import TimeLimit
 from tilewright.tuning.cluster.batches import Batch, cut_into_batches
 from tilewright.tuning.cluster.connection import connected
-from tilewright.tuning.cluster.desk import Desk
+from tilewright.tuning.cluster.mailbox import Mailbox
 from tilewright.tuning.cluster.posts import Clerk, Post, Settled
 from tilewright.tuning.cluster.survey import Fleet, living_nodes, on_nodes, ray_failure, survey
 from tilewright.tuning.cluster.tally import Tally
@@ -43,7 +43,7 @@ def tune_on_cluster(
     notices: list[str] = []
     with connected(options.ray):
         fleets = survey(options, equipment, notices.append)
-        if options.device and fleets[0].device.backend == "cuda":
+        if options.device and fleets[0].assignable:
             raise InputError("--ray uses every GPU that Ray has; leave out --device")
         with closing(
             Driver(options, equipment, TimeLimit.of(start, options.time_limit_s), progress)
@@ -85,7 +85,7 @@ class Driver:
         self._clerk = Clerk(self._library)
         here = on_nodes([ray.get_runtime_context().get_node_id()])
         deadline = time.time() + limit.deadline - time.monotonic()
-        self._desk: Any = ray.remote(Desk).options(num_cpus=0, **here).remote(deadline)
+        self._mailbox: Any = ray.remote(Mailbox).options(num_cpus=0, **here).remote(deadline)
         self._tasks: list[_Task] = []
         self._running: dict[Any, int] = {}  # Task numbers, by Ray's future.
         self._posts_read = 0
@@ -102,7 +102,7 @@ class Driver:
             except KeyboardInterrupt:
                 interrupted = True
             self._cancel(list(self._running))
-            self._read(ray.get(self._desk.collect.remote(self._posts_read, wait=False)))
+            self._read(ray.get(self._mailbox.collect.remote(self._posts_read, wait=False)))
         except ray.exceptions.RayError as error:
             raise UnsupportedError(
                 f"the connection to Ray broke ({ray_failure(error)}); run this again to go on from the "
@@ -114,7 +114,7 @@ class Driver:
         self._clerk.close()
         forget_choices()
         self._cancel(list(self._running))
-        ray.kill(self._desk)
+        ray.kill(self._mailbox)
 
     def _submit(self, cases: Sequence[Case], fleet: Fleet, tally: Tally) -> None:
         self._clerk.ledger(fleet.device)  # A library that cannot be written stops the run before it starts.
@@ -123,27 +123,29 @@ class Driver:
         # A process for each task, so that nothing of one is left on the device for the next.
         remote = ray.remote(max_calls=1, max_retries=_RETRIES, **fleet.demands())(tune_batch)
         work = {place: case for place, case in enumerate(cases) if not case.problem.is_empty}
-        for batch in cut_into_batches(work, fleet.device, fleet.runs_on_host, fleet.size, self._options):
+        backend = self._equipment.backend_named(fleet.device.backend)
+        for batch in cut_into_batches(work, fleet.device, backend, fleet.size, self._options):
             keys = dict.fromkeys(problem_key(case.problem) for case in batch.cases.values())
             trials = [row for row in library_trials(self._library, keys).values() if row.device == model]
             order = Order(len(self._tasks), batch.cases, trials, fleet, self._options, self._equipment)
             self._tasks.append(_Task(fleet, tally, batch))
             self._total_s += batch.expected_s
-            self._running[remote.remote(self._desk, order, winners)] = order.task
+            self._running[remote.remote(self._mailbox, order, winners)] = order.task
 
     def _follow(self, fleets: Sequence[Fleet]) -> None:
         next_roll_call = time.monotonic() + _ROLL_CALL_S
-        mail = self._desk.collect.remote(self._posts_read, wait=True)
+        mail = self._mailbox.collect.remote(self._posts_read, wait=True)
         while self._running and time.monotonic() < self._limit.cutoff + _GRACE_S:
-            (ready,), _ = ray.wait([*self._running, mail])  # The desk answers within a second.
+            (ready,), _ = ray.wait([*self._running, mail])  # The mailbox answers within a second.
             if ready == mail:
                 self._read(ray.get(mail))
-                mail = self._desk.collect.remote(self._posts_read, wait=True)
+                mail = self._mailbox.collect.remote(self._posts_read, wait=True)
             else:
                 self._finish(ready, name_the_fleet=len(fleets) > 1)
             if time.monotonic() >= next_roll_call:
                 self._call_the_roll(fleets)
                 next_roll_call = time.monotonic() + _ROLL_CALL_S
+            self._show_progress()
         self._call_the_roll(fleets)
 
     def _read(self, posts: Sequence[Post]) -> None:
@@ -165,7 +167,7 @@ class Driver:
             for place, row in outcome.rows.items():
                 task.tally.hear(Settled(place, row))
             self.notices += (f"{task.fleet.label}: " * name_the_fleet + text for text in outcome.notices)
-        self._desk.forget.remote(self._running.pop(future))
+        self._mailbox.forget.remote(self._running.pop(future))
         self._advance(task, 1.0)
 
     def _call_the_roll(self, fleets: Sequence[Fleet]) -> None:
@@ -188,9 +190,11 @@ class Driver:
             ray.cancel(future, force=True)
 
     def _advance(self, task: _Task, share_done: float) -> None:
-        if self._progress is not None and share_done > task.share_done:
-            self._done_s += (share_done - task.share_done) * task.batch.expected_s
-            task.share_done = share_done
+        self._done_s += max(share_done - task.share_done, 0) * task.batch.expected_s
+        task.share_done = max(share_done, task.share_done)
+
+    def _show_progress(self) -> None:
+        if self._progress is not None:
             label = f"tasks left: {len(self._running)}"
             self._progress.update(min(self._done_s, self._total_s), self._total_s, label)
 

@@ -12,8 +12,8 @@ from tilewright.library.winners import DeviceModel
 from tilewright.measure.worker_process import describe_error
 from tilewright.measure.worker_service import Equipment
 from tilewright.problem.errors import TilewrightError, UnsupportedError
+from tilewright.tuning.device_run import chosen_device
 from tilewright.tuning.options import RunOptions
-from tilewright.tuning.run import chosen_device
 
 _ANSWER_S = 180.0
 # Every node has one unit of a resource with this prefix.
@@ -27,10 +27,6 @@ class Node:
     cpus: int
     gpus: int
 
-    def seats(self, device: Device) -> int:
-        """The devices that can be timed at once. Ray assigns GPUs only through CUDA and ROCm."""
-        return self.gpus if device.backend == "cuda" else 1
-
     def options(self, options: RunOptions) -> RunOptions:
         return replace(options, ray=None, threads=min(options.threads or self.cpus, self.cpus))
 
@@ -38,12 +34,17 @@ class Node:
 @dataclass(frozen=True, slots=True)
 class Fleet:
     device: Device
-    runs_on_host: bool
+    runs_on_host: bool  # This and the next are as its back end says.
+    assignable: bool
     nodes: tuple[Node, ...]
+
+    def seats(self, node: Node) -> int:
+        """The devices that can be timed there at once."""
+        return node.gpus if self.assignable else 1
 
     @property
     def size(self) -> int:
-        return sum(node.seats(self.device) for node in self.nodes)
+        return sum(map(self.seats, self.nodes))
 
     @property
     def label(self) -> str:
@@ -52,8 +53,8 @@ class Fleet:
 
     def demands(self) -> dict[str, Any]:
         """Ray's options for a task that has one of these devices to itself, with its share of the cores."""
-        cpus = min(node.cpus // node.seats(self.device) for node in self.nodes)
-        seat = {"num_gpus": 1} if self.device.backend == "cuda" else {"resources": {_WHOLE_NODE: 1}}
+        cpus = min(node.cpus // self.seats(node) for node in self.nodes)
+        seat = {"num_gpus": 1} if self.assignable else {"resources": {_WHOLE_NODE: 1}}
         return {"num_cpus": cpus, **seat, **on_nodes([node.id for node in self.nodes])}
 
 
@@ -75,7 +76,7 @@ def survey(options: RunOptions, equipment: Equipment, notice: Callable[[str], No
     # The process ends after one call, and so holds no GPU.
     ask = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(_look_around)
     answers = {node: ask.options(**on_nodes([node.id])).remote(node, options, equipment) for node in nodes}
-    found: dict[Node, tuple[Device, bool]] = {}
+    found: dict[Node, Fleet] = {}
     refusals: dict[str, list[str]] = {}
     for node, answer in _gathered(answers).items():
         if isinstance(answer, str):
@@ -88,27 +89,27 @@ def survey(options: RunOptions, equipment: Equipment, notice: Callable[[str], No
     for reason in reasons:
         notice(f"left out {reason}")
 
-    backends = {device.backend for device, _ in found.values()}
+    backends = {alone.device.backend for alone in found.values()}
     best = next(name for name in (*BACKEND_NAMES, *backends) if name in backends)
-    if others := [node.host for node, (device, _) in found.items() if device.backend != best]:
+    if others := [node.host for node, alone in found.items() if alone.device.backend != best]:
         notice(f"left out {_some(others)}: no {best} device")
     members: dict[DeviceModel, list[Node]] = {}
-    for node, (device, _) in found.items():
-        if device.backend == best:
-            members.setdefault(DeviceModel.of(device), []).append(node)
-    fleets = [Fleet(*found[alike[0]], tuple(alike)) for _, alike in sorted(members.items())]
+    for node, alone in found.items():
+        if alone.device.backend == best:
+            members.setdefault(DeviceModel.of(alone.device), []).append(node)
+    fleets = [replace(found[alike[0]], nodes=tuple(alike)) for _, alike in sorted(members.items())]
     here = ray.get_runtime_context().get_node_id()
     return sorted(fleets, key=lambda fleet: (all(node.id != here for node in fleet.nodes), -fleet.size))
 
 
-def _gathered(answers: dict[Node, Any]) -> dict[Node, tuple[Device, bool] | str]:
+def _gathered(answers: dict[Node, Any]) -> dict[Node, Fleet | str]:
     waiting = list(answers.values())
     for _ in range(int(_ANSWER_S)):
         _, waiting = ray.wait(waiting, num_returns=len(waiting), timeout=1) if waiting else ([], [])
         alive = living_nodes() if waiting else []
         if not any(answers.get(node) in waiting for node in alive):
             break
-    gathered: dict[Node, tuple[Device, bool] | str] = {}
+    gathered: dict[Node, Fleet | str] = {}
     for node, answer in answers.items():
         try:
             gathered[node] = ray.get(answer, timeout=0)
@@ -125,8 +126,8 @@ def ray_failure(error: Exception) -> str:
     return describe_error(getattr(error, "cause", None) or error)
 
 
-def _look_around(node: Node, options: RunOptions, equipment: Equipment) -> tuple[Device, bool] | str:
-    """On a node: its device and whether kernels run on the host, or why it is of no use."""
+def _look_around(node: Node, options: RunOptions, equipment: Equipment) -> Fleet | str:
+    """On a node: a fleet of it alone, or why it is of no use."""
     try:
         device = chosen_device(equipment, node.options(options))
         backend = equipment.backend_named(device.backend)
@@ -134,11 +135,11 @@ def _look_around(node: Node, options: RunOptions, equipment: Equipment) -> tuple
         return str(error)
     if device.emulated:
         return f"tune needs real times, and the {device.backend} device ({device.name}) is emulated"
-    if not node.seats(device):
+    if backend.assignable and not node.gpus:
         return "Ray counts no GPU there; give `ray start` --num-gpus"
-    if device.backend == "cuda" and len(set(map(DeviceModel.of, backend.devices()))) > 1:
+    if backend.assignable and len(set(map(DeviceModel.of, backend.devices()))) > 1:
         return "its GPUs are of several models; start Ray there with CUDA_VISIBLE_DEVICES naming one kind"
-    return device, backend.runs_on_host
+    return Fleet(device, backend.runs_on_host, backend.assignable, (node,))
 
 
 def _some(hosts: Sequence[str]) -> str:

@@ -22,9 +22,9 @@ from tilewright.problem.case import Case
 from tilewright.problem.problem import Problem
 from tilewright.tuning.cluster.posts import Clerk, News, Post, Settled, Tried, Won
 from tilewright.tuning.cluster.survey import Fleet
+from tilewright.tuning.device_run import run_on_device
 from tilewright.tuning.options import RunOptions
 from tilewright.tuning.results import CaseResult
-from tilewright.tuning.run import run_cases
 from tilewright.tuning.site import Site
 
 _NO_TIME_S = 1e-9
@@ -46,15 +46,15 @@ class Outcome:
     notices: tuple[str, ...]
 
 
-def tune_batch(desk: Any, order: Order, winners: Sequence[Winner]) -> Outcome:
-    """When Ray runs this again after losing a node, it goes on from what reached the desk."""
-    history, left_s = ray.get(desk.brief.remote(order.task))
+def tune_batch(mailbox: Any, order: Order, winners: Sequence[Winner]) -> Outcome:
+    """When Ray runs this again after losing a node, it goes on from what reached the mailbox."""
+    history, left_s = ray.get(mailbox.brief.remote(order.task))
     settled = {news.place for news in history if isinstance(news, Settled)}
     cases = {place: case for place, case in order.cases.items() if place not in settled}
     here = ray.get_runtime_context().get_node_id()
     (node,) = (node for node in order.fleet.nodes if node.id == here)
-    relay = Relay(order.task, list(cases), lambda post: ray.get(desk.post.remote(post)))
-    relay.tenants = node.seats(order.fleet.device)
+    relay = Relay(order.task, list(cases), lambda post: ray.get(mailbox.post.remote(post)))
+    relay.tenants = order.fleet.seats(node)
     relay.cores = max(1, node.cpus // relay.tenants)
 
     with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
@@ -69,7 +69,7 @@ def tune_batch(desk: Any, order: Order, winners: Sequence[Winner]) -> Outcome:
             library=scratch.path,
             time_limit_s=None if order.options.time_limit_s is None else max(left_s, _NO_TIME_S),
         )
-        result = run_cases("tune", list(cases.values()), options, relay, order.equipment, site=relay)
+        result = run_on_device("tune", list(cases.values()), options, relay, order.equipment, site=relay)
     if result.interrupted:
         raise KeyboardInterrupt
     relay.send()
@@ -77,7 +77,7 @@ def tune_batch(desk: Any, order: Order, winners: Sequence[Winner]) -> Outcome:
 
 
 class Relay(Site):
-    """Sending waits for the desk, so a trial has left this node before the next one starts."""
+    """Sending waits for the mailbox, so a trial has left this node before the next one starts."""
 
     def __init__(self, task: int, places: Sequence[int], deliver: Callable[[Post], object]) -> None:
         self._task = task

@@ -1,11 +1,10 @@
 """Activations of float32 vectors, with no call to a maths library."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tilewright.backends.cpu.codegen.ir import F32, I32, Function, Type, Value
 from tilewright.backends.cpu.codegen.vectors import call_helper
-from tilewright.problem.signature import Activation
 
 # Abramowitz and Stegun, 7.1.26: erfc(z) is t·P(t)·exp(−z²) within 1.5e-7, with t = 1 / (1 + slope·z).
 _ERFC_SLOPE = 0.3275911
@@ -16,10 +15,8 @@ _ROUNDER = 1.5 * 2**23  # Adding it leaves the nearest integer in the low bits.
 _LOG2_E = 1 / math.log(2)
 
 
-def activated(activation: Activation, x: Value) -> Value:
-    if activation == "relu":
-        return (x < 0).choose(x.function.constant(x.type, 0), x)
-    return call_helper(_gelu if activation == "gelu" else _gelu_tanh, x.type, x.type, x)
+def _called(helper: Callable[[Function, Type], None]) -> Callable[[Value], Value]:
+    return lambda x: call_helper(helper, x.type, x.type, x)
 
 
 def _gelu(f: Function, type: Type) -> None:
@@ -57,3 +54,10 @@ def _polynomial(x: Value, terms: Sequence[float]) -> Value:
     for term in reversed(terms[:-1]):
         result = result.times_plus(x, term)
     return result
+
+
+ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
+    "relu": lambda x: (x < 0).choose(x.function.constant(x.type, 0), x),
+    "gelu": _called(_gelu),
+    "gelu_tanh": _called(_gelu_tanh),
+}

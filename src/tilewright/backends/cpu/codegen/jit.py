@@ -9,8 +9,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from tilewright.backends.cpu.codegen.isa import Isa
 from tilewright.backends.cpu.codegen.routine import Routine, module_text
-from tilewright.backends.cpu.forms import Form
 from tilewright.kernel.cache import cache_folder, write_atomically
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
@@ -34,30 +34,30 @@ def address_of(routine: Routine) -> int:
 
 
 def cached_object(routine: Routine) -> bytes:
-    text, form = module_text([routine]), routine.form
-    key = f"{llvm.llvm_version_info} {_triple(form.machine)} {form.features}\n{text}"
+    text, isa = module_text([routine]), routine.isa
+    key = f"{llvm.llvm_version_info} {_triple(isa.machine)} {isa.features}\n{text}"
     path = cache_folder("cpu") / f"{hashlib.sha256(key.encode()).hexdigest()[:40]}.bin"
     with suppress(OSError):
         # A damaged object would crash the loader, so each file starts with its digest.
         stored = path.read_bytes()
         if hashlib.sha256(stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
             return stored[_DIGEST_BYTES:]
-    code = compile_object(text, form)
+    code = compile_object(text, isa)
     with suppress(OSError):  # A full or read-only cache costs only compile time.
         write_atomically(path, hashlib.sha256(code).digest() + code)
     return code
 
 
-def compile_object(text: str, form: Form) -> bytes:
+def compile_object(text: str, isa: Isa) -> bytes:
     with LOCK:
-        machine = _target_machine(form)
+        machine = _target_machine(isa)
         code: bytes = machine.emit_object(_optimised(text, machine))
         return code
 
 
-def assembly(text: str, form: Form) -> str:
+def assembly(text: str, isa: Isa) -> str:
     with LOCK:
-        machine = _target_machine(form)
+        machine = _target_machine(isa)
         listing: str = machine.emit_assembly(_optimised(text, machine))
         return listing
 
@@ -82,12 +82,12 @@ def _triple(machine: str) -> str:
 
 
 @cache
-def _target_machine(form: Form) -> Any:
+def _target_machine(isa: Isa) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(_triple(form.machine)).create_target_machine(
-        cpu="x86-64" if form.machine == "x86_64" else "",
-        features=",".join(f"+{feature}" for feature in form.features),
+    return llvm.Target.from_triple(_triple(isa.machine)).create_target_machine(
+        cpu="x86-64" if isa.machine == "x86_64" else "",
+        features=",".join(f"+{feature}" for feature in isa.features),
         opt=2,
         reloc="pic",
         codemodel="small",

@@ -11,14 +11,14 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from tilewright.backends.cpu.codegen.ir import Function
-from tilewright.backends.cpu.forms import Form
+from tilewright.backends.cpu.codegen.isa import Isa
 
 
 @dataclass(frozen=True)
 class Routine(ABC):
     """Its fields are all that its code depends on."""
 
-    form: Form
+    isa: Isa
 
     @abstractmethod
     def write(self, f: Function) -> None: ...

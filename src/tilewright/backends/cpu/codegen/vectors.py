@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 
 from tilewright.backends.cpu.codegen.ir import I8, I16, I32, I64, POINTER, VOID, Function, Type, Value
-from tilewright.backends.cpu.forms import Form
+from tilewright.backends.cpu.codegen.isa import Isa
 
 # How many leading lanes take part: None is all. A run-time count may be negative, or more than all.
 Count = Value | int | None
@@ -20,7 +20,7 @@ def first_lanes(count: Value, lanes: int) -> Value:
     return count.function.lane_numbers(narrow.times(lanes)) < limit.splat(lanes)
 
 
-def read(form: Form, address: Value, type: Type, count: Count = None, stride: Value | None = None) -> Value:
+def read(isa: Isa, address: Value, type: Type, count: Count = None, stride: Value | None = None) -> Value:
     """Lanes past the count are zero, and their memory is not touched."""
     f = address.function
     if stride is not None:
@@ -29,7 +29,7 @@ def read(form: Form, address: Value, type: Type, count: Count = None, stride: Va
         return address.load(type)
     if isinstance(count, int):
         return address.load(type.times(count)).shuffle([min(lane, count) for lane in range(type.lanes)])
-    if not form.masks(type.element_bytes):
+    if not isa.masks(type.element_bytes):
         return call_helper(_read_first, type, type, address, _clamped(f, count, type))
     return read_masked(address, type, first_lanes(count, type.lanes))
 
@@ -40,7 +40,7 @@ def read_masked(address: Value, type: Type, mask: Value) -> Value:
     return f.call(f"llvm.masked.load.{type.suffix}.p0", type, *arguments)
 
 
-def write(form: Form, address: Value, value: Value, count: Count = None, stride: Value | None = None) -> None:
+def write(isa: Isa, address: Value, value: Value, count: Count = None, stride: Value | None = None) -> None:
     f, type = address.function, value.type
     if stride is not None:
         call_helper(_scatter, type, VOID, address, _clamped(f, count, type), stride, value)
@@ -48,7 +48,7 @@ def write(form: Form, address: Value, value: Value, count: Count = None, stride:
         address.store(value)
     elif isinstance(count, int):
         address.store(value.shuffle(range(count)))
-    elif form.masks(type.element_bytes):
+    elif isa.masks(type.element_bytes):
         arguments = (value, address, f.constant(I32, 1), first_lanes(count, type.lanes))
         f.call(f"llvm.masked.store.{type.suffix}.p0", VOID, *arguments)
     else:

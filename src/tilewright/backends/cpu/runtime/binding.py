@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 
 from tilewright.backends.cpu.codegen import jit
+from tilewright.backends.cpu.codegen.isa import portable_isa
 from tilewright.backends.cpu.codegen.records import WORD, Record
 from tilewright.backends.cpu.codegen.routine import Routine
-from tilewright.backends.cpu.forms import portable_form
-from tilewright.backends.cpu.runtime import entry, pool
+from tilewright.backends.cpu.runtime import entry, pool, workspace
 from tilewright.backends.cpu.runtime.program import Program
 from tilewright.kernel.calling import Kernel
+from tilewright.kernel.sizes import round_up
 from tilewright.problem.errors import UnsupportedError
 
 # Long enough to bridge the Python between two calls; waking a sleeper takes tens of microseconds.
@@ -27,21 +28,21 @@ _METH_FASTCALL = 0x80
 
 
 def runtime_routines(machine: str) -> list[Routine]:
-    form = portable_form(machine)
-    of_the_pool = (pool.Spin, pool.TakePart, pool.Worker, pool.RunJob)
-    return [*(routine(form) for routine in of_the_pool), entry.Entry(form, False), entry.Entry(form, True)]
+    isa = portable_isa(machine)
+    of_the_pool = (pool.Spin, pool.TakePart, pool.Worker, pool.RunJob, workspace.Run)
+    return [*(routine(isa) for routine in of_the_pool), entry.Entry(isa, False), entry.Entry(isa, True)]
 
 
-def bind(program: Program, triangle: bool) -> Kernel:
-    machine = program.stages[0].task.form.machine
+def bind(program: Program, is_trilu: bool) -> Kernel:
+    machine = program.stages[0].task.isa.machine
     with jit.LOCK:
         words = [jit.address_of(word) if isinstance(word, Routine) else word for word in program.words()]
         owner = np.array([_services(machine), *words], np.int64)
-        definition = _method_definition(machine, triangle)
+        definition = _method_definition(machine, is_trilu)
     new = _python_function("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, *[ctypes.py_object] * 2)
     function, names = (
         new(definition, owner, __name__),
-        entry.Entry(portable_form(machine), triangle).parameters,
+        entry.Entry(portable_isa(machine), is_trilu).parameters,
     )
     return lambda bindings: function(*map(bindings.get, names))
 
@@ -57,8 +58,8 @@ def borrow_openmp_team(library: str, machine: str) -> None:
     except (OSError, AttributeError):
         return
     with jit.LOCK:
-        flags = _word(_word(_services(machine), entry.SERVICES, "pool").value, pool.POOL, "flags").value
-        member = jit.address_of(pool.TeamMember(portable_form(machine)))
+        flags = _word(_pool(machine), pool.POOL, "flags").value
+        member = jit.address_of(pool.TeamMember(portable_isa(machine)))
         # A call on another thread sees `run_team` only after the others.
         for name, address in (("team_member", member), ("team_number", number), ("run_team", run_team)):
             _word(flags, pool.FLAGS, name).value = address
@@ -83,7 +84,7 @@ def _lasting(size: int) -> int:
     address: int | None = allocate(1, size + pool.SEAT_BYTES)
     if address is None:
         raise MemoryError
-    return address + -address % pool.SEAT_BYTES
+    return round_up(address, pool.SEAT_BYTES)
 
 
 def _lasting_copy(contents: bytes) -> int:
@@ -97,8 +98,8 @@ def _lasting_words(words: Sequence[int]) -> int:
 
 
 @cache
-def _method_definition(machine: str, triangle: bool) -> int:
-    function = jit.address_of(entry.Entry(portable_form(machine), triangle))
+def _method_definition(machine: str, is_trilu: bool) -> int:
+    function = jit.address_of(entry.Entry(portable_isa(machine), is_trilu))
     flags = int(np.array([_METH_FASTCALL, 0], np.int32).view(np.int64)[0])  # A C int and its padding.
     return _lasting_words([_lasting_copy(b"kernel\0"), function, flags, 0])
 
@@ -110,19 +111,26 @@ def _services(machine: str) -> int:
         ctypes.c_void_p.from_address(id(probe) + entry.DATA_OFFSET).value != probe.ctypes.data
     ):
         raise UnsupportedError("the cpu back end needs a 64-bit build of CPython")
+    run_services = {
+        "malloc": _address("PyMem_RawMalloc"),
+        "free": _address("PyMem_RawFree"),
+        "madvise": _address("madvise", ctypes.CDLL(None)) if hasattr(mmap, "MADV_HUGEPAGE") else 0,
+        "pool": _pool(machine),
+        "run_job": jit.address_of(pool.RunJob(portable_isa(machine))),
+        "spares": _lasting(workspace.SPARE_WORKSPACES * WORD),
+    }
     services = {
         **{name: _address(name) for name in entry.PYTHON_FUNCTIONS.split()},
         "none": id(None),
-        "madvise": _address("madvise", ctypes.CDLL(None)) if hasattr(mmap, "MADV_HUGEPAGE") else 0,
-        "pool": _new_pool(machine),
-        "run_job": jit.address_of(pool.RunJob(portable_form(machine))),
-        "spares": _lasting(entry.SPARE_WORKSPACES * WORD),
+        "run": jit.address_of(workspace.Run(portable_isa(machine))),
+        "run_services": _lasting_words(workspace.SERVICES.ordered(run_services)),
     }
     return _lasting_words(entry.SERVICES.ordered(services))
 
 
-def _new_pool(machine: str) -> int:
-    form = portable_form(machine)
+@cache
+def _pool(machine: str) -> int:
+    isa = portable_isa(machine)
     size = (1 + pool.MAX_THREADS) * pool.SEAT_BYTES
     state = _lasting(size)
     if hasattr(os, "register_at_fork"):
@@ -135,11 +143,11 @@ def _new_pool(machine: str) -> int:
         "acquire_lock": _address("PyThread_acquire_lock"),
         "release_lock": _address("PyThread_release_lock"),
         **_affinity_functions(),
-        "worker": jit.address_of(pool.Worker(form)),
-        "take_part": jit.address_of(pool.TakePart(form)),
+        "worker": jit.address_of(pool.Worker(isa)),
+        "take_part": jit.address_of(pool.TakePart(isa)),
         "flags": state,
         "seats": state + pool.SEAT_BYTES,
-        "spins": round(SPIN_SECONDS / _seconds_per_spin(pool.Spin(form), state)),
+        "spins": round(SPIN_SECONDS / _seconds_per_spin(pool.Spin(isa), state)),
     }
     return _lasting_words(pool.POOL.ordered(fields))
 

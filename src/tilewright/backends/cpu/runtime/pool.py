@@ -11,9 +11,9 @@ A program that has an OpenMP team can lend it, and the pool's own threads are th
 from dataclasses import dataclass
 
 from tilewright.backends.cpu.codegen.ir import I1, I32, I64, POINTER, VOID, Function, Type, Value, Variable
+from tilewright.backends.cpu.codegen.isa import Isa
 from tilewright.backends.cpu.codegen.records import WORD, Record, View, integers, pointers
 from tilewright.backends.cpu.codegen.routine import Routine
-from tilewright.backends.cpu.forms import Form
 from tilewright.backends.cpu.runtime.program import CALL, JOB, STAGE
 
 MAX_THREADS = 512
@@ -31,7 +31,7 @@ _MASK_OFFSET = _MASK_BYTES = 128  # The latest caller's affinity mask follows th
 SEAT = Record(
     # All that changes with a stage is in one cache line, since each line that changes hands costs time.
     **integers("state next_task threads"),
-    **pointers("stage plan call scratch"),
+    **pointers("stage params call scratch"),
     **integers("number"),
     **pointers("pool wake_lock done_lock"),
     **integers("thread"),
@@ -56,20 +56,20 @@ def replace_if(address: Value, expected: int, value: Value | int) -> Value:
     return f.assign(I1, f"extractvalue {f.assign(Type('{ i64, i1 }'), instruction, 'pair')}, 1", "replaced")
 
 
-def _pause(f: Function, form: Form) -> None:
-    if form.machine == "x86_64":
+def _pause(f: Function, isa: Isa) -> None:
+    if isa.machine == "x86_64":
         f.call("llvm.x86.sse2.pause", VOID)
-    elif form.machine == "aarch64":
+    elif isa.machine == "aarch64":
         f.call("llvm.aarch64.isb", VOID, f.constant(I32, 15))
 
 
-def _spin_while(form: Form, address: Value, value: int, spins: Value) -> Value:
+def _spin_while(isa: Isa, address: Value, value: int, spins: Value) -> Value:
     """Tells whether it gave up."""
     f = address.function
     left = Variable("spins", spins)
     with f.repeat("spin") as end:
         f.exit_if(peek(address).differs(value) | (left.get() <= 0), end)
-        _pause(f, form)
+        _pause(f, isa)
         left.set(left.get() - 1)
     return left.get() <= 0
 
@@ -106,7 +106,7 @@ class Spin(Routine):
 
     def write(self, f: Function) -> None:
         zero, spins = f.parameters(zero=POINTER, spins=I64)
-        _spin_while(self.form, zero, 0, spins)
+        _spin_while(self.isa, zero, 0, spins)
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ class TakePart(Routine):
         seat = SEAT.at(*f.parameters(seat=POINTER))
         pool, stage, threads = POOL.at(seat.pool), STAGE.at(seat.stage), seat.threads
         task, tasks, grain = stage.task, stage.tasks, stage.grain
-        plan, call, scratch = seat.plan, seat.call, seat.scratch
+        params, call, scratch = seat.params, seat.call, seat.scratch
         scratch.store(f.index(0))
         # With one task each, only the caller looks at the other shares: it has to see them done.
         looks_around = (tasks > threads) | seat.number.equals(0)
@@ -128,7 +128,7 @@ class TakePart(Routine):
                 f.exit_if(peek(counter) >= stop, end)
                 first = update("add", counter, grain)
                 with f.loop("task", first, (first + grain).at_most(stop)) as number:
-                    f.call(task, VOID, plan, call, number, scratch)
+                    f.call(task, VOID, params, call, number, scratch)
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ class Worker(Routine):
         seat = SEAT.at(*f.parameters(seat=POINTER))
         pool, state = POOL.at(seat.pool), seat.field("state")
         with f.repeat("serve"):
-            timed_out = _spin_while(self.form, state, _IDLE, pool.spins)
+            timed_out = _spin_while(self.isa, state, _IDLE, pool.spins)
             with f.when(timed_out), f.when(replace_if(state, _IDLE, _ASLEEP)):
                 _wait(pool, seat.wake_lock)
                 _set_affinity(pool, seat, pool.flags + _MASK_OFFSET)
@@ -171,7 +171,7 @@ class RunJob(Routine):
         pool, job, call = POOL.at(addresses[0]), JOB.at(addresses[1]), CALL.at(addresses[2])
         call.set(shared=addresses[3])
         scratch, stages = addresses[3] + job.shared_bytes, job.address + JOB.bytes
-        plan, flags = stages + job.stages * STAGE.bytes, FLAGS.at(pool.flags)
+        params, flags = stages + job.stages * STAGE.bytes, FLAGS.at(pool.flags)
         with f.loop("stage", 0, job.stages) as number:
             stage = STAGE.at(stages + number * STAGE.bytes)
             shared = Variable("shared", f.constant(I1, 0))
@@ -185,7 +185,7 @@ class RunJob(Routine):
                 _seat(pool, 0).set(pool=pool.address)
                 with f.loop("thread", 0, threads) as thread:
                     seat = _seat(pool, thread)
-                    seat.set(stage=stage.address, plan=plan, call=call.address)
+                    seat.set(stage=stage.address, params=params, call=call.address)
                     seat.set(scratch=scratch + thread * job.scratch_bytes, threads=threads)
                     seat.set(next_task=thread * stage.tasks // threads)
                 with f.when(lent):
@@ -198,7 +198,7 @@ class RunJob(Routine):
             with f.when(shared.get() ^ 1):
                 scratch.store(f.index(0))
                 with f.loop("task", 0, stage.tasks) as task:
-                    f.call(stage.task, VOID, plan, call.address, task, scratch)
+                    f.call(stage.task, VOID, params, call.address, task, scratch)
 
     def _start_workers(self, pool: View, wanted: Value) -> None:
         """Where the system refuses a thread, the stage runs on fewer."""
@@ -238,6 +238,6 @@ class RunJob(Routine):
             state = seat.field("state")
             with f.when(peek(state).equals(_OFFERED)):
                 replace_if(state, _OFFERED, _IDLE)
-            timed_out = _spin_while(self.form, state, _WORKING, pool.spins)
+            timed_out = _spin_while(self.isa, state, _WORKING, pool.spins)
             with f.when(timed_out), f.when(replace_if(state, _WORKING, _AWAITED)):
                 _wait(pool, seat.done_lock)

@@ -1,4 +1,4 @@
-"""A program is a kernel as plain data: stages of independent tasks, and the plan that they read."""
+"""A program is a kernel as plain data: stages of independent tasks, and the parameters that they read."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from tilewright.backends.cpu.codegen.ir import F64, I64, POINTER, Function, Value, Variable
 from tilewright.backends.cpu.codegen.records import Record, View, integers, pointers
 from tilewright.backends.cpu.codegen.routine import Routine, module_text
+from tilewright.problem.signature import ARGUMENTS
 
-OPERANDS = ("a", "b", "out", "bias", "a_zero", "b_zero")  # Trilu's input is `a`.
+OPERANDS = (*ARGUMENTS, "out")
 
 # The arguments of one call. `shared` is the workspace that all of its tasks see.
 CALL = Record(**pointers(" ".join(OPERANDS)), alpha=F64, beta=F64, diagonal=I64, shared=POINTER)
-# A program in memory is a JOB, its STAGEs, its plan, and an AXIS for each batch axis, innermost first.
+# A program in memory is a JOB, its STAGEs, its params, and an AXIS for each batch axis, innermost first.
 JOB = Record(**integers("operands stages threads scratch_bytes shared_bytes"))
 STAGE = Record(task=POINTER, **integers("tasks threads grain"))
 AXIS = Record(**integers(" ".join(("extent", *OPERANDS))))
@@ -33,7 +34,7 @@ class Stage:
 class Program:
     stages: tuple[Stage, ...]
     record: Record
-    plan: dict[str, Word]
+    params: dict[str, Word]
     operands: dict[str, Sequence[int]]  # Each operand's batch strides in bytes.
     batch: tuple[int, ...]
     # For each thread. The first word is zero when a thread starts on a stage.
@@ -57,7 +58,7 @@ class Program:
         words: list[Word] = [used, len(self.stages), self.threads, self.scratch_bytes, self.shared_bytes]
         for stage in self.stages:
             words += STAGE.ordered(vars(stage))
-        words += self.record.ordered(self.plan)
+        words += self.record.ordered(self.params)
         for axis in reversed(range(len(self.batch))):
             strides = (self.operands[name][axis] if name in self.operands else 0 for name in OPERANDS)
             words += [self.batch[axis], *strides]
@@ -71,25 +72,25 @@ class Program:
             title,
             *(f"Stage: {', '.join(shown(vars(stage)))}" for stage in self.stages),
             f"Batch: {self.batch}, with strides {self.operands}",
-            "Plan:",
-            *(f"  {line}" for line in shown(self.plan)),
+            "Parameters:",
+            *(f"  {line}" for line in shown(self.params)),
         ]
         return "".join(f"; {line}\n" for line in heading) + "\n" + module_text(self.routines)
 
 
 def task_parameters(f: Function, record: Record) -> tuple[View, View, Value, Value]:
-    """Every task takes its plan, the call, its own number and the scratch memory of its thread."""
-    plan, call, task, scratch = f.parameters(plan=POINTER, call=POINTER, task=I64, scratch=POINTER)
-    return record.at(plan), CALL.at(call), task, scratch
+    """Every task takes its params, the call, its own number and the scratch memory of its thread."""
+    params, call, task, scratch = f.parameters(params=POINTER, call=POINTER, task=I64, scratch=POINTER)
+    return record.at(params), CALL.at(call), task, scratch
 
 
-def batch_operands(plan: View, call: View, batch: Value, names: Sequence[str]) -> list[Value]:
-    """Where each operand's matrix number `batch` starts. The plan has a field `axes`."""
+def batch_operands(params: View, call: View, batch: Value, names: Sequence[str]) -> list[Value]:
+    """Where each operand's matrix number `batch` starts. The parameters have a field `axes`."""
     f = batch.function
     starts = [Variable(name, getattr(call, name)) for name in names]
     outer = Variable("outer", batch)
-    with f.loop("axis", 0, plan.axes) as number:
-        axis = AXIS.at(plan.address + plan.record.bytes + number * AXIS.bytes)
+    with f.loop("axis", 0, params.axes) as number:
+        axis = AXIS.at(params.address + params.record.bytes + number * AXIS.bytes)
         extent, index = axis.extent, outer.get()
         position = index % extent
         outer.set(index // extent)

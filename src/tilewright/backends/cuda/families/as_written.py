@@ -3,20 +3,20 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from tilewright.backends.cuda import pointer_loop
-from tilewright.backends.cuda.devices import DEPENDENT_LAUNCH, TF32
-from tilewright.backends.cuda.factors import factors_of
+from tilewright.backends.cuda.codegen import pointer_loop
+from tilewright.backends.cuda.codegen.factors import factors_of
+from tilewright.backends.cuda.codegen.pointer_loop import Tiling
+from tilewright.backends.cuda.codegen.program import Arena, Program
+from tilewright.backends.cuda.codegen.splitting import reduce_launch, split_k, why_unsplittable
 from tilewright.backends.cuda.families.base import CudaFamily
-from tilewright.backends.cuda.pointer_loop import Tiling
-from tilewright.backends.cuda.program import Arena, Program
-from tilewright.backends.cuda.splitting import reduce_launch, split_k, why_unsplittable
+from tilewright.backends.cuda.runtime.devices import DEPENDENT_LAUNCH, TF32
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.kernel.family import Tile
 from tilewright.problem.asked import AskedTiling
 from tilewright.problem.dtypes import FLOAT32, FLOAT64
 from tilewright.problem.errors import UnsupportedError
-from tilewright.problem.problem import Product
+from tilewright.problem.problem import Gemm
 
 _MOST_THREADS = 1024
 _MOST_UNROLLED = 8192  # Multiply-adds of a thread in one step. Beyond this, compiling takes minutes.
@@ -38,18 +38,18 @@ class WrittenTiling:
         return Tiling(self.rows, self.columns, self.depth, self.warps, self.stages, sliced=False, swap=False)
 
 
-class AsWritten(CudaFamily[Product, WrittenTiling]):
+class AsWritten(CudaFamily[Gemm, WrittenTiling]):
     name = "as_written"
-    problem_type = Product
+    problem_type = Gemm
     config_type = WrittenTiling
 
-    def applies(self, problem: Product, device: Device) -> bool:
+    def applies(self, problem: Gemm, device: Device) -> bool:
         return True
 
-    def configs(self, problem: Product, device: Device) -> Iterable[WrittenTiling]:
+    def configs(self, problem: Gemm, device: Device) -> Iterable[WrittenTiling]:
         return ()
 
-    def why_illegal(self, problem: Product, config: WrittenTiling, device: Device) -> str | None:
+    def why_illegal(self, problem: Gemm, config: WrittenTiling, device: Device) -> str | None:
         for name in ("rows", "columns", "depth", "warps"):
             if (size := getattr(config, name)) < 1 or size & (size - 1):
                 return f"Triton needs powers of two, and {name} is {size}"
@@ -74,13 +74,13 @@ class AsWritten(CudaFamily[Product, WrittenTiling]):
             factors, config.split, config.depth
         )
 
-    def estimate_us(self, problem: Product, config: WrittenTiling, device: Device) -> float:
+    def estimate_us(self, problem: Gemm, config: WrittenTiling, device: Device) -> float:
         return float("inf")  # It is never ranked.
 
-    def tile(self, problem: Product, config: WrittenTiling) -> Tile:
+    def tile(self, problem: Gemm, config: WrittenTiling) -> Tile:
         return Tile(config.rows, config.columns, config.split)
 
-    def program(self, problem: Product, config: WrittenTiling, device: Device) -> Program:
+    def program(self, problem: Gemm, config: WrittenTiling, device: Device) -> Program:
         factors, workspace = factors_of(problem), Arena("workspace")
         split = split_k(factors, config.split, config.depth, workspace) if config.split > 1 else None
         loop = pointer_loop.loop_launch(factors, config.loop, device, split=split)
@@ -90,7 +90,7 @@ class AsWritten(CudaFamily[Product, WrittenTiling]):
         return Program.chain(launches, workspace, DEPENDENT_LAUNCH in device.features)
 
 
-def tiled_as(problem: Product, asked: AskedTiling, device: Device) -> tuple[Candidate, str | None]:
+def tiled_as(problem: Gemm, asked: AskedTiling, device: Device) -> tuple[Candidate, str | None]:
     given = replace(
         _USUAL, **{name: getattr(asked, name) for name in asked.__slots__ if getattr(asked, name)}
     )

@@ -3,8 +3,8 @@
 import textwrap
 from abc import abstractmethod
 
-from tilewright.backends.cuda.program import Program
-from tilewright.backends.cuda.rendering import render
+from tilewright.backends.cuda.codegen.program import Program
+from tilewright.backends.cuda.codegen.rendering import render
 from tilewright.kernel.device import Device
 from tilewright.kernel.family import ConfigT, Family, ProblemT, Tile
 

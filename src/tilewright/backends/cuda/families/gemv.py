@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 
-from tilewright.backends.cuda import cost
-from tilewright.backends.cuda.devices import DEPENDENT_LAUNCH
-from tilewright.backends.cuda.factors import Factors, factors_of
+from tilewright.backends.cuda.codegen import cost
+from tilewright.backends.cuda.codegen.factors import Factors, factors_of
+from tilewright.backends.cuda.codegen.line_values import line_values
+from tilewright.backends.cuda.codegen.pointer_loop import tile_sides
+from tilewright.backends.cuda.codegen.program import Arena, Launch, Program
+from tilewright.backends.cuda.codegen.scheduler import schedule
+from tilewright.backends.cuda.codegen.splitting import reduce_launch, split_counts, split_k, why_unsplittable
 from tilewright.backends.cuda.families.base import CudaFamily
-from tilewright.backends.cuda.line_values import line_values
-from tilewright.backends.cuda.placement import place
-from tilewright.backends.cuda.pointer_loop import tile_sides
-from tilewright.backends.cuda.program import Arena, Launch, Program
-from tilewright.backends.cuda.splitting import reduce_launch, split_counts, split_k, why_unsplittable
+from tilewright.backends.cuda.runtime.devices import DEPENDENT_LAUNCH
 from tilewright.kernel.device import Device
-from tilewright.problem.problem import Product
+from tilewright.problem.problem import Gemm
 
 _MOST_VECTORS = 4
 
@@ -28,20 +28,20 @@ class Strip:
     split: int
 
 
-def _vectors_left(problem: Product) -> Factors:
+def _vectors_left(problem: Gemm) -> Factors:
     factors = factors_of(problem)
     return factors if problem.m <= problem.n else factors.swapped()
 
 
-class Gemv(CudaFamily[Product, Strip]):
+class Gemv(CudaFamily[Gemm, Strip]):
     name = "gemv"
-    problem_type = Product
+    problem_type = Gemm
     config_type = Strip
 
-    def applies(self, problem: Product, device: Device) -> bool:
+    def applies(self, problem: Gemm, device: Device) -> bool:
         return min(problem.m, problem.n) <= _MOST_VECTORS
 
-    def configs(self, problem: Product, device: Device) -> Iterator[Strip]:
+    def configs(self, problem: Gemm, device: Device) -> Iterator[Strip]:
         factors = _vectors_left(problem)
         matrix = factors.right
         widths = (1, 2, 4, 8, 16) if matrix.along_k else (16, 32, 64, 128, 256)
@@ -49,18 +49,18 @@ class Gemv(CudaFamily[Product, Strip]):
             depth = 32 * warps * per_thread // columns
             if not 32 <= per_thread * matrix.dtype.size <= 128 or (depth >= 2 * problem.k and warps > 4):
                 continue
-            programs = place(factors, 1, columns, device).tiles
+            programs = schedule(factors, 1, columns, device).tiles
             for split in (1, *split_counts(programs, problem.k, depth, 4 * device.units)):
                 for stages in (1, 3) if problem.k > 2 * split * depth else (1,):
                     yield Strip(columns, depth, warps, stages, split)
 
-    def why_illegal(self, problem: Product, config: Strip, device: Device) -> str | None:
+    def why_illegal(self, problem: Gemm, config: Strip, device: Device) -> str | None:
         needed = (config.stages - 1) * config.depth * (config.columns + 1) * problem.dtype.size
         if needed > device.shared_bytes // 2:
             return f"needs {needed} bytes of shared memory, too much for programs to share a multiprocessor"
         return why_unsplittable(problem.k, config.split, config.depth)
 
-    def estimate_us(self, problem: Product, config: Strip, device: Device) -> float:
+    def estimate_us(self, problem: Gemm, config: Strip, device: Device) -> float:
         factors = _vectors_left(problem)
         per_thread = config.columns * config.depth // (32 * config.warps)
         resident = min(65536 // (32 * config.warps * (2 * per_thread + 24)), 64 // config.warps)
@@ -68,21 +68,21 @@ class Gemv(CudaFamily[Product, Strip]):
         loop = cost.Loop(rates, 1, config.columns, config.depth, config.warps, ahead, resident)
         return cost.loop_us(factors, loop, device, config.split)
 
-    def program(self, problem: Product, config: Strip, device: Device) -> Program:
+    def program(self, problem: Gemm, config: Strip, device: Device) -> Program:
         factors, workspace = _vectors_left(problem), Arena("workspace")
-        placement = place(factors, 1, config.columns, device, split=config.split)
+        scheduler = schedule(factors, 1, config.columns, device, split=config.split)
         split = split_k(factors, config.split, config.depth, workspace) if config.split > 1 else None
-        arguments = factors.arguments() | placement.arguments() | (split.arguments() if split else {})
+        arguments = factors.arguments() | scheduler.arguments() | (split.arguments() if split else {})
         settings = {
             "factors": factors,
-            "placement": placement,
+            "scheduler": scheduler,
             "emulated": device.emulated,
-            "line_values": line_values(factors, summed="ab", with_bias=not split),
+            "line_values": line_values(factors, summed="ab", with_addends=not split),
             "tile_columns": config.columns,
             "depth": config.depth,
         }
         wide = factors.wide or bool(split and split.wide)
-        launches = [Launch("gemv", placement.grid, config.warps, arguments, settings, config.stages, wide)]
+        launches = [Launch("gemv", scheduler.grid, config.warps, arguments, settings, config.stages, wide)]
         if split:
             launches.append(reduce_launch(factors, split, device))
         return Program.chain(launches, workspace, DEPENDENT_LAUNCH in device.features)

@@ -3,45 +3,45 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tilewright.backends.cuda import staged_loop
-from tilewright.backends.cuda.devices import HOPPER
-from tilewright.backends.cuda.factors import factors_of
+from tilewright.backends.cuda.codegen import staged_loop
+from tilewright.backends.cuda.codegen.factors import factors_of
+from tilewright.backends.cuda.codegen.program import Arena, Program
+from tilewright.backends.cuda.codegen.scheduler import schedule
+from tilewright.backends.cuda.codegen.splitting import reduce_launch, split_counts, split_k, why_unsplittable
+from tilewright.backends.cuda.codegen.staged_loop import Staging
 from tilewright.backends.cuda.families.base import CudaFamily
-from tilewright.backends.cuda.placement import place
-from tilewright.backends.cuda.program import Arena, Program
-from tilewright.backends.cuda.splitting import reduce_launch, split_counts, split_k, why_unsplittable
-from tilewright.backends.cuda.staged_loop import Staging
+from tilewright.backends.cuda.runtime.devices import HOPPER
 from tilewright.kernel.device import Device
-from tilewright.problem.problem import Product
+from tilewright.problem.problem import Gemm
 
 
-class Staged(CudaFamily[Product, Staging]):
+class Staged(CudaFamily[Gemm, Staging]):
     name = "staged"
-    problem_type = Product
+    problem_type = Gemm
     config_type = Staging
 
-    def applies(self, problem: Product, device: Device) -> bool:
+    def applies(self, problem: Gemm, device: Device) -> bool:
         return HOPPER in device.features and (problem.is_integer or factors_of(problem).can_split)
 
-    def configs(self, problem: Product, device: Device) -> Iterator[Staging]:
+    def configs(self, problem: Gemm, device: Device) -> Iterator[Staging]:
         factors = factors_of(problem)
         for staging in staged_loop.stagings(factors):
             yield staging
             oriented = factors.swapped() if staging.swap else factors
-            tiles = place(oriented, staging.rows, staging.columns, device).tiles
+            tiles = schedule(oriented, staging.rows, staging.columns, device).tiles
             slots = device.units * max(staged_loop.resident(factors, staging, device), 2)
             for split in split_counts(tiles, problem.k, max(staging.depth, 64), min(slots, 4 * device.units)):
                 yield replace(staging, split=split)
 
-    def why_illegal(self, problem: Product, config: Staging, device: Device) -> str | None:
+    def why_illegal(self, problem: Gemm, config: Staging, device: Device) -> str | None:
         return why_unsplittable(problem.k, config.split, config.depth) or staged_loop.why_illegal(
             factors_of(problem), config, device
         )
 
-    def estimate_us(self, problem: Product, config: Staging, device: Device) -> float:
+    def estimate_us(self, problem: Gemm, config: Staging, device: Device) -> float:
         return staged_loop.estimate_us(factors_of(problem), config, device)
 
-    def program(self, problem: Product, config: Staging, device: Device) -> Program:
+    def program(self, problem: Gemm, config: Staging, device: Device) -> Program:
         factors = factors_of(problem).swapped() if config.swap else factors_of(problem)
         if config.split == 1:
             return Program((staged_loop.loop_launch(factors, config, device),))

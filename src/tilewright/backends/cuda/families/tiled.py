@@ -3,38 +3,39 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tilewright.backends.cuda import pointer_loop
-from tilewright.backends.cuda.devices import DEPENDENT_LAUNCH
-from tilewright.backends.cuda.factors import factors_of
+from tilewright.backends.cuda.codegen import pointer_loop
+from tilewright.backends.cuda.codegen.factors import factors_of
+from tilewright.backends.cuda.codegen.pointer_loop import LONGEST_INTEGER_SUM, Tiling
+from tilewright.backends.cuda.codegen.program import Arena, Program
+from tilewright.backends.cuda.codegen.scheduler import schedule
+from tilewright.backends.cuda.codegen.splitting import reduce_launch, split_counts, split_k, why_unsplittable
 from tilewright.backends.cuda.families.base import CudaFamily
-from tilewright.backends.cuda.placement import place
-from tilewright.backends.cuda.pointer_loop import LONGEST_INTEGER_SUM, Tiling
-from tilewright.backends.cuda.program import Arena, Program, ceil_div
-from tilewright.backends.cuda.splitting import reduce_launch, split_counts, split_k, why_unsplittable
+from tilewright.backends.cuda.runtime.devices import DEPENDENT_LAUNCH
 from tilewright.kernel.device import Device
-from tilewright.problem.problem import Product
+from tilewright.kernel.sizes import ceil_div
+from tilewright.problem.problem import Gemm
 
 
-class Tiled(CudaFamily[Product, Tiling]):
+class Tiled(CudaFamily[Gemm, Tiling]):
     """One launch and no workspace, for every product on every GPU."""
 
     name = "tiled"
-    problem_type = Product
+    problem_type = Gemm
     config_type = Tiling
 
-    def applies(self, problem: Product, device: Device) -> bool:
+    def applies(self, problem: Gemm, device: Device) -> bool:
         return True
 
-    def configs(self, problem: Product, device: Device) -> Iterator[Tiling]:
+    def configs(self, problem: Gemm, device: Device) -> Iterator[Tiling]:
         return pointer_loop.tilings(factors_of(problem), device)
 
-    def why_illegal(self, problem: Product, config: Tiling, device: Device) -> str | None:
+    def why_illegal(self, problem: Gemm, config: Tiling, device: Device) -> str | None:
         return pointer_loop.why_illegal(factors_of(problem), config, device)
 
-    def estimate_us(self, problem: Product, config: Tiling, device: Device) -> float:
+    def estimate_us(self, problem: Gemm, config: Tiling, device: Device) -> float:
         return pointer_loop.estimate_us(factors_of(problem), config, device)
 
-    def program(self, problem: Product, config: Tiling, device: Device) -> Program:
+    def program(self, problem: Gemm, config: Tiling, device: Device) -> Program:
         factors = factors_of(problem).swapped() if config.swap else factors_of(problem)
         return Program((pointer_loop.loop_launch(factors, config, device),))
 
@@ -44,21 +45,21 @@ class SplitTiling(Tiling):
     split: int
 
 
-class SplitK(CudaFamily[Product, SplitTiling]):
+class SplitK(CudaFamily[Gemm, SplitTiling]):
     """For a long K with too few tiles to fill the device."""
 
     name = "split_k"
-    problem_type = Product
+    problem_type = Gemm
     config_type = SplitTiling
 
-    def applies(self, problem: Product, device: Device) -> bool:
+    def applies(self, problem: Gemm, device: Device) -> bool:
         return problem.k >= 256
 
-    def configs(self, problem: Product, device: Device) -> Iterator[SplitTiling]:
+    def configs(self, problem: Gemm, device: Device) -> Iterator[SplitTiling]:
         factors = factors_of(problem)
         for tiling in pointer_loop.tilings(factors, device):
             oriented = factors.swapped() if tiling.swap else factors
-            tiles = place(oriented, tiling.rows, tiling.columns, device).tiles
+            tiles = schedule(oriented, tiling.rows, tiling.columns, device).tiles
             counts = split_counts(tiles, problem.k, tiling.step, 2 * device.units)
             if problem.is_integer and problem.k + tiling.step > LONGEST_INTEGER_SUM:
                 counts.append(ceil_div(problem.k, LONGEST_INTEGER_SUM // 2 + 1))
@@ -66,15 +67,15 @@ class SplitK(CudaFamily[Product, SplitTiling]):
                 if tiling.stages == 3 or problem.k > 2 * split * tiling.step:
                     yield SplitTiling(**vars(tiling), split=split)
 
-    def why_illegal(self, problem: Product, config: SplitTiling, device: Device) -> str | None:
+    def why_illegal(self, problem: Gemm, config: SplitTiling, device: Device) -> str | None:
         return why_unsplittable(problem.k, config.split, config.step) or pointer_loop.why_illegal(
             factors_of(problem), config, device, config.split
         )
 
-    def estimate_us(self, problem: Product, config: SplitTiling, device: Device) -> float:
+    def estimate_us(self, problem: Gemm, config: SplitTiling, device: Device) -> float:
         return pointer_loop.estimate_us(factors_of(problem), config, device, config.split)
 
-    def program(self, problem: Product, config: SplitTiling, device: Device) -> Program:
+    def program(self, problem: Gemm, config: SplitTiling, device: Device) -> Program:
         factors = factors_of(problem).swapped() if config.swap else factors_of(problem)
         workspace = Arena("workspace")
         split = split_k(factors, config.split, config.step, workspace)

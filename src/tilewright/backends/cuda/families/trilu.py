@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from itertools import product
 from math import log2
 
-from tilewright.backends.cuda import cost
-from tilewright.backends.cuda.families.base import CudaFamily
-from tilewright.backends.cuda.program import (
+from tilewright.backends.cuda.codegen import cost
+from tilewright.backends.cuda.codegen.program import (
     NARROW_LIMIT,
     Argument,
     Launch,
@@ -15,13 +14,13 @@ from tilewright.backends.cuda.program import (
     Program,
     Size,
     Value,
-    ceil_div,
-    power_of_two,
     strided,
 )
+from tilewright.backends.cuda.families.base import CudaFamily
 from tilewright.kernel.device import Device
+from tilewright.kernel.sizes import ceil_div, power_of_two
 from tilewright.problem.dtypes import INT64, DType, dtype_named
-from tilewright.problem.problem import Operand, Triangle
+from tilewright.problem.problem import Operand, Trilu
 from tilewright.problem.signature import Layout
 
 
@@ -31,11 +30,11 @@ class Block:
     per_thread: int  # 16-byte vectors in the flat family, and elements in the strided one.
 
 
-def _word(problem: Triangle) -> DType:
+def _word(problem: Trilu) -> DType:
     return dtype_named(f"int{8 * min(problem.dtype.size, 8)}")
 
 
-def _memory_us(problem: Triangle) -> float:
+def _memory_us(problem: Trilu) -> float:
     return cost.LAUNCH_US + problem.bytes_moved_at(0) / cost.MEMORY_BYTES_PER_US
 
 
@@ -47,33 +46,33 @@ def _reciprocal(name: str, divisor: int) -> dict[str, Argument]:
     return {name: Size(divisor), f"{name}_reciprocal": Size(as_signed), f"{name}_shift": Size(shift)}
 
 
-class TriluFlat(CudaFamily[Triangle, Block]):
+class TriluFlat(CudaFamily[Trilu, Block]):
     """For dense tensors."""
 
     name = "trilu_flat"
-    problem_type = Triangle
+    problem_type = Trilu
     config_type = Block
 
-    def applies(self, problem: Triangle, device: Device) -> bool:
+    def applies(self, problem: Trilu, device: Device) -> bool:
         shape = (*problem.batch, problem.rows, problem.columns)
         dense = zip(shape, Layout.dense(problem.dtype, shape).strides, strict=True)
         strides = tuple(step if extent > 1 else 0 for extent, step in dense)
         is_dense = all(operand.strides == strides and operand.aligned for operand in (problem.x, problem.out))
         return is_dense and problem.dtype.size <= 8 and problem.elements < NARROW_LIMIT
 
-    def configs(self, problem: Triangle, device: Device) -> Iterator[Block]:
+    def configs(self, problem: Trilu, device: Device) -> Iterator[Block]:
         return (Block(warps, per_thread) for warps, per_thread in product((4, 8, 16), (1, 2, 4)))
 
-    def why_illegal(self, problem: Triangle, config: Block, device: Device) -> str | None:
+    def why_illegal(self, problem: Trilu, config: Block, device: Device) -> str | None:
         return None
 
-    def estimate_us(self, problem: Triangle, config: Block, device: Device) -> float:
+    def estimate_us(self, problem: Trilu, config: Block, device: Device) -> float:
         # Small tensors want every multiprocessor busy; large ones want several loads per thread in flight.
         vectors_per_unit = problem.elements * problem.dtype.size / 16 / device.units
         best = min(max(vectors_per_unit / 8, 128), 512)
         return _memory_us(problem) * (1 + 0.02 * abs(log2(32 * config.warps * config.per_thread / best)))
 
-    def program(self, problem: Triangle, config: Block, device: Device) -> Program:
+    def program(self, problem: Trilu, config: Block, device: Device) -> Program:
         lanes, vectors = 16 // problem.dtype.size, 32 * config.warps * config.per_thread
         arguments = _reciprocal("rows", problem.rows) | _reciprocal("columns", problem.columns)
         arguments |= {"x": Pointer("a", _word(problem)), "out": Pointer("out", _word(problem))}
@@ -88,27 +87,27 @@ class TriluFlat(CudaFamily[Triangle, Block]):
         return Program((Launch(self.name, grid, config.warps, arguments, settings),))
 
 
-class TriluStrided(CudaFamily[Triangle, Block]):
+class TriluStrided(CudaFamily[Trilu, Block]):
     """For any strides and any size."""
 
     name = "trilu_strided"
-    problem_type = Triangle
+    problem_type = Trilu
     config_type = Block
 
-    def applies(self, problem: Triangle, device: Device) -> bool:
+    def applies(self, problem: Trilu, device: Device) -> bool:
         return True
 
-    def configs(self, problem: Triangle, device: Device) -> Iterator[Block]:
+    def configs(self, problem: Trilu, device: Device) -> Iterator[Block]:
         return (Block(4, per_thread) for per_thread in (8, 16))
 
-    def why_illegal(self, problem: Triangle, config: Block, device: Device) -> str | None:
+    def why_illegal(self, problem: Trilu, config: Block, device: Device) -> str | None:
         return None
 
-    def estimate_us(self, problem: Triangle, config: Block, device: Device) -> float:
+    def estimate_us(self, problem: Trilu, config: Block, device: Device) -> float:
         rows, columns = self._tile(problem, config)
         return 2 * _memory_us(problem) * max(128 / (rows * columns), 1)
 
-    def program(self, problem: Triangle, config: Block, device: Device) -> Program:
+    def program(self, problem: Trilu, config: Block, device: Device) -> Program:
         word, (rows, columns) = _word(problem), self._tile(problem, config)
         words = problem.dtype.size // word.size
         row_tiles, column_tiles = ceil_div(problem.rows, rows), ceil_div(problem.columns, columns)
@@ -137,7 +136,7 @@ class TriluStrided(CudaFamily[Triangle, Block]):
         return Program((Launch(self.name, grid, config.warps, arguments, settings, wide=wide),))
 
     @staticmethod
-    def _tile(problem: Triangle, config: Block) -> tuple[int, int]:
+    def _tile(problem: Trilu, config: Block) -> tuple[int, int]:
         area = 32 * config.warps * config.per_thread
         # A transposed view is read along its columns, so its tile has to be tall as well.
         widest = area if problem.x.column_stride <= 1 and problem.out.column_stride <= 1 else 32

@@ -47,7 +47,7 @@ class Address:
 
 @dataclass(frozen=True)
 class Descriptor:
-    """A matrix as the copy engine (TMA) addresses it."""
+    """A matrix as TMA addresses it."""
 
     start: Address
     shape: tuple[int, int]

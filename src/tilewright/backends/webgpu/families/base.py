@@ -4,8 +4,8 @@ from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import cast
 
-from tilewright.backends.webgpu.pieces import distinct_problems, pieces_of
-from tilewright.backends.webgpu.program import Program
+from tilewright.backends.webgpu.runtime.pieces import distinct_problems, pieces_of
+from tilewright.backends.webgpu.runtime.program import Program
 from tilewright.kernel.device import Device
 from tilewright.kernel.family import ConfigT, Family, ProblemT
 

@@ -1,39 +1,39 @@
 """The families for a result of one row or column, and of a few."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from itertools import product as every
 
-from tilewright.backends.webgpu import cost
-from tilewright.backends.webgpu.capabilities import SUBGROUPS
+from tilewright.backends.webgpu.codegen.few_rows import Streaming, few_rows_program, units_per_step
+from tilewright.backends.webgpu.codegen.output import partial_bytes
+from tilewright.backends.webgpu.codegen.reading import factors_of
+from tilewright.backends.webgpu.codegen.shader import heading
+from tilewright.backends.webgpu.families import cost
 from tilewright.backends.webgpu.families.base import WebGpuFamily, why_not_counts, why_over_limits
-from tilewright.backends.webgpu.program import Program, ceil_div
-from tilewright.backends.webgpu.wgsl.few_rows import Streaming, few_rows_program, units_per_step
-from tilewright.backends.webgpu.wgsl.output import partial_bytes
-from tilewright.backends.webgpu.wgsl.reading import factors_of
-from tilewright.backends.webgpu.wgsl.shader import heading
+from tilewright.backends.webgpu.runtime.capabilities import SUBGROUPS
+from tilewright.backends.webgpu.runtime.program import Program
 from tilewright.kernel.device import Device
 from tilewright.kernel.family import Tile
-from tilewright.problem.problem import Operand, Product
+from tilewright.kernel.sizes import ceil_div
+from tilewright.problem.problem import Gemm
 
 _MOST_ROWS = 32
 
 
-class FewRows(WebGpuFamily[Product, Streaming]):
+class FewRows(WebGpuFamily[Gemm, Streaming]):
     name = "few_rows"
-    problem_type = Product
+    problem_type = Gemm
     config_type = Streaming
 
-    def applies(self, problem: Product, device: Device) -> bool:
+    def applies(self, problem: Gemm, device: Device) -> bool:
         return 1 < min(problem.m, problem.n) <= _MOST_ROWS
 
-    def piece_configs(self, piece: Product, device: Device) -> Iterator[Streaming]:
+    def piece_configs(self, piece: Gemm, device: Device) -> Iterator[Streaming]:
         for threads in (32, 64) if device.software else (32, 64, 128, 256):
             yield from self.configs_with(piece, threads, device)
 
-    def configs_with(self, piece: Product, threads: int, device: Device) -> Iterator[Streaming]:
+    def configs_with(self, piece: Gemm, threads: int, device: Device) -> Iterator[Streaming]:
         swap = piece.n < piece.m
-        piece = _transposed(piece) if swap else piece
+        piece = piece.transposed() if swap else piece
         b = factors_of(piece)[1]
         heights = [rows for rows in (1, 2, 4, 8) if min(piece.m, 4) <= rows < 2 * piece.m]
         heights = [min(piece.m, 2)] if device.software else heights
@@ -51,7 +51,7 @@ class FewRows(WebGpuFamily[Product, Streaming]):
             for split_k in cost.split_counts(tiles, steps, (2 * device.units, 8 * device.units)):
                 yield Streaming(threads, across, rows, columns, split_k, subgroups, swap)
 
-    def why_piece_illegal(self, piece: Product, config: Streaming, device: Device) -> str | None:
+    def why_piece_illegal(self, piece: Gemm, config: Streaming, device: Device) -> str | None:
         if reason := why_not_counts(threads=config.threads, across=config.across, split_k=config.split_k):
             return reason
         if not {config.rows, config.columns} <= {1, 2, 4, 8, 16} or config.threads % config.across:
@@ -60,8 +60,8 @@ class FewRows(WebGpuFamily[Product, Streaming]):
             return "subgroup sums need the subgroups feature, and all threads along K"
         return why_over_limits(config.threads, config.shared_bytes, device)
 
-    def piece_us(self, piece: Product, config: Streaming, device: Device) -> float:
-        piece = _transposed(piece) if config.swap else piece
+    def piece_us(self, piece: Gemm, config: Streaming, device: Device) -> float:
+        piece = piece.transposed() if config.swap else piece
         b, units, outputs = factors_of(piece)[1], units_per_step(piece), config.rows * config.columns
         width, step = config.across * config.columns, config.slices * units * b.unit
         loaded = (config.rows + config.columns) * units
@@ -82,38 +82,21 @@ class FewRows(WebGpuFamily[Product, Streaming]):
         )
         return cost.product_us(piece, work, config.split_k, device)
 
-    def piece_workspace(self, piece: Product, config: Streaming) -> Mapping[str, int]:
-        return partial_bytes(_transposed(piece) if config.swap else piece, config.split_k)
+    def piece_workspace(self, piece: Gemm, config: Streaming) -> Mapping[str, int]:
+        return partial_bytes(piece.transposed() if config.swap else piece, config.split_k)
 
-    def program(self, piece: Product, config: Streaming, device: Device) -> Program:
+    def program(self, piece: Gemm, config: Streaming, device: Device) -> Program:
         title = heading(self.name, config)
         if config.swap:
-            return few_rows_program(_transposed(piece), config, device, title).with_factors_swapped()
+            return few_rows_program(piece.transposed(), config, device, title).with_factors_swapped()
         return few_rows_program(piece, config, device, title)
 
-    def tile(self, problem: Product, config: Streaming) -> Tile:
+    def tile(self, problem: Gemm, config: Streaming) -> Tile:
         return Tile.swapped_if(config.swap, config.rows, config.columns * config.across, config.split_k)
 
 
 class Gemv(FewRows):
     name = "gemv"
 
-    def applies(self, problem: Product, device: Device) -> bool:
+    def applies(self, problem: Gemm, device: Device) -> bool:
         return min(problem.m, problem.n) == 1
-
-
-def _transposed(product: Product) -> Product:
-    def turned(operand: Operand | None) -> Operand | None:
-        return operand and operand.transposed()
-
-    return replace(
-        product,
-        m=product.n,
-        n=product.m,
-        a=product.b.transposed(),
-        b=product.a.transposed(),
-        out=product.out.transposed(),
-        bias=turned(product.bias),
-        a_zero=turned(product.b_zero),
-        b_zero=turned(product.a_zero),
-    )

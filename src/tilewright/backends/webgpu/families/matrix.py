@@ -3,18 +3,19 @@
 from collections.abc import Iterator, Mapping
 from itertools import product as every
 
-from tilewright.backends.webgpu import cost
-from tilewright.backends.webgpu.capabilities import MatrixShape, matrix_shape
+from tilewright.backends.webgpu.codegen.halves import split_bytes
+from tilewright.backends.webgpu.codegen.matrix import Arrangement, MatrixTiling, matrix_program
+from tilewright.backends.webgpu.codegen.output import partial_bytes
+from tilewright.backends.webgpu.codegen.shader import heading
+from tilewright.backends.webgpu.families import cost
 from tilewright.backends.webgpu.families.base import WebGpuFamily, why_not_counts, why_over_limits
-from tilewright.backends.webgpu.program import Program, ceil_div
-from tilewright.backends.webgpu.wgsl.halves import split_bytes
-from tilewright.backends.webgpu.wgsl.matrix import Arrangement, MatrixTiling, matrix_program
-from tilewright.backends.webgpu.wgsl.output import partial_bytes
-from tilewright.backends.webgpu.wgsl.shader import heading
+from tilewright.backends.webgpu.runtime.capabilities import MatrixShape, matrix_shape
+from tilewright.backends.webgpu.runtime.program import Program
 from tilewright.kernel.device import Device
 from tilewright.kernel.family import Tile
+from tilewright.kernel.sizes import ceil_div
 from tilewright.problem.dtypes import BFLOAT16, FLOAT32
-from tilewright.problem.problem import Product
+from tilewright.problem.problem import Gemm
 
 # Two halves keep 22 bits, so one product may be off by more than float32 allows a very short sum.
 _SHORTEST_SPLIT_K = 32
@@ -27,17 +28,17 @@ _SHAPES = (
 _SOFTWARE_SHAPES = ((16, 16, 2, 1), (16, 32, 1, 2))
 
 
-class SubgroupMatrix(WebGpuFamily[Product, MatrixTiling]):
+class SubgroupMatrix(WebGpuFamily[Gemm, MatrixTiling]):
     name = "subgroup_matrix"
-    problem_type = Product
+    problem_type = Gemm
     config_type = MatrixTiling
 
-    def applies(self, problem: Product, device: Device) -> bool:
+    def applies(self, problem: Gemm, device: Device) -> bool:
         long_enough = problem.k >= (_SHORTEST_SPLIT_K if problem.dtype == FLOAT32 else 1)
         has_shape = matrix_shape(device, integer=problem.is_integer) is not None
         return long_enough and has_shape and problem.dtype != BFLOAT16
 
-    def piece_configs(self, piece: Product, device: Device) -> Iterator[MatrixTiling]:
+    def piece_configs(self, piece: Gemm, device: Device) -> Iterator[MatrixTiling]:
         depths = [step // piece.dtype.size for step in ((64,) if device.software else (64, 128, 256))]
         for (rows, columns, *subgroups), depth in every(
             _SOFTWARE_SHAPES if device.software else _SHAPES, depths
@@ -49,9 +50,7 @@ class SubgroupMatrix(WebGpuFamily[Product, MatrixTiling]):
             for split_k, double_buffer in every(splits, (False, True)):
                 yield MatrixTiling(rows, columns, depth, subgroups[0], subgroups[1], split_k, double_buffer)
 
-    def tiling_of_macro_tile(
-        self, problem: Product, tile: tuple[int, int, int], device: Device
-    ) -> MatrixTiling:
+    def tiling_of_macro_tile(self, problem: Gemm, tile: tuple[int, int, int], device: Device) -> MatrixTiling:
         """Subgroups for a tile that was named without them."""
         shape, (rows, columns, depth) = _shape(problem, device), tile
         down, across = (
@@ -59,7 +58,7 @@ class SubgroupMatrix(WebGpuFamily[Product, MatrixTiling]):
         )
         return MatrixTiling(rows, columns, depth, down, across)
 
-    def why_piece_illegal(self, piece: Product, config: MatrixTiling, device: Device) -> str | None:
+    def why_piece_illegal(self, piece: Gemm, config: MatrixTiling, device: Device) -> str | None:
         if reason := why_not_counts(**{k: v for k, v in vars(config).items() if k != "double_buffer"}):
             return reason
         shape = _shape(piece, device)
@@ -73,7 +72,7 @@ class SubgroupMatrix(WebGpuFamily[Product, MatrixTiling]):
         threads = config.subgroups_m * config.subgroups_n * shape.lanes
         return why_over_limits(threads, Arrangement(piece, config, shape).shared_bytes, device)
 
-    def piece_us(self, piece: Product, config: MatrixTiling, device: Device) -> float:
+    def piece_us(self, piece: Gemm, config: MatrixTiling, device: Device) -> float:
         shape, is_split = _shape(piece, device), piece.dtype == FLOAT32
         threads = config.subgroups_m * config.subgroups_n * shape.lanes
         outputs = config.rows * config.columns / threads
@@ -104,18 +103,18 @@ class SubgroupMatrix(WebGpuFamily[Product, MatrixTiling]):
         splitting_us = cost.splitting_us(piece, device) if is_split else 0
         return cost.product_us(piece, work, config.split_k, device) + splitting_us
 
-    def piece_workspace(self, piece: Product, config: MatrixTiling) -> Mapping[str, int]:
+    def piece_workspace(self, piece: Gemm, config: MatrixTiling) -> Mapping[str, int]:
         halves = split_bytes(piece, config.depth) if piece.dtype == FLOAT32 else {}
         return halves | partial_bytes(piece, config.split_k)
 
-    def program(self, piece: Product, config: MatrixTiling, device: Device) -> Program:
+    def program(self, piece: Gemm, config: MatrixTiling, device: Device) -> Program:
         return matrix_program(piece, config, _shape(piece, device), device, heading(self.name, config))
 
-    def tile(self, problem: Product, config: MatrixTiling) -> Tile:
+    def tile(self, problem: Gemm, config: MatrixTiling) -> Tile:
         return Tile(config.rows, config.columns, config.split_k)
 
 
-def _shape(product: Product, device: Device) -> MatrixShape:
+def _shape(product: Gemm, device: Device) -> MatrixShape:
     shape = matrix_shape(device, integer=product.is_integer)
     assert shape is not None
     return shape

@@ -5,17 +5,20 @@ from dataclasses import dataclass
 from itertools import product as every
 from math import gcd
 
-from tilewright.backends.webgpu import cost
-from tilewright.backends.webgpu.capabilities import PACKED_DOT
+from tilewright.backends.webgpu.codegen.output import partial_bytes
+from tilewright.backends.webgpu.codegen.reading import factors_of
+from tilewright.backends.webgpu.codegen.shader import heading
+from tilewright.backends.webgpu.codegen.tiled import EDGES, Tiling, tiled_program
+from tilewright.backends.webgpu.codegen.types import TYPES
+from tilewright.backends.webgpu.families import cost
 from tilewright.backends.webgpu.families.base import WebGpuFamily, why_not_counts, why_over_limits
-from tilewright.backends.webgpu.program import Program, ceil_div
-from tilewright.backends.webgpu.wgsl.output import partial_bytes
-from tilewright.backends.webgpu.wgsl.reading import factors_of
-from tilewright.backends.webgpu.wgsl.shader import heading
-from tilewright.backends.webgpu.wgsl.tiled import EDGES, Tiling, tiled_program
+from tilewright.backends.webgpu.runtime.capabilities import PACKED_DOT
+from tilewright.backends.webgpu.runtime.program import Program
 from tilewright.kernel.device import Device
 from tilewright.kernel.family import Tile
-from tilewright.problem.problem import Product
+from tilewright.kernel.sizes import ceil_div
+from tilewright.problem.dtypes import FLOAT32
+from tilewright.problem.problem import Gemm
 
 _MOST_PRODUCTS_PER_STEP = 16384  # A step is unrolled, and compilers take too long beyond this.
 
@@ -33,7 +36,7 @@ _SMALL_SHAPES = (
 _SOFTWARE_SHAPES = ((2, 4, 8, 8, 1), (2, 2, 8, 8, 1), (2, 2, 4, 4, 2))
 
 
-def why_tiling_illegal(piece: Product, tiling: Tiling, device: Device) -> str | None:
+def why_tiling_illegal(piece: Gemm, tiling: Tiling, device: Device) -> str | None:
     counts = ("thread_m", "thread_n", "group_m", "group_n", "group_k", "depth", "split_k", "read_width")
     if reason := why_not_counts(**{name: getattr(tiling, name) for name in counts}):
         return reason
@@ -51,8 +54,8 @@ def why_tiling_illegal(piece: Product, tiling: Tiling, device: Device) -> str | 
     return why_over_limits(tiling.threads, tiling.shared_bytes(summed=summed), device)
 
 
-def tiling_us(piece: Product, tiling: Tiling, device: Device) -> float:
-    unit = 4 if piece.is_integer else 1
+def tiling_us(piece: Gemm, tiling: Tiling, device: Device) -> float:
+    unit = TYPES[piece.dtype].per_register
     outputs, fragments = tiling.thread_m * tiling.thread_n, tiling.thread_m + tiling.thread_n
     emulated_dot = 2.5 if piece.is_integer and PACKED_DOT not in device.features else 1
     reads = tiling.thread_m / tiling.widths[0] + tiling.thread_n / tiling.widths[1]
@@ -94,24 +97,24 @@ def tiling_of_macro_tile(rows: int, columns: int, depth: int) -> Tiling:
     return Tiling(thread_m, thread_n, rows // thread_m, columns // thread_n, depth)
 
 
-def _read_widths(piece: Product, device: Device) -> tuple[int, int]:
-    widest = 2 if device.software else 8 if piece.dtype.size == 2 else 4
+def _read_widths(piece: Gemm, device: Device) -> tuple[int, int]:
+    widest = 2 if device.software else TYPES[piece.dtype].widest_read
     pitches = (max(factor.line_stride, factor.k_stride) for factor in factors_of(piece))
-    if piece.dtype.size == 4 and all(pitch % 4 for pitch in pitches):
+    if piece.dtype == FLOAT32 and all(pitch % 4 for pitch in pitches):
         return widest, 1  # Alignment already halves the loads, so half the width would change little.
     return widest, widest // 2
 
 
-class Tiled(WebGpuFamily[Product, Tiling]):
+class Tiled(WebGpuFamily[Gemm, Tiling]):
     name = "tiled"
-    problem_type = Product
+    problem_type = Gemm
     config_type = Tiling
 
-    def applies(self, problem: Product, device: Device) -> bool:
+    def applies(self, problem: Gemm, device: Device) -> bool:
         return True
 
-    def piece_configs(self, piece: Product, device: Device) -> Iterator[Tiling]:
-        unit, (a, b) = 4 if piece.is_integer else 1, factors_of(piece)
+    def piece_configs(self, piece: Gemm, device: Device) -> Iterator[Tiling]:
+        unit, (a, b) = TYPES[piece.dtype].per_register, factors_of(piece)
         read_widths = _read_widths(piece, device)
         shapes = _SOFTWARE_SHAPES if device.software else _LARGE_SHAPES + _SMALL_SHAPES
         for thread_m, thread_n, group_m, group_n, group_k in shapes:
@@ -133,19 +136,19 @@ class Tiled(WebGpuFamily[Product, Tiling]):
                         double_buffer=double_buffer,
                     )
 
-    def why_piece_illegal(self, piece: Product, config: Tiling, device: Device) -> str | None:
+    def why_piece_illegal(self, piece: Gemm, config: Tiling, device: Device) -> str | None:
         return why_tiling_illegal(piece, config, device)
 
-    def piece_us(self, piece: Product, config: Tiling, device: Device) -> float:
+    def piece_us(self, piece: Gemm, config: Tiling, device: Device) -> float:
         return tiling_us(piece, config, device)
 
-    def piece_workspace(self, piece: Product, config: Tiling) -> Mapping[str, int]:
+    def piece_workspace(self, piece: Gemm, config: Tiling) -> Mapping[str, int]:
         return partial_bytes(piece, config.split_k)
 
-    def program(self, piece: Product, config: Tiling, device: Device) -> Program:
+    def program(self, piece: Gemm, config: Tiling, device: Device) -> Program:
         return tiled_program(piece, config, device, heading(self.name, config))
 
-    def tile(self, problem: Product, config: Tiling) -> Tile:
+    def tile(self, problem: Gemm, config: Tiling) -> Tile:
         return Tile(config.rows, config.columns, config.split_k)
 
 
@@ -164,29 +167,29 @@ class SquareTile:
         )
 
 
-class Square(WebGpuFamily[Product, SquareTile]):
+class Square(WebGpuFamily[Gemm, SquareTile]):
     """The textbook kernel: a square workgroup, and one output for each thread."""
 
     name = "square"
-    problem_type = Product
+    problem_type = Gemm
     config_type = SquareTile
 
-    def applies(self, problem: Product, device: Device) -> bool:
+    def applies(self, problem: Gemm, device: Device) -> bool:
         return not problem.is_integer
 
-    def piece_configs(self, piece: Product, device: Device) -> Iterator[SquareTile]:
+    def piece_configs(self, piece: Gemm, device: Device) -> Iterator[SquareTile]:
         return map(SquareTile, (4, 8, 16))
 
-    def why_piece_illegal(self, piece: Product, config: SquareTile, device: Device) -> str | None:
+    def why_piece_illegal(self, piece: Gemm, config: SquareTile, device: Device) -> str | None:
         return why_not_counts(tile=config.tile) or why_tiling_illegal(piece, config.tiling(), device)
 
-    def piece_us(self, piece: Product, config: SquareTile, device: Device) -> float:
+    def piece_us(self, piece: Gemm, config: SquareTile, device: Device) -> float:
         return tiling_us(piece, config.tiling(), device)
 
-    def program(self, piece: Product, config: SquareTile, device: Device) -> Program:
+    def program(self, piece: Gemm, config: SquareTile, device: Device) -> Program:
         return tiled_program(piece, config.tiling(), device, heading(self.name, config))
 
-    def tile(self, problem: Product, config: SquareTile) -> Tile:
+    def tile(self, problem: Gemm, config: SquareTile) -> Tile:
         return Tile(config.tile, config.tile)
 
 
@@ -200,28 +203,28 @@ class WordTile:
         return tiling_of_macro_tile(self.tile_m, self.tile_n, self.words)
 
 
-class PackedDot(WebGpuFamily[Product, WordTile]):
+class PackedDot(WebGpuFamily[Gemm, WordTile]):
     """int8, sized by its workgroup's tile alone."""
 
     name = "packed_dot"
-    problem_type = Product
+    problem_type = Gemm
     config_type = WordTile
 
-    def applies(self, problem: Product, device: Device) -> bool:
+    def applies(self, problem: Gemm, device: Device) -> bool:
         return problem.is_integer
 
-    def piece_configs(self, piece: Product, device: Device) -> Iterator[WordTile]:
+    def piece_configs(self, piece: Gemm, device: Device) -> Iterator[WordTile]:
         space = ((8,), (16, 32), (2,)) if device.software else ((8, 16, 32), (32, 64, 128), (16, 32))
         return (WordTile(*sizes) for sizes in every(*space))
 
-    def why_piece_illegal(self, piece: Product, config: WordTile, device: Device) -> str | None:
+    def why_piece_illegal(self, piece: Gemm, config: WordTile, device: Device) -> str | None:
         return why_not_counts(**vars(config)) or why_tiling_illegal(piece, config.tiling(), device)
 
-    def piece_us(self, piece: Product, config: WordTile, device: Device) -> float:
+    def piece_us(self, piece: Gemm, config: WordTile, device: Device) -> float:
         return tiling_us(piece, config.tiling(), device)
 
-    def program(self, piece: Product, config: WordTile, device: Device) -> Program:
+    def program(self, piece: Gemm, config: WordTile, device: Device) -> Program:
         return tiled_program(piece, config.tiling(), device, heading(self.name, config))
 
-    def tile(self, problem: Product, config: WordTile) -> Tile:
+    def tile(self, problem: Gemm, config: WordTile) -> Tile:
         return Tile(config.tile_m, config.tile_n)

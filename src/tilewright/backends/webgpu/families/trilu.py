@@ -4,33 +4,33 @@ from collections.abc import Iterator
 from itertools import product as every
 from math import log2, prod
 
-from tilewright.backends.webgpu import cost
+from tilewright.backends.webgpu.codegen.shader import heading
+from tilewright.backends.webgpu.codegen.trilu import Sweep, flat_program, strided_program
+from tilewright.backends.webgpu.families import cost
 from tilewright.backends.webgpu.families.base import WebGpuFamily, why_not_counts, why_over_limits
-from tilewright.backends.webgpu.program import Program
-from tilewright.backends.webgpu.wgsl.shader import heading
-from tilewright.backends.webgpu.wgsl.trilu import Sweep, flat_program, strided_program
+from tilewright.backends.webgpu.runtime.program import Program
 from tilewright.kernel.device import Device
-from tilewright.problem.problem import Triangle
+from tilewright.problem.problem import Trilu
 
 TURNS = (1, 2, 4)
 _MOST_TURNS = 16
 
 
-class _Trilu(WebGpuFamily[Triangle, Sweep]):
-    problem_type = Triangle
+class _Trilu(WebGpuFamily[Trilu, Sweep]):
+    problem_type = Trilu
     config_type = Sweep
 
-    def piece_configs(self, piece: Triangle, device: Device) -> Iterator[Sweep]:
+    def piece_configs(self, piece: Trilu, device: Device) -> Iterator[Sweep]:
         return (Sweep(*sizes) for sizes in every((64, 128, 256), TURNS))
 
-    def why_piece_illegal(self, piece: Triangle, config: Sweep, device: Device) -> str | None:
+    def why_piece_illegal(self, piece: Trilu, config: Sweep, device: Device) -> str | None:
         if reason := why_not_counts(**vars(config)):
             return reason
         if config.turns > _MOST_TURNS:
             return f"a thread takes at most {_MOST_TURNS} turns"
         return why_over_limits(config.threads, 0, device)
 
-    def piece_us(self, piece: Triangle, config: Sweep, device: Device) -> float:
+    def piece_us(self, piece: Trilu, config: Sweep, device: Device) -> float:
         # A workgroup should move enough to pay for its start, yet leave work for every unit.
         size = piece.elements * piece.dtype.size
         ideal = min(max(size / (4 * device.units), 1024), 8192)
@@ -41,24 +41,24 @@ class _Trilu(WebGpuFamily[Triangle, Sweep]):
 class TriluFlat(_Trilu):
     name = "trilu_flat"
 
-    def applies(self, problem: Triangle, device: Device) -> bool:
+    def applies(self, problem: Trilu, device: Device) -> bool:
         return all(map(_is_row_major, self.distinct_pieces(problem, device)))
 
-    def program(self, piece: Triangle, config: Sweep, device: Device) -> Program:
+    def program(self, piece: Trilu, config: Sweep, device: Device) -> Program:
         return flat_program(piece, config, heading(self.name, config))
 
 
 class TriluStrided(_Trilu):
     name = "trilu_strided"
 
-    def applies(self, problem: Triangle, device: Device) -> bool:
+    def applies(self, problem: Trilu, device: Device) -> bool:
         return not all(map(_is_row_major, self.distinct_pieces(problem, device)))
 
-    def program(self, piece: Triangle, config: Sweep, device: Device) -> Program:
+    def program(self, piece: Trilu, config: Sweep, device: Device) -> Program:
         return strided_program(piece, config, heading(self.name, config))
 
 
-def _is_row_major(problem: Triangle) -> bool:
+def _is_row_major(problem: Trilu) -> bool:
     shape = (*problem.batch, problem.rows, problem.columns)
     return all(
         extent == 1 or operand.strides[axis] == prod(shape[axis + 1 :])

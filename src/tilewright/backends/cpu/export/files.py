@@ -1,0 +1,170 @@
+"""The cpu export: an object file that needs only libc and POSIX threads, and its C header."""
+
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from math import prod
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from tilewright.backends.cpu.codegen.isa import Isa, isa_of, portable_isa
+from tilewright.backends.cpu.codegen.jit import compile_object
+from tilewright.backends.cpu.codegen.routine import Routine, module_text
+from tilewright.backends.cpu.gemm.prepacking import Prepack
+from tilewright.backends.cpu.runtime import pool, workspace
+from tilewright.backends.cpu.runtime.program import CALL
+from tilewright.kernel.exporting import Entry, ExportJob, Files
+from tilewright.problem.errors import UnsupportedError
+from tilewright.problem.signature import Layout, Op
+
+# Where cpuid reports each feature: the leaf, the sub-leaf, the register from eax to edx, and the bit.
+CPUID_BITS = {
+    "fma": (1, 0, 2, 12),
+    "f16c": (1, 0, 2, 29),
+    "avx2": (7, 0, 1, 5),
+    "avx512f": (7, 0, 1, 16),
+    "avx512dq": (7, 0, 1, 17),
+    "avx512bw": (7, 0, 1, 30),
+    "avx512vl": (7, 0, 1, 31),
+    "avx512vnni": (7, 0, 2, 11),
+    "avxvnni": (7, 1, 0, 4),
+}
+_SPINS = 8000  # Before an idle worker sleeps: from 30 to 400 µs, as a pause takes from 10 to 140 cycles.
+
+_PARAMETERS: dict[Op, tuple[str, ...]] = {
+    "Gemm": ("a", "b", "bias", "out", "alpha", "beta"),
+    "MatMul": ("a", "b", "out"),
+    "MatMulInteger": ("a", "b", "a_zero", "b_zero", "out"),
+    "Trilu": ("a", "out", "diagonal"),
+}
+_TEMPLATES = Path(__file__).with_name("templates")
+
+
+@dataclass(frozen=True)
+class _Selector:
+    parameters: list[str]
+    choices: list[tuple[tuple[object, ...], Entry]]
+
+
+def kernel_files(request: ExportJob) -> Files:
+    if sys.platform == "win32":
+        raise UnsupportedError("the cpu export needs POSIX threads; on Windows, use WSL")
+    entries = request.entries()
+    packed = [entry for entry in entries if entry.packed]
+    selectors = {op: _selector(own) for op in _PARAMETERS if (own := _of(op, entries))}
+    types = sorted({layout.dtype.name for entry in entries for layout in entry.signature.inputs.values()})
+    facts = {
+        "parameters": _PARAMETERS,
+        "selectors": selectors,
+        "packed_selectors": {op: _selector(own) for op in _PARAMETERS if (own := _of(op, packed))},
+        "types": types,
+        "isa": isa_of(request.device),
+    }
+    return {
+        f"{request.name}.o": _object(request, entries),
+        f"{request.name}.h": request.render(_TEMPLATES / "header.h", entries, **facts),
+        "example.c": request.render(_TEMPLATES / "example.c", entries, **facts),
+        "README.md": request.render(_TEMPLATES / "README.md", entries, **facts),
+    }
+
+
+def _object(request: ExportJob, entries: list[Entry]) -> bytes:
+    device, isa = request.device, isa_of(request.device)
+    plain, baseline = replace(device, features=(isa.machine,)), portable_isa(isa.machine)
+    programs = [
+        (
+            request.backend.program(entry.problem, entry.candidate, device),
+            request.backend.program(entry.problem, request.fallback(entry, plain), plain),
+        )
+        for entry in entries
+    ]
+    runtime = {
+        kind.__name__: kind(baseline) for kind in (pool.TakePart, pool.Worker, pool.RunJob, workspace.Run)
+    }
+    packers = {
+        e.identifier: (Prepack(isa, e.packed), Prepack(baseline, e.packed)) for e in entries if e.packed
+    }
+    # Calls whose B has one type and shape accept each other's packed form.
+    kinds = [entry.packed and (entry.packed.dtype, entry.packed.shape) for entry in entries]
+    routines = [*runtime.values(), *(r for pair in programs for program in pair for r in program.routines)]
+    routines += [packer for pair in packers.values() for packer in pair]
+    glue = request.render(
+        _TEMPLATES / "runtime.ll",
+        entries,
+        jobs=[[list(map(_word, program.words())) for program in pair] for pair in programs],
+        packers=packers,
+        tags=[kinds.index(kind) + 1 for kind in kinds],
+        parameters=_PARAMETERS,
+        isa=isa,
+        cpuid_bits=CPUID_BITS,
+        linux=sys.platform == "linux",
+        workspace=workspace,
+        pool=pool,
+        spins=_SPINS,
+        symbols={name: routine.symbol for name, routine in runtime.items()},
+        call=CALL,
+    )
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmparser()  # For cpuid.
+    # The module as a whole assumes nothing of the processor. Only the tuned routines do.
+    return compile_object("\n".join([glue, *_definitions(routines)]), baseline)
+
+
+def _word(word: int | Routine) -> str:
+    return f"ptr @{word.symbol}" if isinstance(word, Routine) else f"i64 {word}"
+
+
+def _definitions(routines: Iterable[Routine]) -> list[str]:
+    by_isa: dict[Isa, dict[Routine, None]] = {}
+    for routine in routines:
+        by_isa.setdefault(routine.isa, {})[routine] = None
+    texts, declarations = [], dict[str, None]()
+    for isa, own in by_isa.items():
+        text = module_text(own)
+        declarations |= dict.fromkeys(re.findall(r"^declare .*$", text, re.MULTILINE))
+        text = re.sub(r"^declare .*$", "", text, flags=re.MULTILINE)
+        # Features decide how vectors are passed, so each ISA has its own copy of a helper.
+        for helper in re.findall(r"^define internal .*?(@[\w.]+)\(", text, re.MULTILINE):
+            text = text.replace(f"{helper}(", f"{helper}.{isa.name}(")
+        features = ",".join(f"+{feature}" for feature in isa.features)
+        head = r"define internal \1" + (f' "target-features"="{features}" {{' if features else " {")
+        texts.append(re.sub(r"^define (?:internal )?(.*) \{$", head, text, flags=re.MULTILINE))
+    return [*texts, *declarations]
+
+
+def _of(op: Op, entries: list[Entry]) -> list[Entry]:
+    return [entry for entry in entries if entry.signature.op == op]
+
+
+def _selector(entries: list[Entry]) -> _Selector:
+    """Kernels that it could not tell apart are left out of it, and have only their names."""
+    unpacked = [entry.signature for entry in entries if not entry.packed]
+    entries = [e for e in entries if not (e.packed and replace(e.signature, packed=False) in unpacked)]
+    keys = [_shape_key(entry) for entry in entries]
+    uses = Counter(tuple(key.values()) for key in keys)
+    choices = [(tuple(key.values()), entry) for key, entry in zip(keys, entries, strict=True)]
+    return _Selector(list(keys[0]), [choice for choice in choices if uses[choice[0]] == 1])
+
+
+def _shape_key(entry: Entry) -> dict[str, object]:
+    signature, sizes = entry.signature, entry.case.lowered
+
+    def elements(layout: Layout | None) -> int:
+        return 0 if layout is None else prod(layout.shape)
+
+    if signature.b is None:
+        shape = {"batch": sizes.batch, "rows": sizes.m, "columns": sizes.n}
+        return {"type": signature.a.dtype.name, **shape, "upper": int(signature.upper)}
+    key: dict[str, object] = {"type": signature.a.dtype.name}
+    if signature.op == "MatMulInteger":
+        key = {"a_type": signature.a.dtype.name, "b_type": signature.b.dtype.name}
+    key |= {"batch": sizes.batch, "m": sizes.m, "n": sizes.n, "k": sizes.k}
+    if signature.op == "MatMulInteger":
+        key |= {"a_zero_elements": elements(signature.a_zero), "b_zero_elements": elements(signature.b_zero)}
+    if signature.op == "Gemm":
+        key |= {"trans_a": int(signature.trans_a), "trans_b": int(signature.trans_b)}
+        key |= {"bias_elements": elements(signature.bias)}
+    return key

@@ -1,0 +1,1 @@
+"""The kernel families, and what they are estimated to cost."""

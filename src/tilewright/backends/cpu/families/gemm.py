@@ -1,0 +1,310 @@
+"""The families of products. All run the one loop nest; they differ in what is packed, and in their blocks."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from math import gcd
+
+from tilewright.backends.cpu.codegen.isa import Isa, isa_of
+from tilewright.backends.cpu.codegen.types import TYPES
+from tilewright.backends.cpu.families.base import (
+    CYCLES_PER_US,
+    ProgramFamily,
+    thread_counts,
+    why_illegal_threads,
+)
+from tilewright.backends.cpu.families.cost import estimate_cycles
+from tilewright.backends.cpu.gemm.blocking import Blocking, Method, program_for
+from tilewright.backends.cpu.gemm.oriented import Oriented, oriented
+from tilewright.backends.cpu.runtime.program import Program
+from tilewright.kernel.device import Device
+from tilewright.kernel.family import Tile
+from tilewright.kernel.sizes import ceil_div, round_up
+from tilewright.problem.problem import Gemm
+
+# The most memory that any one buffer takes, whatever the problem's size.
+BUFFER_LIMIT = 4 << 20
+_VECTOR_STEPS_PER_THREAD = 6000  # Less work than this does not pay for sharing it.
+_STEPS_PER_TASK = 40_000
+FEW_ROWS = 16
+
+Shape = tuple[int, int]
+
+
+class NestFamily(ProgramFamily[Gemm, Blocking]):
+    problem_type = Gemm
+    config_type = Blocking
+    method: Method
+
+    @abstractmethod
+    def suits(self, view: Oriented, swap: bool) -> bool:
+        """Whether this orientation is worth trying."""
+
+    @abstractmethod
+    def tiles(self, view: Oriented) -> Iterable[Shape]: ...
+
+    @abstractmethod
+    def blocks(self, view: Oriented, tile: Shape, device: Device) -> Iterable[Shape]:
+        """Depths, each with the most columns that a block should have."""
+
+    def applies(self, problem: Gemm, device: Device) -> bool:
+        return any(self._views(problem, isa_of(device)))
+
+    def tile(self, problem: Gemm, config: Blocking) -> Tile:
+        return Tile.swapped_if(config.swap, config.tile_rows, config.tile_columns, waves=False)
+
+    def _views(self, problem: Gemm, isa: Isa) -> Iterator[tuple[Oriented, bool]]:
+        for swap in (False, True):
+            view = oriented(problem, isa, swap)
+            if self.suits(view, swap) and not (swap and view.y_order == "panels"):
+                yield view, swap
+
+    def configs(self, problem: Gemm, device: Device) -> Iterator[Blocking]:
+        for view, swap in self._views(problem, isa_of(device)):
+            counts = thread_counts(device, vector_steps(view), _VECTOR_STEPS_PER_THREAD)
+            # The hardware follows the long runs of a packed B by itself.
+            can_prefetch = not (self.method == "direct" and view.y_order == "panels")
+            large = can_prefetch and problem.bytes_moved > device.cache_bytes[1] // 2
+            # A GEMV's speed turns on its prefetching, and it has few other choices.
+            prefetches = (True, False) if large and self.method != "packed" and view.m <= 2 else (large,)
+            pack_x = self._must_pack_x(view) or (
+                view.x_order != "depth" and view.m * view.k * view.word_bytes > device.cache_bytes[0]
+            )
+            found = dict.fromkeys(
+                Blocking(*tile, rows, columns, depth, slices, threads, swap, pack_x, prefetch)
+                for tile in dict.fromkeys(self.tiles(view))
+                for depth, widest in dict.fromkeys(self.blocks(view, tile, device))
+                for threads in counts
+                for prefetch in prefetches
+                for rows, columns, slices in _splits(
+                    view, tile, depth, widest, threads, self.method == "packed"
+                )
+            )
+            yield from found
+            if found:
+                # Variations are tried on the most promising blocking alone, to keep the space small.
+                best = min(found, key=lambda config: estimate_cycles(view, self.method, config, device))
+                if can_prefetch:
+                    yield replace(best, prefetch=not best.prefetch)
+                yield replace(best, pack_x=not pack_x)
+
+    def _must_pack_x(self, view: Oriented) -> bool:
+        if self.method == "dot":
+            return view.math.is_integer or view.x_order != "depth"
+        return TYPES[view.x.dtype.name].stored != view.math.word
+
+    def why_illegal(self, problem: Gemm, config: Blocking, device: Device) -> str | None:
+        isa = isa_of(device)
+        view = oriented(problem, isa, config.swap)
+        sizes = (config.tile_rows, config.tile_columns, config.block_rows, config.block_columns)
+        if min(*sizes, config.depth, config.slices) < 1:
+            return "every size must be at least 1"
+        if config.swap and view.y_order == "panels":
+            return "a packed B cannot change places with A"
+        if not config.pack_x and self._must_pack_x(view):
+            return "X cannot be read in place in this type and layout"
+        if self.method == "dot":
+            if view.y_order != "depth":
+                return "dot products need a Y that is contiguous along K"
+            if config.tile_columns > view.lanes:
+                return f"a row of dot products must fit in one vector of {view.lanes}"
+            sums = config.tile_rows * config.tile_columns
+        else:
+            if config.tile_columns % view.lanes:
+                return f"a tile's columns must be whole vectors of {view.lanes}"
+            if self.method == "direct" and view.y_order == "depth":
+                return "a Y that is contiguous along K must be packed, or read by dot products"
+            sums = config.tile_rows * config.tile_columns // view.lanes
+        if sums > isa.registers - 2:
+            return f"needs {sums} registers for sums alone; {isa.name} has {isa.registers}"
+        if (needed := self._largest_buffer(view, config)) > BUFFER_LIMIT:
+            return f"needs a buffer of {needed} bytes; the limit is {BUFFER_LIMIT}"
+        return why_illegal_threads(config.threads, device)
+
+    def _largest_buffer(self, view: Oriented, config: Blocking) -> int:
+        rows, depth = min(config.block_rows, view.m), min(config.depth, view.k)
+        columns = max(min(config.block_columns, view.n), view.lanes)
+        if config.slices > 1:
+            sums = view.batches * config.slices * view.m * max(view.n, view.lanes)
+        else:
+            sums = columns * (rows if view.k > depth else 0 if view.tiles_write else 64)
+        packed = max(columns if self.method == "packed" else 0, 64 if config.pack_x else 0)
+        return max(sums, packed * depth // view.group) * view.word_bytes
+
+    def estimate_us(self, problem: Gemm, config: Blocking, device: Device) -> float:
+        view = oriented(problem, isa_of(device), config.swap)
+        return estimate_cycles(view, self.method, config, device) / CYCLES_PER_US
+
+    def program(self, problem: Gemm, config: Blocking, device: Device) -> Program:
+        return program_for(problem, isa_of(device), self.method, config)
+
+
+def _splits(
+    view: Oriented, tile: Shape, depth: int, widest: int, threads: int, packs: bool
+) -> set[tuple[int, int, int]]:
+    """Block rows, block columns and slices that give every thread the same number of tasks."""
+    strips, panels = ceil_div(view.m, tile[0]), ceil_div(view.n, tile[1])
+    fewest_across = ceil_div(panels, max(widest // tile[1], 1))
+    tallest = view.m
+    if view.k > depth:
+        tallest = BUFFER_LIMIT // 2 // (max(ceil_div(panels, fewest_across) * tile[1], 64) * view.word_bytes)
+    fewest_down = ceil_div(strips, ceil_div(tallest, tile[0]))
+
+    def split(down: int, across: int, slices: int = 1) -> tuple[int, int, int]:
+        return ceil_div(strips, down) * tile[0], ceil_div(panels, across) * tile[1], slices
+
+    def evened(down: int, across: int) -> tuple[int, int, int]:
+        """Where smaller tasks cost nothing, they let a fast thread relieve a slow one."""
+        tasks = view.batches * down * across
+        finer = max(1, min(8 * threads // tasks, int(vector_steps(view) / tasks / _STEPS_PER_TASK)))
+        if threads > 1 and packs and view.k <= depth:  # One packed block serves task after task.
+            down *= max(1, min(finer, view.m // down // 32))
+        elif threads > 1 and not packs and strips == 1 and view.y_order != "across":
+            across *= finer
+        return split(down, across)
+
+    wanted = threads // gcd(threads, view.batches) if view.batches < 4 * threads else 1
+    if wanted == 1:
+        return {evened(fewest_down, fewest_across)}
+    found = set()
+    # Threads along the rows: none, a square's side, or all.
+    side = max(part for part in range(1, int(wanted**0.5) + 1) if wanted % part == 0)
+    for down in {1, side, wanted // side, wanted}:
+        across = wanted // down
+        if down <= strips and across <= panels:
+            found.add(evened(round_up(fewest_down, down), round_up(fewest_across, across)))
+    if not found:
+        found.add(split(max(fewest_down, ceil_div(wanted, panels)), panels))
+    output_bytes = view.batches * view.m * max(view.n, view.lanes) * view.word_bytes
+    most_slices = min(view.k // 256, BUFFER_LIMIT // output_bytes)
+    if (slices := min(wanted // (fewest_down * fewest_across), most_slices)) > 1:
+        found.add(split(fewest_down, max(fewest_across, wanted // (fewest_down * slices)), slices))
+    return found
+
+
+def vector_steps(view: Oriented) -> float:
+    """The work in vector multiply-adds. A vector from memory costs about as much as eight of them."""
+    elements = view.m * view.k + view.k * view.n + view.m * view.n
+    return view.batches * (view.m * view.n * view.k + 8 * elements) / (view.lanes * view.group)
+
+
+def _outer_tiles(view: Oriented, most: int) -> list[Shape]:
+    """The register tiles that waste least on this problem's edges."""
+    isa, shapes = view.math.isa, [(6, 2), (3, 3), (8, 1)]
+    if isa.registers >= 32 and not (view.group > 1 and isa.integer_dot == "plain"):
+        shapes = [(6, 4), (8, 3), (12, 2), (12, 1), *[(5, 5)] * (isa.vector_bytes == 64)]
+    needed = ceil_div(view.n, view.lanes)
+
+    def loads(shape: Shape) -> float:
+        rows, vectors = shape
+        return ceil_div(needed, vectors) * view.m + ceil_div(view.m, rows) * needed
+
+    fitting = [shape for shape in shapes if shape[1] <= needed and (shape[1] > 1 or needed == 1)]
+    return [(rows, vectors * view.lanes) for rows, vectors in sorted(fitting, key=loads)[:most]]
+
+
+class Tiled(NestFamily):
+    """Blocks of B are packed, and A streams past them."""
+
+    name = "tiled"
+    method = "packed"
+
+    def suits(self, view: Oriented, swap: bool) -> bool:
+        return not swap
+
+    def tiles(self, view: Oriented) -> Iterable[Shape]:
+        return _outer_tiles(view, 3)
+
+    def blocks(self, view: Oriented, tile: Shape, device: Device) -> Iterator[Shape]:
+        # Half of the level 2 cache is for Y. Some processors share a large one among several cores.
+        words = min(device.cache_bytes[1] // 2, 1 << 20) // view.word_bytes
+        k = ceil_div(max(view.k, 1), view.group)
+        for depth in (128, 256, 512) if view.x_order == "across" else (256, 512, 1024):
+            yield min(depth, k) * view.group, words // min(depth, k)
+        if (narrow := words // round_up(view.n, tile[1])) > 1024 or k <= 1.3 * narrow:
+            depth = k if k <= 1.3 * narrow else narrow
+            yield min(depth, 8192) * view.group, round_up(view.n, tile[1])
+
+
+class SmallM(Tiled):
+    """The operands change places: only A is packed, and B is read once, where it lies."""
+
+    name = "small_m"
+
+    def suits(self, view: Oriented, swap: bool) -> bool:
+        return swap and view.n <= 2 * view.m
+
+
+class Small(NestFamily):
+    """For problems that stay in the cache, where packing would cost more than it saves."""
+
+    name = "small"
+    method = "direct"
+
+    def suits(self, view: Oriented, swap: bool) -> bool:
+        small = view.k * view.n * view.y.dtype.size <= 256 << 10
+        return small and view.m > 4 and view.y_order in ("across", "panels")
+
+    def tiles(self, view: Oriented) -> Iterable[Shape]:
+        return [(rows - view.math.is_integer, columns) for rows, columns in _outer_tiles(view, 2)]
+
+    def blocks(self, view: Oriented, tile: Shape, device: Device) -> Iterable[Shape]:
+        return [(min(max(view.k, 1), 2048), round_up(view.n, tile[1]))]
+
+
+class Gemv(NestFamily):
+    """A few rows against a Y that is read once, in place, a few of its rows at a time."""
+
+    name = "gemv"
+    method = "direct"
+
+    def suits(self, view: Oriented, swap: bool) -> bool:
+        return view.y_order == "panels" or (view.m <= FEW_ROWS and view.y_order in ("across", "strided"))
+
+    def tiles(self, view: Oriented) -> Iterator[Shape]:
+        room = view.math.isa.registers - 2
+        for vectors in (8, 4, 2):
+            vectors = min(vectors, ceil_div(view.n, view.lanes))
+            # Y takes as many registers as a row of sums, and so do the sums of Y's integers.
+            rows = min(view.m, room // vectors - 1 - view.math.is_integer, 12)
+            if rows >= min(view.m, 4):
+                yield ceil_div(view.m, ceil_div(view.m, rows)), vectors * view.lanes
+
+    def blocks(self, view: Oriented, tile: Shape, device: Device) -> Iterator[Shape]:
+        k = max(view.k, 1)
+        if view.y_order == "panels" or view.n <= tile[1]:
+            depth = min(k, 2048)
+            fits = device.cache_bytes[1] // 2 // (depth * view.y.dtype.size)
+            yield depth, round_up(view.n, tile[1]) if view.m <= tile[0] else fits
+        else:
+            for depth in (8, 16, 32):
+                yield min(k, depth), device.cache_bytes[1] // 4 // (view.m * view.word_bytes)
+
+
+class Dot(NestFamily):
+    """The GEMV for a Y that is contiguous along K."""
+
+    name = "gemv_dot"
+    method = "dot"
+
+    def suits(self, view: Oriented, swap: bool) -> bool:
+        return view.y_order == "depth" and view.m <= min(FEW_ROWS, view.n)
+
+    def tiles(self, view: Oriented) -> Iterator[Shape]:
+        room = view.math.isa.registers * 3 // 4
+        for columns in (8, 6, 4, 3, 2):
+            columns = min(columns, view.lanes, view.n)
+            rows = min(view.m, room // columns - view.math.is_integer, 8)
+            if rows >= min(view.m, 2) and (view.m > 2 or columns not in (3, 6) or columns == view.n):
+                yield ceil_div(view.m, ceil_div(view.m, rows)), columns
+
+    def blocks(self, view: Oriented, tile: Shape, device: Device) -> Iterator[Shape]:
+        depth = min(max(view.k, 1), 8192)
+        fits = device.cache_bytes[1] // 2 // (depth * view.y.dtype.size)
+        yield depth, 4096 if view.m <= tile[0] else fits
+        if view.m > 2:  # X then stays in the level 1 cache.
+            fits = device.cache_bytes[0] * 2 // 3 // (tile[0] * view.word_bytes) * view.group
+            yield min(depth, fits), 4096 if view.m <= tile[0] else 128
+
+
+FAMILIES = (Tiled(), SmallM(), Small(), Gemv(), Dot())

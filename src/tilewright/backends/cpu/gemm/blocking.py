@@ -1,0 +1,261 @@
+"""From a problem and a blocking to the program that runs it."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from tilewright.backends.cpu.codegen.isa import CACHE_LINE, Isa, portable_isa
+from tilewright.backends.cpu.gemm.dot_tile import DotTile
+from tilewright.backends.cpu.gemm.epilogue import Finish
+from tilewright.backends.cpu.gemm.nest import Block, JoinSlices
+from tilewright.backends.cpu.gemm.oriented import Oriented, oriented
+from tilewright.backends.cpu.gemm.outer_tile import OuterTile, prefetches_per_turn
+from tilewright.backends.cpu.gemm.packing import PackX, PackY
+from tilewright.backends.cpu.gemm.parameters import (
+    OUTPUT_ROLES,
+    PARAMETERS,
+    Access,
+    Addend,
+    Epilogue,
+    ZeroPoints,
+)
+from tilewright.backends.cpu.gemm.prepacking import packed_elements, padded_depth
+from tilewright.backends.cpu.gemm.tile import Tile
+from tilewright.backends.cpu.runtime.program import Program, Stage, Word
+from tilewright.kernel.sizes import ceil_div, round_up
+from tilewright.problem.dtypes import HALF_FLOATS
+from tilewright.problem.problem import Gemm, Operand
+
+# Outer products of a packed Y, outer products of Y in place, or dot products of Y in place.
+Method = Literal["packed", "direct", "dot"]
+
+BAND_ROWS = 48  # About as many rows as are transposed at a time.
+_FLOPS_PER_CLAIM = 200_000  # A thread claims tiny tasks several at a time.
+
+
+@dataclass(frozen=True)
+class Blocking:
+    tile_rows: int
+    tile_columns: int
+    block_rows: int  # The blocks are evened out, so these three are upper limits.
+    block_columns: int
+    depth: int
+    slices: int  # Of K, summed apart by different tasks.
+    threads: int
+    swap: bool
+    pack_x: bool
+    prefetch: bool
+
+
+class Cut(NamedTuple):
+    """How a blocking falls on a problem."""
+
+    strips: int
+    panels: int
+    depth_blocks: int
+    row_blocks: int
+    column_blocks: int
+    slices: int
+    rows: int  # Of the largest block, in whole tiles.
+    columns: int
+    depth: int
+    tasks: int
+
+
+def cut(view: Oriented, config: Blocking) -> Cut:
+    strips, panels = ceil_div(view.m, config.tile_rows), ceil_div(view.n, config.tile_columns)
+    row_blocks = ceil_div(strips, ceil_div(config.block_rows, config.tile_rows))
+    column_blocks = ceil_div(panels, ceil_div(config.block_columns, config.tile_columns))
+    k = view.k or 1
+    depth = round_up(ceil_div(k, round_up(ceil_div(k, config.depth), config.slices)), view.lanes * view.group)
+    depth = min(depth, round_up(config.depth, 8))
+    depth_blocks = ceil_div(k, depth)
+    slices = min(config.slices, depth_blocks)
+    rows = ceil_div(strips, row_blocks) * config.tile_rows
+    columns = ceil_div(panels, column_blocks) * config.tile_columns
+    tasks = view.batches * slices * row_blocks * column_blocks
+    return Cut(strips, panels, depth_blocks, row_blocks, column_blocks, slices, rows, columns, depth, tasks)
+
+
+def program_for(problem: Gemm, isa: Isa, method: Method, config: Blocking) -> Program:
+    view = oriented(problem, isa, config.swap)
+    blocks = cut(view, config)
+    finishes = blocks.slices > 1 or not view.tiles_write
+    strides = _strides(view)
+    layout, scratch_bytes = _buffers(view, method, config, blocks)
+    if method != "packed":
+        layout["panel_bytes"] = config.tile_columns * strides["y_column"]
+    if not config.pack_x:
+        layout["x_pitch"] = strides["x_row"]
+    params: dict[str, Word] = {
+        **_packers(view, method, config),
+        **_tiles(view, method, config, None if finishes else _epilogue(view)),
+        "finish": _finish(view) if finishes else 0,
+        **{"m": view.m, "n": view.n, "k": view.k, "axes": len(problem.batch), "swapped": int(config.swap)},
+        **{"tile_rows": config.tile_rows, "tile_columns": config.tile_columns},
+        **{name: value for name, value in blocks._asdict().items() if name in PARAMETERS.fields},
+        "word_bytes": view.word_bytes,
+        **_look_ahead(view, config, blocks, layout["packed_rows"]),
+        **strides,
+        **layout,
+    }
+    threads = min(config.threads, blocks.tasks)
+    grain = min(_FLOPS_PER_CLAIM * blocks.tasks // (problem.flops + 1), blocks.tasks // (4 * threads), 64)
+    stages = [Stage(Block(portable_isa(isa.machine)), blocks.tasks, threads, max(grain, 1))]
+    shared_bytes = 0
+    if blocks.slices > 1:
+        shared_bytes = round_up(view.batches * blocks.slices * layout["slice_bytes"], 4096)
+        bands = view.batches * ceil_div(view.m, layout["band_rows"])
+        stages.append(Stage(JoinSlices(isa, view.out.dtype.name), bands, min(threads, bands)))
+    batch_strides = {
+        name: [s * o.dtype.size for s in o.batch_strides] for name, o in problem.operands.items()
+    }
+    if view.y_order == "panels":
+        matrix = packed_elements(view.math, view.k, view.n)
+        batch_strides["b"] = [stride // max(view.k * view.n, 1) * matrix for stride in batch_strides["b"]]
+    return Program(
+        tuple(stages), PARAMETERS, params, dict(batch_strides), problem.batch, scratch_bytes, shared_bytes
+    )
+
+
+def _strides(view: Oriented) -> dict[str, int]:
+    def of(operand: Operand | None, down: str, along: str) -> dict[str, int]:
+        size, strides = (operand.dtype.size, operand.strides[-2:]) if operand else (0, (0, 0))
+        return {name: stride * size for name, stride in zip((down, along), strides, strict=True) if name}
+
+    strides = {
+        **of(view.x, "x_row", "x_depth"),
+        **of(view.y, "y_depth", "y_column"),
+        **of(view.x.zero_point, "x_zero_row", ""),
+        **of(view.y.zero_point, "", "y_zero_column"),
+    }
+    for role in OUTPUT_ROLES:
+        strides |= of(view.gemm.output_operands.get(role), f"{role}_row", f"{role}_column")
+    if view.y_order == "panels":
+        strides["y_depth"] = view.lanes * view.y.dtype.size
+        strides["y_column"] = padded_depth(view.math, view.k) * view.y.dtype.size
+    return strides
+
+
+def prefetching_tiles(blocks: Cut) -> int:
+    """The tiles of a strip that share the prefetching of the next one."""
+    return min(1 << (blocks.panels // blocks.column_blocks).bit_length() - 1, 16)
+
+
+def _look_ahead(view: Oriented, config: Blocking, blocks: Cut, packed_rows: int) -> dict[str, int]:
+    """In every 16 words of depth, a tile prefetches about one address for each of its rows."""
+    size, parts, lag, near, far = view.x.dtype.size, 1, 0, 0, 0
+    steps = ceil_div(blocks.depth, 16)
+    if view.x_order == "depth":
+        # Each tile takes a part of the depth. Some processors prefetch into the level 1 cache whatever the
+        # hint, so the whole depth in step with the reads would evict them where rows share a set.
+        parts, steps = prefetching_tiles(blocks), ceil_div(blocks.depth, 16 * view.group)
+        near, far = view.x.row_stride * size, 16 * view.group * size // parts
+        if parts == 1 and not config.pack_x and steps * far >= 16 * CACHE_LINE:
+            lag = 2 * CACHE_LINE  # A lone tile stays out of step by trailing its own reads.
+    elif view.x_order == "across":
+        # Those addresses cover the next band at one depth, so 16 tiles share the work.
+        parts, far = 16, view.x.column_stride * size
+        near = (packed_rows * size + CACHE_LINE) // (4 * prefetches_per_turn(config.tile_rows))
+    grid = {"ahead_lag": lag, "ahead_near": near, "ahead_far": far, "ahead_skip": steps * far}
+    return {"ahead_is_band": int(view.x_order == "across"), "ahead_parts": parts, **grid}
+
+
+def _pitch(size: int) -> int:
+    """An odd number of cache lines, so that rows spread over all sets of the cache."""
+    return (ceil_div(size, CACHE_LINE) | 1) * CACHE_LINE
+
+
+def _buffers(view: Oriented, method: Method, config: Blocking, blocks: Cut) -> tuple[dict[str, int], int]:
+    sliced, word = blocks.slices > 1, view.word_bytes
+    band_rows = round_up(BAND_ROWS, config.tile_rows)
+    packed_rows = config.tile_rows if config.pack_x and view.x_order != "across" else band_rows
+    words = round_up(ceil_div(blocks.depth, view.group), view.lanes)
+    keeps_sums = sliced or blocks.depth_blocks > 1
+    layout = {
+        "band_rows": band_rows,
+        "packed_rows": packed_rows,
+        "x_pitch": _pitch(words * word),
+        "panel_bytes": _pitch(words * config.tile_columns * word),
+        "sum_pitch": _pitch(round_up(view.n if sliced else blocks.columns, view.lanes) * word),
+        "keeps_sums": int(keeps_sums),
+    }
+    layout["slice_bytes"] = view.m * layout["sum_pitch"] if sliced else 0
+    sum_rows = 0 if sliced else blocks.rows if keeps_sums else 0 if view.tiles_write else band_rows
+    sizes = {
+        "x_sum_buffer": packed_rows * word,
+        "y_sum_buffer": blocks.columns * word if method == "packed" else 0,
+        "x_buffer": round_up(packed_rows, view.lanes) * layout["x_pitch"] if config.pack_x else 0,
+        "y_buffer": blocks.columns // config.tile_columns * layout["panel_bytes"] * (method == "packed"),
+        "sum_buffer": sum_rows * layout["sum_pitch"],
+    }
+    end = CACHE_LINE
+    for name, size in sizes.items():
+        layout[name] = end
+        end += round_up(size, CACHE_LINE)
+    return layout, round_up(end, 4096)
+
+
+def _access(stride: int, extent: int) -> Access:
+    return "contiguous" if stride == 1 or extent == 1 else "strided" if stride else "constant"
+
+
+def _epilogue(view: Oriented, turned: bool = False) -> Epilogue:
+    gemm = view.gemm.transposed() if turned else view.gemm
+    addends = (Addend(role, _access(x.column_stride, gemm.n), x.row_stride != 0) for role, x in gemm.addends)
+    return Epilogue(
+        gemm.out.dtype.name, _access(gemm.out.column_stride, gemm.n), gemm.epilogue, tuple(addends)
+    )
+
+
+def _finish(view: Oriented) -> Finish:
+    transposes = not view.tiles_write and view.out.row_stride == 1
+    return Finish(view.math.isa, _epilogue(view, transposes), transposes)
+
+
+def _zero_points(view: Oriented) -> ZeroPoints | None:
+    if not view.math.is_integer:
+        return None
+    x, y = view.x.zero_point, view.y.zero_point
+    return ZeroPoints(
+        view.x.dtype.name,
+        None if x is None else "each" if x.row_stride else "scalar",
+        None if y is None else _access(y.column_stride, 0),
+    )
+
+
+def _packers(view: Oriented, method: Method, config: Blocking) -> dict[str, Word]:
+    isa, x_dtype, y_dtype = view.math.isa, view.x.dtype.name, view.y.dtype.name
+    y_sums = view.x.zero_point is not None or view.math.flips(x_dtype)
+    vectors = config.tile_columns // view.lanes
+    return {
+        "pack_x": PackX(isa, x_dtype, y_dtype, view.x_order, bool(view.y.zero_point)) if config.pack_x else 0,
+        "pack_y": PackY(isa, y_dtype, view.y_order, vectors, y_sums) if method == "packed" else 0,
+    }
+
+
+def _tiles(view: Oriented, method: Method, config: Blocking, epilogue: Epilogue | None) -> dict[str, Word]:
+    """Edges have tiles of their own, cut down to the rows and vectors that are left."""
+    y_order = None if method == "packed" else view.y_order
+    # Once both operands are widened, the 16-bit floats share the tiles of float32.
+    dtype = "float32" if view.y.dtype in HALF_FLOATS and not y_order else view.y.dtype.name
+
+    def tile(rows: int, columns: int) -> Tile:
+        common = (view.math.isa, dtype, rows, y_order, _zero_points(view), epilogue, config.prefetch)
+        if method == "dot":
+            return DotTile(*common, columns, None if config.pack_x else view.x.dtype.name)
+        return OuterTile(
+            *common,
+            vectors=ceil_div(columns, view.lanes),
+            panel_vectors=0 if y_order else config.tile_columns // view.lanes,
+            masked=columns % view.lanes != 0,
+            x_is_strided=not config.pack_x and view.x_order != "depth",
+        )
+
+    rows, columns = min(config.tile_rows, view.m), min(config.tile_columns, view.n)
+    last_rows, last_columns = view.m % config.tile_rows or rows, view.n % config.tile_columns or columns
+    return {
+        "tile": tile(rows, columns),
+        "tile_right": tile(rows, last_columns),
+        "tile_bottom": tile(last_rows, columns),
+        "tile_corner": tile(last_rows, last_columns),
+    }

@@ -1,0 +1,138 @@
+"""The loop nest of every product, on every ISA.
+
+A task is one block of the output, or one slice of K for that block, and shares nothing with the others:
+
+    for each block of K:          pack Y, to stay in the level 2 cache
+      for each band of rows:
+        for each strip of rows:   pack X, to stay in the level 1 cache
+          for each panel:         one tile, in registers
+        finish the band, if the tiles could not
+"""
+
+from dataclasses import dataclass
+
+from tilewright.backends.cpu.codegen.ir import I32, POINTER, VOID, Function, Value, Variable
+from tilewright.backends.cpu.codegen.records import Record, View, integers
+from tilewright.backends.cpu.codegen.routine import Routine
+from tilewright.backends.cpu.gemm.epilogue import sum_vector
+from tilewright.backends.cpu.gemm.parameters import FRAME, OUTPUT_ROLES, PARAMETERS
+from tilewright.backends.cpu.runtime.program import OPERANDS, batch_operands, task_parameters
+
+# The start of a thread's scratch memory says which block of Y it has packed.
+_PACKED = Record(source=POINTER, **integers("columns depth"))
+
+
+def _frame(params: View, call: View, batch: Value) -> tuple[View, Value, Value]:
+    at = dict(zip(OPERANDS, batch_operands(params, call, batch, OPERANDS), strict=True))
+    frame, swapped = FRAME.allocate(batch.function, "frame"), params.swapped.differs(0)
+    frame.set(**{role: at[role] for role in OUTPUT_ROLES}, alpha=call.alpha, beta=call.beta)
+    a, b, a_zero, b_zero = at["a"], at["b"], at["a_zero"], at["b_zero"]
+    frame.set(x_zero=swapped.choose(b_zero, a_zero), y_zero=swapped.choose(a_zero, b_zero))
+    return frame, swapped.choose(b, a), swapped.choose(a, b)
+
+
+def _share(part: Value, parts: Value, units: Value, unit: Value, total: Value) -> tuple[Value, Value]:
+    """One of several nearly equal runs of whole units."""
+    return part * units // parts * unit, ((part + 1) * units // parts * unit).at_most(total)
+
+
+@dataclass(frozen=True)
+class Block(Routine):
+    def write(self, f: Function) -> None:
+        params, call, task, scratch = task_parameters(f, PARAMETERS)
+        # Neighbouring tasks differ in their rows alone, so they can use the same packed Y.
+        row_block, rest = task % params.row_blocks, task // params.row_blocks
+        column_block, part = rest % params.column_blocks, rest // params.column_blocks
+        frame, x, y = _frame(params, call, part // params.slices)
+        top, bottom = _share(row_block, params.row_blocks, params.strips, params.tile_rows, params.m)
+        left, right = _share(column_block, params.column_blocks, params.panels, params.tile_columns, params.n)
+        start, stop = _share(part % params.slices, params.slices, params.depth_blocks, params.depth, params.k)
+
+        sliced = params.slices > 1
+        in_slice = call.shared + part * params.slice_bytes + top * params.sum_pitch + left * params.word_bytes
+        block_sums = sliced.choose(in_slice, scratch + params.sum_buffer)
+        frame.set(y_sums=scratch + (params.y_sum_buffer - left * I32.bytes))
+
+        # With K = 0 there is still one block, which writes the output.
+        with f.loop("k", start, stop.at_least(1), params.depth) as k:
+            depth = (stop - k).at_most(params.depth)
+            is_last = (k + depth).equals(stop) & (sliced ^ 1)
+            frame.set(depth=depth, resumes=k - start, is_last=is_last.choose(f.index(1), 0))
+            y_block = y + left * params.y_column + k * params.y_depth
+            panels = self._pack_y(params, scratch, y_block, right - left, depth)
+            with f.loop("band", top, bottom, params.band_rows) as band:
+                band_end = (band + params.band_rows).at_most(bottom)
+                sums = block_sums + (band - top) * params.keeps_sums * params.sum_pitch
+                self._band(
+                    params, frame, scratch, x + k * params.x_depth, panels, sums, band, band_end, left, right
+                )
+                with f.when(is_last & params.finish.differs(0)):
+                    block = (band, band_end - band, left, right - left)
+                    f.call(params.finish, VOID, params.address, frame.address, sums, *block)
+
+    def _pack_y(self, params: View, scratch: Value, source: Value, columns: Value, depth: Value) -> Value:
+        f, packed, packs = source.function, _PACKED.at(scratch), params.pack_y.differs(0)
+        target = scratch + params.y_buffer
+        with f.when(packs):
+            stale = packed.source.differs(source) | packed.columns.differs(columns)
+            with f.when(stale | packed.depth.differs(depth)):
+                sums = scratch + params.y_sum_buffer
+                f.call(params.pack_y, VOID, params.address, source, target, sums, columns, depth)
+                packed.set(source=source, columns=columns, depth=depth)
+        return packs.choose(target, source)
+
+    def _band(
+        self, params: View, frame: View, scratch: Value, x: Value, panels: Value, sums: Value, *edges: Value
+    ) -> None:
+        f, (top, bottom, left, right) = x.function, edges
+        tile_rows, tile_columns, packs = params.tile_rows, params.tile_columns, params.pack_x.differs(0)
+        with f.loop("group", top, bottom, params.packed_rows) as group:
+            rows, source = (bottom - group).at_most(params.packed_rows), x + group * params.x_row
+            target = scratch + params.x_buffer
+            with f.when(packs):
+                x_sums = scratch + params.x_sum_buffer
+                f.call(params.pack_x, VOID, params.address, source, target, x_sums, rows, frame.depth)
+                frame.set(x_sums=scratch + (params.x_sum_buffer - group * I32.bytes))
+            tiles_done, next_group = Variable("tiles", f.index(0)), group + params.packed_rows
+            with f.loop("row", group, group + rows, tile_rows) as row:
+                strip = packs.choose(target, source) + (row - group) * params.x_pitch
+                next_rows = x + params.x_row * params.ahead_is_band.differs(0).choose(
+                    next_group, row + tile_rows
+                )
+                short = row + tile_rows > bottom
+                inner = short.choose(params.tile_bottom, params.tile)
+                edge = short.choose(params.tile_corner, params.tile_right)
+                panel, row_sums = Variable("panel", panels), sums + (row - top) * params.sum_pitch
+                with f.loop("column", left, right, tile_columns) as column:
+                    columns = right - column
+                    tile_sums = row_sums + (column - left) * params.word_bytes
+                    part = tiles_done.get() & (params.ahead_parts - 1)
+                    ahead = next_rows + (part * params.ahead_skip - params.ahead_lag)
+                    tiles_done.set(tiles_done.get() + 1)
+                    place = (strip, panel.get(), tile_sums, row, column, columns, ahead)
+                    tile = (columns < tile_columns).choose(edge, inner)
+                    f.call(tile, VOID, params.address, frame.address, *place)
+                    panel.set(panel.get() + params.panel_bytes)
+
+
+@dataclass(frozen=True)
+class JoinSlices(Routine):
+    """Adds the slices of K in a fixed order, for one band of rows, and finishes it."""
+
+    out_dtype: str
+
+    def write(self, f: Function) -> None:
+        params, call, task, _ = task_parameters(f, PARAMETERS)
+        vector, bands = (
+            sum_vector(self.isa, self.out_dtype),
+            (params.m + params.band_rows - 1) // params.band_rows,
+        )
+        batch, top = task // bands, task % bands * params.band_rows
+        rows, slice_bytes = (params.m - top).at_most(params.band_rows), params.slice_bytes
+        sums = call.shared + batch * params.slices * slice_bytes + top * params.sum_pitch
+        size = rows * params.sum_pitch
+        with f.loop("slice", 1, params.slices) as number, f.loop("offset", 0, size, vector.bytes) as offset:
+            total = sums + offset
+            total.store(total.load(vector) + (total + number * slice_bytes).load(vector))
+        frame, _, _ = _frame(params, call, batch)
+        f.call(params.finish, VOID, params.address, frame.address, sums, top, rows, f.index(0), params.n)

@@ -1,0 +1,71 @@
+"""What the routines of a product read at run time.
+
+The loop nest computes X·Y, with X m×k and Y k×n. These are A and B or, when swapped, Bᵀ and Aᵀ.
+Strides are in bytes.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from tilewright.backends.cpu.codegen.ir import F64
+from tilewright.backends.cpu.codegen.records import Record, integers, pointers
+from tilewright.problem.epilogue import Expr
+from tilewright.problem.signature import ADDENDS, Role
+
+OUTPUT_ROLES = ("out", *ADDENDS)
+
+PARAMETERS = Record(
+    **pointers("pack_x pack_y finish"),  # Each is null where the step is left out.
+    **pointers("tile tile_right tile_bottom tile_corner"),  # Right and bottom are the edges of the output.
+    **integers("m n k axes swapped"),
+    **integers("x_row x_depth y_depth y_column"),
+    **integers(" ".join(f"{role}_row {role}_column" for role in OUTPUT_ROLES)),
+    **integers("x_zero_row y_zero_column"),
+    **integers("tile_rows tile_columns word_bytes band_rows packed_rows depth"),
+    # The rows are cut into strips, and the columns into panels, of one tile each.
+    **integers("strips panels depth_blocks row_blocks column_blocks slices"),
+    **integers("x_pitch panel_bytes sum_pitch slice_bytes"),
+    # Offsets in a thread's scratch memory.
+    **integers("x_buffer y_buffer sum_buffer x_sum_buffer y_sum_buffer"),
+    # Whether the sums of a whole block of rows must be kept from one depth block to the next.
+    **integers("keeps_sums"),
+    # Tiles prefetch the rows of X that are packed or read next: the next band, or else the next strip. A
+    # power of two of them, `ahead_parts`, share that work. A tile's prefetches lie on a grid of `ahead_near`
+    # by `ahead_far`. The first tile's start `ahead_lag` early, and each next one's `ahead_skip` later.
+    **integers("ahead_is_band ahead_parts ahead_lag ahead_near ahead_far ahead_skip"),
+)
+
+# One task's state. Each pointer is to row 0 and column 0 of the task's matrix.
+FRAME = Record(
+    **pointers(" ".join(OUTPUT_ROLES)),
+    **pointers("x_zero y_zero x_sums y_sums"),
+    alpha=F64,
+    beta=F64,
+    **integers("depth resumes is_last"),
+)
+
+# Which of an operand's axes is contiguous. `across` is the one that is not K; `panels` is made by `pack`.
+Order = Literal["depth", "across", "strided", "panels"]
+# How an operand lies along the lanes of a vector.
+Access = Literal["constant", "contiguous", "strided"]
+
+
+@dataclass(frozen=True)
+class ZeroPoints:
+    x_dtype: str
+    x: Literal["scalar", "each"] | None
+    y: Access | None
+
+
+class Addend(NamedTuple):
+    role: Role
+    access: Access
+    differs_by_row: bool
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    dtype: str
+    out: Access
+    tree: Expr
+    addends: tuple[Addend, ...]

@@ -1,0 +1,218 @@
+"""The peers on `cpu`: NumPy and ONNX Runtime, each driven in the fastest way that does the whole operator.
+
+Outputs and working arrays are allocated beforehand. B is prepared beforehand only if the case packs it.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tilewright.kernel.calling import Array
+from tilewright.kernel.measuring import Call, OperandSet, Peer
+from tilewright.problem.case import Case
+from tilewright.problem.dtypes import HALF_FLOATS
+from tilewright.problem.epilogue import ACTIVATIONS
+from tilewright.problem.signature import ADDENDS, Role
+
+_OPSET, _IR_VERSION = 21, 10
+
+
+def host_peers(case: Case, threads: int) -> list[Peer]:
+    """The timer limits NumPy's threads, since that setting belongs to the process."""
+    peers = []
+    if case.signature.activation is None:
+        peers += [
+            Peer("NumPy", partial(_numpy_trilu if case.signature.op == "Trilu" else _numpy_product, case))
+        ]
+    if _onnx_runtime_has(case):
+        peers.append(Peer("ONNX Runtime", partial(_onnx_runtime, case, threads)))
+    return peers
+
+
+def _numpy_trilu(case: Case, operands: OperandSet) -> Call:
+    x = operands.inputs["a"]
+    diagonal = max(-x.shape[-2], min(case.diagonal, x.shape[-1]))
+    return partial(np.triu if case.signature.upper else np.tril, x, diagonal)
+
+
+def _numpy_product(case: Case, operands: OperandSet) -> Call:
+    signature, inputs, out = case.signature, operands.inputs, operands.out
+    a, b = (
+        array.swapaxes(-1, -2) if transposed and array.ndim > 1 else array
+        for array, transposed in ((inputs["a"], signature.trans_a), (inputs["b"], signature.trans_b))
+    )
+    # BLAS has neither 16-bit floats nor integers. Integer sums are exact while they fit the mantissa.
+    too_long = signature.is_integer and a.shape[-1] * _largest_product(inputs) > 1 << 24
+    wide = np.dtype(np.float64 if too_long or a.dtype == np.float64 else np.float32)
+    steps: list[Callable[[], object]] = []
+
+    def widened(array: Array, zero: Array | None) -> Array:
+        if array.dtype == wide:
+            return array
+        copy = np.empty_like(array, wide)
+        if zero is None:
+            steps.append(partial(np.copyto, copy, array))
+        else:
+            steps.append(
+                partial(np.subtract, array, zero.reshape(()) if zero.size == 1 else zero, copy, dtype=wide)
+            )
+        return copy
+
+    b = widened(b, inputs.get("b_zero"))
+    if signature.packed and steps:
+        steps.pop()()
+    a_zero = inputs.get("a_zero")
+    a = widened(a, a_zero[:, None] if a_zero is not None and a_zero.ndim == 1 else a_zero)
+    sums = out if out.dtype == wide else np.empty(out.shape, wide)
+    steps.append(partial(np.matmul, a, b, sums))
+    alpha, beta = case.alpha, case.beta
+    if signature.is_integer:
+        steps.append(partial(np.copyto, out, sums, "unsafe"))
+        sums, wide, alpha, beta = out, out.dtype, int(alpha), int(beta)
+    if signature.op == "Gemm" and alpha != 1:
+        steps.append(partial(np.multiply, sums, alpha, sums))
+    if "bias" in inputs and beta != 0:
+        bias = widened(inputs["bias"], None)
+        if beta != 1:
+            steps.append(partial(np.multiply, bias, beta, bias := np.empty_like(bias)))
+        steps.append(partial(np.add, sums, bias, sums))
+    for role in signature.late_addends:
+        addend = widened(inputs[role], None)
+        steps.append(partial(np.add, sums, addend, sums))
+    if sums is not out:
+        steps.append(partial(np.copyto, out, sums, "unsafe"))
+    return steps[0] if len(steps) == 1 else partial(_in_turn, steps, out)
+
+
+def _largest_product(inputs: Mapping[Role, Array]) -> int:
+    a, b = inputs["a"].dtype == np.int8, inputs["b"].dtype == np.int8
+    return (128 if a and "a_zero" not in inputs else 255) * (128 if b and "b_zero" not in inputs else 255)
+
+
+def _in_turn(steps: list[Callable[[], object]], result: Array) -> Array:
+    for step in steps:
+        step()
+    return result
+
+
+def _onnx_runtime_has(case: Case) -> bool:
+    from onnxruntime.capi import onnxruntime_pybind11_state as state
+
+    signature = case.signature
+    if signature.op == "Gemm" and signature.trans_a and len(signature.a.shape) > 2:
+        return False
+    if signature.extended and (signature.is_integer or signature.b is None or len(signature.b.shape) != 2):
+        return False
+    if signature.a_zero is not None and signature.a_zero.span > 1:
+        return False  # It takes only one zero point for A.
+    try:
+        _session(case, 1, None)
+    except (state.NotImplemented, state.InvalidGraph):
+        return False
+    return True
+
+
+def _onnx_runtime(case: Case, threads: int, operands: OperandSet) -> Call:
+    signature, inputs, out = case.signature, _onnx_inputs(case, operands.inputs), operands.out
+    session = _session(case, threads, inputs.pop("b") if signature.packed else None)
+    binding, steps = session.io_binding(), list[Callable[[], object]]()
+
+    def bind(method: Callable[..., None], name: str, array: Array, shape: tuple[int, ...]) -> Array:
+        """ONNX Runtime takes only dense arrays, so a view costs it a copy."""
+        dense = array if array.flags.c_contiguous else np.empty(array.shape, array.dtype)
+        method(name, "cpu", 0, _element_type(array.dtype.name), shape, dense.ctypes.data)
+        return dense
+
+    for role, array in inputs.items():
+        is_matrix = signature.op == "Gemm" and role != "b" and len(signature.a.shape) != 2
+        shape = (
+            (array.size // max(array.shape[-1], 1), array.shape[-1])
+            if is_matrix and array.ndim
+            else array.shape
+        )
+        if (dense := bind(binding.bind_input, role, array, shape)) is not array:
+            steps.append(partial(np.copyto, dense, array))
+    shape = (out.size // out.shape[-1], out.shape[-1]) if signature.op == "Gemm" else out.shape
+    steps.append(partial(session.run_with_iobinding, binding))
+    if (dense := bind(binding.bind_output, "out", out, shape)) is not out:
+        steps.append(partial(np.copyto, out, dense))
+    return partial(_in_turn, steps, out)
+
+
+def _onnx_inputs(case: Case, inputs: Mapping[Role, Array]) -> dict[Role, Array]:
+    chosen = {role: array for role, array in inputs.items() if role != "bias" or case.beta != 0}
+    for role in ADDENDS:
+        if role in chosen and len(case.signature.a.shape) > 2 and chosen[role].ndim > 1:
+            chosen[role] = np.broadcast_to(chosen[role], case.lowered.out.shape)
+    return chosen
+
+
+def _element_type(dtype: str) -> int:
+    import ml_dtypes
+    from onnx import helper
+
+    return int(helper.np_dtype_to_tensor_dtype(np.dtype(getattr(ml_dtypes, dtype, dtype))))
+
+
+def _session(case: Case, threads: int, constant_b: Array | None) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4
+    model = _model(case, constant_b).SerializeToString()
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def _model(case: Case, constant_b: Array | None) -> Any:
+    from onnx import TensorProto, helper, numpy_helper
+
+    signature = case.signature
+    layouts = {role: x for role, x in signature.inputs.items() if role != "bias" or case.beta != 0}
+    constants = [] if constant_b is None else [numpy_helper.from_array(np.ascontiguousarray(constant_b), "b")]
+    names = {role: str(role) for role in layouts}
+    # Its 16-bit products are missing, or far slower than widening first.
+    widens = signature.op in ("Gemm", "MatMul") and signature.a.dtype in HALF_FLOATS
+    nodes = []
+    if widens:
+        names = {role: f"wide_{role}" for role in layouts}
+        nodes += [helper.make_node("Cast", [role], [names[role]], to=TensorProto.FLOAT) for role in layouts]
+    arguments = [name for role, name in names.items() if role not in signature.late_addends]
+    attributes: dict[str, Any] = {}
+    if signature.op == "Gemm":
+        attributes = {"alpha": float(case.alpha), "beta": float(case.beta)}
+        attributes |= {
+            "transA": int(signature.trans_a and len(signature.a.shape) > 1),
+            "transB": int(signature.trans_b),
+        }
+    elif signature.op == "Trilu":
+        attributes = {"upper": int(signature.upper)}
+        diagonal = max(-signature.a.shape[-2], min(case.diagonal, signature.a.shape[-1]))
+        constants.append(numpy_helper.from_array(np.array(diagonal, np.int64), "k"))
+        arguments.append("k")
+    elif "b_zero" in names and "a_zero" not in names:
+        arguments.insert(2, "")
+    out_type = _element_type(case.lowered.out.dtype.name)
+    # Each link is an operator, its attributes, and what it takes beside the result so far.
+    chain: list[tuple[str, dict[str, Any], list[str]]] = [(signature.op, attributes, [])]
+    if signature.activation:
+        activation = ACTIVATIONS[signature.activation]
+        chain.append((activation.onnx, {**activation.options, **activation.onnx_options}, []))
+    chain += [("Add", {}, [names[role]]) for role in signature.late_addends]
+    chain += [("Cast", {"to": out_type}, [])] * widens
+    for link, (op, settings, more) in enumerate(chain, 1):
+        results = ["out" if link == len(chain) else f"step_{link}"]
+        nodes.append(helper.make_node(op, arguments + more, results, **settings))
+        arguments = results
+    inputs = [
+        helper.make_tensor_value_info(role, _element_type(layout.dtype.name), None)
+        for role, layout in layouts.items()
+        if role != "b" or constant_b is None
+    ]
+    graph = helper.make_graph(
+        nodes, "peer", inputs, [helper.make_tensor_value_info("out", out_type, None)], constants
+    )
+    opsets = [helper.make_opsetid("", _OPSET), helper.make_opsetid("com.microsoft", 1)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)

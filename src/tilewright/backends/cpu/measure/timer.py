@@ -1,0 +1,112 @@
+"""Timing on `cpu`: the wall time of whole calls, in turns that start with every thread idle."""
+
+import gc
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+from tilewright.backends.cpu.measure.peers import host_peers
+from tilewright.kernel.device import Device
+from tilewright.kernel.measuring import Call, Peer, Timer
+from tilewright.kernel.trial import Timing
+from tilewright.problem.case import Case
+
+TURN_S = 0.015
+WARM_UP_S = 0.004  # For threads to wake, and for caches to fill.
+LONG_CALL_S = 0.05  # So long that a cold start does not show.
+FEWEST_ROUNDS, MOST_ROUNDS = 3, 11
+ENOUGH_S = 1.0  # Of calls by the fastest contender.
+FAR_BEHIND = 1.5
+IDLE_PATIENCE_S = 1.0  # A thread of the caller's own may never rest.
+
+_THREADS = Path("/proc/self/task")
+
+
+class HostTimer(Timer):
+    def __init__(self, device: Device) -> None:
+        self._device = device
+
+    def sets_needed(self, set_bytes: int) -> int:
+        return 1
+
+    def fits_cache(self, set_bytes: int) -> bool:
+        return set_bytes <= self._device.cache_bytes[-1]
+
+    def peers(self, case: Case) -> list[Peer]:
+        return host_peers(case, self._device.units)
+
+    def time_trial(self, calls: Sequence[Call], leader_us: float | None) -> Timing:
+        with _no_collections():
+            wait_until_idle()
+            samples = _turn(calls, TURN_S / 5)
+            far_behind = leader_us is not None and min(samples) > FAR_BEHIND * leader_us
+            if not far_behind and sum(samples) < 4e6 * LONG_CALL_S:
+                samples += _turn(calls, 2 * TURN_S)
+        return Timing.of(samples)
+
+    def time_interleaved(self, contenders: Sequence[Sequence[Call]]) -> list[Timing]:
+        samples: list[list[float]] = [[] for _ in contenders]
+        with threadpool_limits(self._device.units, "blas"), _no_collections():
+            for round_number in range(MOST_ROUNDS):
+                # Each round starts with another contender, so that none always follows the same one.
+                for offset in range(len(contenders)):
+                    index = (round_number + offset) % len(contenders)
+                    wait_until_idle()
+                    samples[index] += _turn(contenders[index], TURN_S)
+                if round_number + 1 >= FEWEST_ROUNDS and min(map(sum, samples)) > ENOUGH_S * 1e6:
+                    break
+        return [Timing.of(own) for own in samples]
+
+
+def wait_until_idle() -> None:
+    """Thread pools spin after their work, and would take processors from whoever runs next."""
+    deadline = time.perf_counter() + IDLE_PATIENCE_S
+    while _others_are_running() and time.perf_counter() < deadline:
+        time.sleep(0.001)
+
+
+def _others_are_running() -> bool:
+    if not _THREADS.is_dir():
+        window, used = 0.02, time.process_time()
+        time.sleep(window)
+        return time.process_time() - used > window / 10
+    for thread in _THREADS.iterdir():
+        if thread.name != str(threading.get_native_id()):
+            with suppress(OSError):  # It has just ended.
+                if (thread / "stat").read_bytes().rpartition(b") ")[2].startswith(b"R"):
+                    return True
+    return False
+
+
+def _turn(calls: Sequence[Call], seconds: float) -> list[float]:
+    """The time of each call, in microseconds."""
+    warm_up = _calls_for(calls, WARM_UP_S)
+    return warm_up if warm_up[0] > LONG_CALL_S * 1e6 else _calls_for(calls, seconds)
+
+
+def _calls_for(calls: Sequence[Call], seconds: float) -> list[float]:
+    clock, samples = time.perf_counter_ns, list[float]()
+    deadline = clock() + seconds * 1e9
+    while True:
+        for call in calls:
+            start = clock()
+            call()
+            end = clock()
+            samples.append((end - start) / 1000)
+        if end >= deadline:
+            return samples
+
+
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,1 +1,0 @@
-"""Gemm, MatMul and MatMulInteger: one loop nest, and the routines that it calls."""

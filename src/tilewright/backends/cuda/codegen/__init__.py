@@ -1,0 +1,1 @@
+"""From a problem and a config to launches, and from those to Triton."""

@@ -1,0 +1,108 @@
+"""The pass that rewrites factors for tensor cores: transposed, padded, signed, summed or split."""
+
+from dataclasses import dataclass, replace
+from math import prod
+
+from tilewright.backends.cuda.codegen import cost
+from tilewright.backends.cuda.codegen.factors import Factor, Factors
+from tilewright.backends.cuda.codegen.program import NARROW_LIMIT, Arena, Argument, Launch, Size
+from tilewright.backends.cuda.codegen.thread_layout import BlockLayouts, block_layouts
+from tilewright.backends.cuda.runtime.devices import HOPPER
+from tilewright.kernel.device import Device
+from tilewright.kernel.sizes import ceil_div, power_of_two, round_up
+
+_WARPS = 8
+
+
+@dataclass(frozen=True)
+class _Job:
+    name: str
+    given: Factor
+    prepared: Factor
+    split: bool
+    lines: int
+    depth: int
+    chunks: int
+    single_step: bool
+    ragged: bool  # Some of the block lies past K.
+    layouts: BlockLayouts
+
+
+def prepare_launch(
+    pairs: dict[str, tuple[Factor, Factor]], batch: tuple[int, ...], k: int, device: Device
+) -> Launch:
+    """One launch for all the pairs of a given factor and its prepared form."""
+    arguments: dict[str, Argument] = {"K": Size.vectorisable(k)}
+    jobs, programs, wide = [], 0, False
+    for name, (given, prepared) in pairs.items():
+        extents = [e if step else 1 for e, step in zip(batch, prepared.data.batch_strides, strict=True)]
+        job = _job(name, given, prepared, prod(extents), k, device)
+        blocks = ceil_div(given.lines, job.lines)
+        chunk_k = round_up(ceil_div(prepared.padded_k, job.chunks), job.depth)
+        arguments |= given.data.arguments(name) | prepared.arguments(f"{name}_ready")
+        arguments |= {f"{name}_batch{axis}_extent": Size(extent) for axis, extent in enumerate(extents)}
+        arguments |= {
+            f"{name}_lines": Size(given.lines) if given.along_k else Size.vectorisable(given.lines),
+            f"{name}_padded_k": Size.vectorisable(prepared.padded_k),
+            f"{name}_chunk_k": Size.vectorisable(chunk_k),
+            f"{name}_blocks": Size(blocks),
+            f"{name}_first_program": Size(programs),
+        }
+        jobs.append(job)
+        programs += blocks * job.chunks * prod(extents)
+        wide |= max(given.reach(batch, k), prepared.reach(batch, k)) >= NARROW_LIMIT
+    settings = {"jobs": jobs, "batch_axes": len(batch)}
+    # Gluon's explicit layouts transpose in registers, where plain Triton goes through shared memory.
+    gluon = HOPPER in device.features
+    return Launch(
+        "prepare", (programs, 1, 1), _WARPS, arguments, settings, wide=wide, gluon=gluon, most_registers=128
+    )
+
+
+def _job(name: str, given: Factor, prepared: Factor, matrices: int, k: int, device: Device) -> _Job:
+    split = prepared.dtype.size != given.dtype.size
+    size = given.dtype.size
+    span = power_of_two(prepared.padded_k)
+    if given.along_k:
+        depth = min(span, 4096)
+        lines = max(4096 // max(size, 2) * 2 // depth, 1)
+        chunks = 1
+    else:
+        # Reads of whole 32-byte sectors at least, and wider where that still leaves enough programs.
+        chunks = 1 if split else prepared.fields or ceil_div(prepared.padded_k, 512)
+        plenty = given.lines * matrices * chunks * size // 64 >= device.units // 2
+        lines = (64 if plenty else 32) // size
+        depth = min(span, (8192 if split else 16384 // size) // lines, power_of_two(ceil_div(span, chunks)))
+    layouts = block_layouts(given, lines, depth, _WARPS, prepared.dtype.size)
+    single_step, ragged = depth * chunks >= prepared.padded_k, k % (depth * chunks) > 0
+    return _Job(name, given, prepared, split, lines, depth, chunks, single_step, ragged, layouts)
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """A product's factors after the pass, and what the pass has to do."""
+
+    factors: Factors
+    pairs: dict[str, tuple[Factor, Factor]]
+    workspace_bytes: int
+
+    @classmethod
+    def of(cls, given: Factors, *, left: bool, right: bool, split: bool = False) -> "Preparation":
+        workspace = Arena("workspace")
+        chosen = {"a": given.left} if left else {}
+        chosen |= {"b": given.right} if right else {}
+        ready = {name: f.prepared(given.batch, given.k, workspace, split=split) for name, f in chosen.items()}
+        factors = replace(given, left=ready.get("a", given.left), right=ready.get("b", given.right))
+        return cls(factors, {name: (chosen[name], ready[name]) for name in chosen}, workspace.size)
+
+    def workspace(self) -> Arena:
+        return Arena("workspace", self.workspace_bytes)
+
+    def estimate_us(self) -> float:
+        return cost.preparation_us(self.factors, [given for given, _ in self.pairs.values()])
+
+    def launches(self, device: Device) -> list[Launch]:
+        if not self.pairs:
+            return []
+        factors = self.factors
+        return [prepare_launch(self.pairs, factors.batch, factors.k, device)]

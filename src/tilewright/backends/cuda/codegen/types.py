@@ -1,0 +1,28 @@
+"""What the back end does with each type of a product."""
+
+from typing import NamedTuple
+
+from tilewright.problem.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8, INT32, UINT8, DType
+
+
+class CudaType(NamedTuple):
+    triton: str  # In a kernel's signature.
+    prepared: DType
+    summed: DType
+    arithmetic: str | None = None  # None where the precision and the card decide.
+    narrow: bool = True  # The fast tensor-core instructions take it as it is.
+    transposes: bool = False  # wgmma reads it across K too.
+
+
+TYPES = {
+    FLOAT64: CudaType("fp64", FLOAT64, FLOAT64, "f64", narrow=False),
+    FLOAT32: CudaType("fp32", FLOAT32, FLOAT32, narrow=False),
+    FLOAT16: CudaType("fp16", FLOAT16, FLOAT32, "native", transposes=True),
+    BFLOAT16: CudaType("bf16", BFLOAT16, FLOAT32, "native", transposes=True),
+    INT8: CudaType("i8", INT8, INT32, "int8"),
+    UINT8: CudaType("u8", INT8, INT32, "int8"),
+}
+
+
+def element_type(dtype: DType) -> str:
+    return TYPES[dtype].triton if dtype.is_float else f"{'i' if dtype.kind == 'signed' else 'u'}{dtype.bits}"

@@ -1,0 +1,1 @@
+"""Kernels for torch and Triton alone."""

@@ -1,0 +1,80 @@
+"""What the cost model leaves out, as a factor on its estimate, from a forest of regression trees.
+
+benchmarks/replay/fit_corrections.py fits the forest to recorded trials.
+"""
+
+from functools import cache
+from math import ceil, exp, log2
+from pathlib import Path
+from typing import Any
+
+from tilewright.backends.cuda.codegen.factors import factors_of
+from tilewright.backends.cuda.families.forest import Forest
+from tilewright.kernel.device import Device
+from tilewright.kernel.family import Family, Tile
+from tilewright.kernel.sizes import ceil_div
+from tilewright.problem.dtypes import FLOAT64
+from tilewright.problem.problem import Gemm
+
+FOREST = Path(__file__).with_name("corrections.npz")
+_FAMILIES = ("tiled", "split_k", "gemv", "repacked", "tma", "staged", "split_f16", "split_f16_tma")
+_FITTED_AS = {name: name for name in _FAMILIES} | {"split_f16_joined": "split_f16_tma"}
+
+
+def is_corrected(problem: Gemm, family: str) -> bool:
+    """The recordings have no TF32 and no float64."""
+    recorded = problem.precision != "tf32" and problem.dtype != FLOAT64
+    return recorded and family in _FITTED_AS and not problem.is_empty
+
+
+def traits(
+    problem: Gemm, family: Family[Any, Any], config: Any, estimate_us: float, device: Device
+) -> dict[str, float]:
+    # A program of gemv takes one vector and a strip of the matrix.
+    tile = family.tile(problem, config) or Tile.swapped_if(
+        problem.n < problem.m, 1, config.columns, config.split
+    )
+    factors, waves = factors_of(problem), tile.count(problem) / device.units
+    left, right, out = factors.left, factors.right, problem.out
+    steps, stages = max(ceil_div(problem.k, config.depth * tile.parts), 1), getattr(config, "stages", 2)
+    sizes = {
+        "estimate": estimate_us,
+        "flops": max(problem.flops, 1),
+        "short_side": min(problem.m, problem.n, 64),
+        "element": problem.dtype.size,
+        "rows": tile.rows,
+        "columns": tile.columns,
+        "area": tile.rows * tile.columns,
+        "sums_per_warp": tile.rows * tile.columns / config.warps,
+        "depth": config.depth,
+        "warps": config.warps,
+        "stages": stages,
+        "steps": steps,
+        "parts": tile.parts,
+        "waves": waves,
+    }
+    return {
+        **{name: log2(size) for name, size in sizes.items()},
+        **{name: name == _FITTED_AS[family.name] for name in _FAMILIES},
+        **{x: getattr(config, x, False) for x in ("sliced", "swap", "persistent", "bulk_store", "prepare_a")},
+        "short_loop": min(stages / steps, 2),
+        "useful": tile.useful(problem),
+        "idle_in_last_wave": (1 - waves / ceil(waves)) * (waves > 1),
+        "across_k": 2 - left.along_k - right.along_k,
+        "narrow_loads": min(left.vector_bytes, right.vector_bytes) < 16,
+        "narrow_stores": out.row_stride * out.dtype.size % 16 != 0,
+        "bias": bool(problem.addends),
+    }
+
+
+def corrected_us(problem: Gemm, family: Family[Any, Any], config: Any, device: Device) -> float:
+    estimate_us = family.estimate_us(problem, config, device)
+    if not is_corrected(problem, family.name):
+        return estimate_us
+    known = traits(problem, family, config, estimate_us, device)
+    return estimate_us * exp(_forest().predict(list(known.values())))
+
+
+@cache
+def _forest() -> Forest:
+    return Forest.load(FOREST)

@@ -1,0 +1,121 @@
+"""The vendor's libraries on a GPU, through torch."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from math import prod
+from typing import Any
+
+import torch
+
+from tilewright.kernel.measuring import Call, OperandSet, Peer
+from tilewright.kernel.sizes import round_up
+from tilewright.problem.case import Case
+from tilewright.problem.epilogue import ACTIVATIONS
+
+_BARE_PRODUCT = "the bare product: padded s8, B transposed beforehand, no zero points"
+
+
+def torch_peers(case: Case) -> list[Peer]:
+    amd = bool(torch.version.hip)
+    if case.signature.op == "Trilu":
+        return [Peer("torch", partial(_trilu, case))]
+    if case.signature.is_integer:
+        return [Peer("hipBLASLt" if amd else "cuBLASLt", partial(_bare_product, case), _BARE_PRODUCT)]
+    return [Peer("rocBLAS" if amd else "cuBLAS", partial(_float_product, case))]
+
+
+def _trilu(case: Case, operands: OperandSet) -> Call:
+    x = operands.inputs["a"]
+    out: torch.Tensor = operands.out
+    keep = torch.triu if case.signature.upper else torch.tril
+    diagonal = min(max(case.diagonal, -x.shape[-2]), x.shape[-1])
+    if x.dtype.is_complex or x.dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64):
+        return lambda: keep(x, diagonal, out=out)
+    # torch lacks Trilu for some types, and signed integers of the same size move the same bits.
+    word = getattr(torch, f"int{8 * x.element_size()}")
+    source, target = x.view(word), out.view(word)
+
+    def call() -> torch.Tensor:
+        keep(source, diagonal, out=target)
+        return out
+
+    return call
+
+
+def _matrices(case: Case, operands: OperandSet) -> tuple[torch.Tensor, torch.Tensor]:
+    a, b = operands.inputs["a"], operands.inputs["b"]
+    return (
+        a.mT if case.signature.trans_a and a.ndim > 1 else a,
+        b.mT if case.signature.trans_b and b.ndim > 1 else b,
+    )
+
+
+def _float_product(case: Case, operands: OperandSet) -> Call:
+    torch.backends.cuda.matmul.allow_tf32 = case.signature.precision == "tf32"
+    (a, b), bias = _matrices(case, operands), operands.inputs.get("bias")
+    product = _scaled_product(case, a, b, bias, operands.out)
+    steps: list[Callable[[torch.Tensor], torch.Tensor]] = []
+    if case.signature.activation:
+        activation = ACTIVATIONS[case.signature.activation]
+        steps.append(partial(getattr(torch.ops.aten, f"{activation.torch}_"), **activation.options))
+    steps += [partial(torch.Tensor.add_, other=operands.inputs[role]) for role in case.signature.late_addends]
+    return (lambda: reduce(lambda x, step: step(x), steps, product())) if steps else product
+
+
+def _scaled_product(
+    case: Case, a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None, out: torch.Tensor
+) -> Callable[[], torch.Tensor]:
+    if bias is None and case.alpha == 1 and out.dtype == a.dtype:
+        return lambda: torch.matmul(a, b, out=out)
+    if b.ndim > 2 or out.dtype != a.dtype:
+        return _batched_product(case, a, b, bias, out)
+    flat = out.view(prod(out.shape[:-1]), out.shape[-1])
+    # With beta = 0, addmm ignores its addend; naming the output saves it a copy.
+    addend, beta = (flat, 0.0) if bias is None else (bias, case.beta)
+
+    def call() -> torch.Tensor:
+        rows = addend if addend.ndim <= 1 or addend is flat else addend.expand(out.shape).reshape(flat.shape)
+        torch.addmm(rows, a.reshape(len(flat), a.shape[-1]), b, beta=beta, alpha=case.alpha, out=flat)
+        return out
+
+    return call
+
+
+def _batched_product(
+    case: Case, a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None, out: torch.Tensor
+) -> Callable[[], torch.Tensor]:
+    """The strided-batched GEMM."""
+    batch = out.shape[:-2]
+    flat = out.view(prod(batch), *out.shape[-2:])
+    addend, beta = (out, 0.0) if bias is None else (bias.expand(out.shape), case.beta)
+    widening: dict[str, Any] = {} if out.dtype == a.dtype else {"out_dtype": out.dtype}
+
+    def call() -> torch.Tensor:
+        batches = (x.expand(*batch, -1, -1).reshape(len(flat), *x.shape[-2:]) for x in (addend, a, b))
+        torch.baddbmm(*batches, **widening, beta=beta, alpha=case.alpha, out=flat)
+        return out
+
+    return call
+
+
+def _bare_product(case: Case, operands: OperandSet) -> Call:
+    a, b = _matrices(case, operands)
+    a, b = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
+    if prod(b.shape[:-2]) == 1:
+        a, b = a.reshape(prod(a.shape[:-1]), a.shape[-1]), b.reshape(b.shape[-2:])
+    batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    (m, k), n = a.shape[-2:], b.shape[-1]
+    # cuBLASLt's fast kernels need 16-byte rows, and torch more than 16 rows.
+    rows, columns, depth = max(m, 32), round_up(n, 16), round_up(k, 16)
+
+    def padded(lines: torch.Tensor, count: int) -> torch.Tensor:
+        result = torch.zeros((*batch, count, depth), dtype=torch.int8, device=lines.device)
+        result[..., : lines.shape[-2], :k] = lines.view(torch.int8)
+        return result.view(prod(batch), count, depth)
+
+    out = torch.empty((prod(batch), rows, columns), dtype=torch.int32, device=a.device)
+    products: list[Callable[[], object]] = [
+        partial(torch._int_mm, left, right.T, out=target)
+        for left, right, target in zip(padded(a, rows), padded(b.mT, columns), out, strict=True)
+    ]
+    return lambda: [product() for product in products]

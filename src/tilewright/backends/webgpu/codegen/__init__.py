@@ -1,0 +1,1 @@
+"""WGSL, from pure functions."""

@@ -1,0 +1,27 @@
+"""Activations, each as a function `activated` of one float32."""
+
+ACTIVATIONS = {
+    "relu": """
+        fn activated(x: f32) -> f32 {
+            // By its bits, since a compiler may turn a comparison into a max that loses NaN.
+            let bits = bitcast<u32>(x);
+            return select(x, 0.0, bits >= 0x80000000u && bits <= 0xFF800000u);
+        }""",
+    "gelu": """
+        // The normal tail is formula 7.1.26 of Abramowitz and Stegun, within 8e-8.
+        fn activated(x: f32) -> f32 {
+            let z = min(abs(x), 10.0) * 0.70710678;
+            let t = 1.0 / (1.0 + 0.3275911 * z);
+            let series = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741
+                + t * (-1.453152027 + t * 1.061405429))));
+            let tail = select(0.5 * series * exp(-z * z), 0.0, abs(x) >= 10.0);
+            return x * select(1.0 - tail, tail, x < 0.0);
+        }""",
+    "gelu_tanh": """
+        // (1 + tanh(u)) / 2 is 1 / (1 + exp(-2u)), which needs no difference of close numbers.
+        fn activated(x: f32) -> f32 {
+            let z = clamp(x, -9.0, 9.0);
+            let share = 1.0 / (1.0 + exp(-1.5957691216 * (z + 0.044715 * z * z * z)));
+            return x * select(share, 0.0, x < -9.0);
+        }""",
+}

@@ -1,0 +1,133 @@
+"""The peer on `webgpu`: ONNX Runtime's WebGPU provider, on device operands and a captured graph."""
+
+from collections.abc import Sequence
+from functools import cache, partial
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from tilewright.kernel.calling import Array
+from tilewright.kernel.device import Device
+from tilewright.kernel.measuring import OperandSet, Peer
+from tilewright.problem.case import Case
+
+_OPSET, _IR_VERSION = 21, 10
+_TRILU_TYPES = ("float32", "float16")
+
+
+def webgpu_peers(case: Case, device: Device) -> list[Peer]:
+    """The provider picks the best adapter itself, and has no MatMulInteger."""
+    signature = case.signature
+    lacking = (
+        signature.is_integer
+        or signature.a.dtype.name == "bfloat16"
+        or signature.activation is not None
+        or signature.late_addends
+        or case.lowered.out.dtype != signature.a.dtype
+        or (signature.op == "Trilu" and signature.a.dtype.name not in _TRILU_TYPES)
+        or (signature.op == "Gemm" and any(len(x.shape) != 2 for x in (signature.a, signature.b) if x))
+    )
+    if lacking or device.index != 0 or _provider() is None:
+        return []
+    return [Peer("ONNX Runtime WebGPU", partial(PeerCall, case))]
+
+
+class PeerCall:
+    def __init__(self, case: Case, operands: OperandSet) -> None:
+        self.case, self.operands = case, operands
+
+    def __call__(self) -> Array:
+        return PeerReplay([self]).first_result()
+
+
+class PeerReplay:
+    """A graph with one node for each set of operands."""
+
+    def __init__(self, calls: Sequence[PeerCall]) -> None:
+        import onnxruntime
+
+        case = calls[0].case
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        options.intra_op_num_threads = 1
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        options.add_provider_for_devices([_provider()], {"enableGraphCapture": "1", "preserveDevice": "1"})
+        self._session = onnxruntime.InferenceSession(_model(case, len(calls)).SerializeToString(), options)
+        self._binding = self._session.io_binding()
+        self._values: list[Any] = []  # The binding does not keep them alive.
+        for index, call in enumerate(calls):
+            for role in _roles(case):
+                array = call.operands.inputs[role]
+                value = self._on_device(array.shape, array.dtype)
+                value.update_inplace(np.ascontiguousarray(array).reshape(array.shape))
+                self._binding.bind_ortvalue_input(f"{role}{index}", value)
+            out = call.operands.out
+            self._binding.bind_ortvalue_output(f"out{index}", self._on_device(out.shape, out.dtype))
+        self._marker = self._on_device((4,), np.dtype(np.float32))
+        self._session.run_with_iobinding(self._binding)
+        self._marker.numpy()
+
+    def first_result(self) -> Array:
+        return self._binding.copy_outputs_to_cpu()[0]
+
+    def clocked_us(self, passes: int) -> float:
+        # The public method looks at every binding again, which would take longer than small products do.
+        run, binding = self._session._sess.run_with_iobinding, self._binding._iobinding
+        start = perf_counter()
+        for _ in range(passes):
+            run(binding, None)
+        self._marker.numpy()  # Reading anything back waits for the queue.
+        return 1e6 * (perf_counter() - start)
+
+    def _on_device(self, shape: tuple[int, ...], dtype: Any) -> Any:
+        self._values.append(
+            self._session.create_ortvalue_from_shape_and_type(list(shape), dtype.type, "webgpu")
+        )
+        return self._values[-1]
+
+
+@cache
+def _provider() -> Any:
+    """None if it is not installed, or sees no GPU."""
+    import onnxruntime
+
+    try:
+        import onnxruntime_ep_webgpu as plugin
+    except ImportError:
+        return None
+    onnxruntime.set_default_logger_severity(3)
+    if not any(device.ep_name == plugin.get_ep_name() for device in onnxruntime.get_ep_devices()):
+        onnxruntime.register_execution_provider_library("webgpu", plugin.get_library_path())
+    return next(
+        (device for device in onnxruntime.get_ep_devices() if device.ep_name == plugin.get_ep_name()), None
+    )
+
+
+def _roles(case: Case) -> list[Any]:
+    return [role for role in case.signature.inputs if role != "bias" or case.beta != 0]
+
+
+def _model(case: Case, count: int) -> Any:
+    from onnx import helper, numpy_helper
+
+    signature = case.signature
+    element = helper.np_dtype_to_tensor_dtype(np.dtype(signature.a.dtype.name))
+    attributes: dict[str, Any] = {}
+    constants = []
+    if signature.op == "Gemm":
+        attributes = {"alpha": float(case.alpha), "beta": float(case.beta)}
+        attributes |= {"transA": int(signature.trans_a), "transB": int(signature.trans_b)}
+    elif signature.op == "Trilu":
+        attributes = {"upper": int(signature.upper)}
+        diagonal = max(-signature.a.shape[-2], min(case.diagonal, signature.a.shape[-1]))
+        constants.append(numpy_helper.from_array(np.array(diagonal, np.int64), "k"))
+    nodes, inputs, outputs = [], [], []
+    for index in range(count):
+        shapes = {f"{role}{index}": signature.inputs[role].shape for role in _roles(case)}
+        arguments = [*shapes, *(constant.name for constant in constants)]
+        nodes.append(helper.make_node(signature.op, arguments, [f"out{index}"], **attributes))
+        inputs += [helper.make_tensor_value_info(name, element, shape) for name, shape in shapes.items()]
+        outputs.append(helper.make_tensor_value_info(f"out{index}", element, case.lowered.out.shape))
+    graph = helper.make_graph(nodes, "peer", inputs, outputs, constants)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION)

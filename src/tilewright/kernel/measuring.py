@@ -1,0 +1,55 @@
+"""What differs between back ends when measuring: the clock, the cache and the peers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from tilewright.kernel.calling import Array
+from tilewright.kernel.trial import Timing
+from tilewright.problem.case import Case
+from tilewright.problem.signature import Role
+
+Call = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class OperandSet:
+    """One copy of a case's tensors, in the shapes and strides of its signature. B is never packed here."""
+
+    inputs: Mapping[Role, Array]
+    out: Array
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    # Does the untimed preparation for one set, and gives the call to time. That call returns its result.
+    bind: Callable[[OperandSet], Call]
+    # Set when the peer does less than the operator, and says what. Its result is then not checked.
+    caveat: str | None = None
+
+
+class Timer(ABC):
+    @abstractmethod
+    def sets_needed(self, set_bytes: int) -> int:
+        """How many operand sets the timed calls rotate through."""
+
+    @abstractmethod
+    def fits_cache(self, set_bytes: int) -> bool:
+        """Whether all of those sets together stay in the cache, so that the times are warm ones."""
+
+    @abstractmethod
+    def peers(self, case: Case) -> list[Peer]:
+        """The libraries that can run this case. The fastest correct one is reported."""
+
+    @abstractmethod
+    def time_trial(self, calls: Sequence[Call], leader_us: float | None) -> Timing:
+        """Time one candidate, given one call per set; briefly if it is far behind the leader."""
+
+    @abstractmethod
+    def time_interleaved(self, contenders: Sequence[Sequence[Call]]) -> list[Timing]:
+        """Time several contenders in turns, carefully enough to report."""
+
+    def clock_caveat(self, contenders: Sequence[Sequence[Call]]) -> str | None:
+        """Says so if these contenders are not timed by the usual clock."""
+        return None

@@ -1,0 +1,110 @@
+"""What becomes of a product's sums, as an expression tree. The reference and each back end visit it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from tilewright.problem.errors import UnsupportedError
+
+T = TypeVar("T")
+
+
+class Activation(NamedTuple):
+    """How the peers spell it: an operator of ONNX Runtime, and a function of `torch.nn.functional`."""
+
+    onnx: str
+    torch: str
+    options: Mapping[str, str] = {}  # Of both.
+    onnx_options: Mapping[str, object] = {}
+
+
+ACTIVATIONS = {
+    "relu": Activation("Relu", "relu"),
+    "gelu": Activation("Gelu", "gelu", {"approximate": "none"}),
+    "gelu_tanh": Activation("Gelu", "gelu", {"approximate": "tanh"}),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Sums:
+    """A·B, in the type that it is accumulated in."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    """An argument that is indexed as the result is."""
+
+    role: str
+
+
+@dataclass(frozen=True, slots=True)
+class Scaled:
+    """A scalar argument times x. Where that is 0 so is the result, even if x is Inf or NaN."""
+
+    scalar: str
+    x: "Expr"
+
+
+@dataclass(frozen=True, slots=True)
+class Add:
+    left: "Expr"
+    right: "Expr"
+
+
+@dataclass(frozen=True, slots=True)
+class Activated:
+    activation: str
+    x: "Expr"
+
+
+Expr = Sums | Tensor | Scaled | Add | Activated
+
+
+def nodes(tree: Expr) -> Iterator[Expr]:
+    """Each after its operands."""
+    for child in (getattr(tree, name) for name in tree.__slots__):
+        if not isinstance(child, str):
+            yield from nodes(child)
+    yield tree
+
+
+def scalars_in(tree: Expr) -> list[str]:
+    return [node.scalar for node in nodes(tree) if isinstance(node, Scaled)]
+
+
+def activations_in(tree: Expr) -> list[str]:
+    return [node.activation for node in nodes(tree) if isinstance(node, Activated)]
+
+
+class Visitor(ABC, Generic[T]):
+    activations: Mapping[str, Any]  # What `activated` is given for each one that it knows.
+
+    def visit(self, node: Expr) -> T:
+        match node:
+            case Sums():
+                return self.sums()
+            case Tensor(role):
+                return self.tensor(role)
+            case Scaled(scalar, x):
+                return self.scaled(scalar, self.visit(x))
+            case Add(left, right):
+                return self.add(self.visit(left), self.visit(right))
+            case Activated(name, x) if name in self.activations:
+                return self.activated(self.activations[name], self.visit(x))
+        raise UnsupportedError(f"{type(self).__name__} has no rule for {node}")
+
+    @abstractmethod
+    def sums(self) -> T: ...
+
+    @abstractmethod
+    def tensor(self, role: str) -> T: ...
+
+    @abstractmethod
+    def scaled(self, scalar: str, x: T) -> T: ...
+
+    @abstractmethod
+    def add(self, left: T, right: T) -> T: ...
+
+    @abstractmethod
+    def activated(self, activation: Any, x: T) -> T: ...

@@ -1,0 +1,74 @@
+"""The text that a problem is stored under. It is part of the stored formats, so a key never changes.
+
+What is absent or False is left out, so a new optional argument leaves every stored key valid.
+"""
+
+import json
+from typing import Any, get_args
+
+from tilewright.problem.dtypes import DTYPES
+from tilewright.problem.epilogue import ACTIVATIONS, activations_in, scalars_in
+from tilewright.problem.problem import Gemm, Operand, Problem, Trilu
+from tilewright.problem.signature import Precision, epilogue_of
+
+
+def problem_key(problem: Problem) -> str:
+    operands = {"x": problem.x, "out": problem.out} if isinstance(problem, Trilu) else problem.operands
+    members: dict[str, Any] = {"batch": problem.batch} | {role: _members(x) for role, x in operands.items()}
+    if isinstance(problem, Trilu):
+        kind, more = "triangle", {"rows": problem.rows, "columns": problem.columns, "upper": problem.upper}
+    else:
+        kind, more = "product", _settings(problem)
+    members |= {name: value for name, value in more.items() if value is not None and value is not False}
+    return json.dumps({kind: members}, sort_keys=True, separators=(",", ":"))
+
+
+def problem_from_key(key: str) -> Problem | None:
+    """None for a key that this release could not have written."""
+    try:
+        ((kind, members),) = json.loads(key).items()
+        batch = _counts(*members["batch"])
+        operands = {role: _operand(x, len(batch)) for role, x in members.items() if isinstance(x, dict)}
+        problem: Problem
+        if kind == "triangle":
+            rows, columns = _counts(members["rows"], members["columns"])
+            problem = Trilu(batch, rows, columns, "upper" in members, **operands)
+        else:
+            (m, n, k), activation = _counts(*map(members.get, "mnk")), members.get("activation")
+            if members["precision"] not in get_args(Precision) or activation not in (None, *ACTIVATIONS):
+                return None
+            epilogue = epilogue_of(
+                operands, operands["a"].dtype.is_float or "scales_integers" in members, activation
+            )
+            problem = Gemm.of(batch, m, n, k, operands, epilogue, members["precision"], "packed" in members)
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return None
+    return problem if problem_key(problem) == key else None
+
+
+def _settings(gemm: Gemm) -> dict[str, Any]:
+    scaled, activation = bool(scalars_in(gemm.epilogue)), next(iter(activations_in(gemm.epilogue)), None)
+    is_usual = gemm.epilogue == epilogue_of(gemm.operands, scaled, activation)
+    return {name: getattr(gemm, name) for name in ("m", "n", "k", "precision", "packed")} | {
+        "activation": activation,
+        "scales_integers": scaled and gemm.is_integer,
+        "epilogue": None if is_usual else repr(gemm.epilogue),
+    }
+
+
+def _members(operand: Operand) -> dict[str, object]:
+    strides = {name: getattr(operand, name) for name in ("batch_strides", "row_stride", "column_stride")}
+    return {"dtype": operand.dtype.name, **strides} | ({"aligned": True} if operand.aligned else {})
+
+
+def _operand(members: dict[str, Any], batch_axes: int) -> Operand:
+    *batch, row, column = _counts(*members["batch_strides"], members["row_stride"], members["column_stride"])
+    if len(batch) != batch_axes:
+        raise ValueError
+    return Operand(DTYPES[members["dtype"]], tuple(batch), row, column, "aligned" in members)
+
+
+def _counts(*values: Any) -> tuple[int, ...]:
+    if not all(type(value) is int and 0 <= value < 2**63 for value in values):
+        raise ValueError
+    return values

@@ -1,0 +1,104 @@
+import hashlib
+import itertools
+import threading
+import time
+from dataclasses import replace
+
+import pytest
+from cpu.drawn import HOST
+from threadpoolctl import threadpool_info
+
+from tilewright.backends.cpu.measure.timer import HostTimer, wait_until_idle
+from tilewright.kernel.measuring import OperandSet
+from tilewright.problem.case import Case
+from tilewright.problem.dtypes import DTYPES
+from tilewright.problem.signature import Layout, Signature
+from tilewright.reference.sample import Sample
+from tilewright.reference.toolkit import HostToolkit
+
+BOTH = ["NumPy", "ONNX Runtime"]
+
+
+def dense(dtype, *shape):
+    return Layout.dense(DTYPES[dtype], shape)
+
+
+def gemm(dtype, a=(5, 7), b=(7, 6), bias=None, **options):
+    return Signature("Gemm", dense(dtype, *a), dense(dtype, *b), bias and dense(dtype, *bias), **options)
+
+
+def integers(k=9, a_zero=None, b_zero=None, **options):
+    zeros = {"a_zero": a_zero and dense("uint8", *a_zero), "b_zero": b_zero and dense("uint8", *b_zero)}
+    return Signature("MatMulInteger", dense("uint8", 4, k), dense("uint8", k, 6), **zeros, **options)
+
+
+@pytest.mark.parametrize(
+    ("signature", "names"),
+    [
+        (gemm("float32"), BOTH),
+        (gemm("float32", (7, 5), (6, 7), (6,), trans_a=True, trans_b=True), BOTH),
+        (gemm("float32", (2, 5, 7), bias=(5, 1)), BOTH),
+        (gemm("float32", (7,), bias=(6,)), BOTH),
+        (gemm("float16", b=(6, 7), bias=(5, 6), trans_b=True, packed=True), BOTH),
+        (gemm("bfloat16", bias=(6,)), BOTH),
+        (gemm("float64"), BOTH),
+        (replace(gemm("float32"), a=Layout(DTYPES["float32"], (5, 7), (20, 2))), BOTH),
+        (replace(gemm("float32"), out=Layout(DTYPES["float32"], (5, 6), (1, 8))), BOTH),
+        (Signature("MatMul", dense("float32", 3, 1, 5, 7), dense("float32", 2, 7, 6)), BOTH),
+        (integers(a_zero=(1,), b_zero=(6,)), BOTH),
+        (integers(k=3000, b_zero=(1,), packed=True), BOTH),
+        (integers(a_zero=(4,)), ["NumPy"]),
+        (Signature("Trilu", dense("float32", 2, 5, 7), upper=False), BOTH),
+    ],
+)
+def test_peers_do_the_whole_operator(signature, names):
+    case = (
+        Case("peer", signature, alpha=0.5, beta=2.0, diagonal=1)
+        if signature.op in ("Gemm", "Trilu")
+        else Case("peer", signature)
+    )
+    peers = HostTimer(HOST).peers(case)
+    assert [peer.name for peer in peers] == names
+    for peer in peers:
+        sample = Sample(HostToolkit(), case, random=False)
+        assert sample.check_peer(peer.bind(OperandSet(sample.inputs, sample.out))).fault is None, peer.name
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_b_is_constant_for_a_peer_only_if_it_is_for_us(packed):
+    case = Case("peer", gemm("float16", packed=packed))
+    for peer in HostTimer(HOST).peers(case):
+        sample = Sample(HostToolkit(), case, random=False)
+        call = peer.bind(OperandSet(sample.inputs, sample.out))
+        sample.inputs["b"][...] = 0
+        assert call().any() == packed, peer.name
+
+
+def test_contenders_take_turns_at_the_same_thread_count():
+    log, threads = [], set()
+
+    def peer():
+        log.append("peer")
+        threads.update(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+
+    def ours():
+        log.append("ours")
+        time.sleep(0.002)
+
+    timings = HostTimer(replace(HOST, units=1)).time_interleaved([[ours], [peer]])
+    assert sum(first != second for first, second in itertools.pairwise(log)) >= 5
+    assert threads <= {1}
+    assert timings[0].median_us >= 2000
+
+
+def test_a_turn_waits_for_other_threads_to_rest():
+    # Deriving a key keeps a processor busy without the GIL, as a spinning pool does.
+    started = threading.Event()
+    busy = threading.Thread(target=lambda: (started.set(), hashlib.pbkdf2_hmac("sha256", b"", b"", 400_000)))
+    busy.start()
+    started.wait()
+    time.sleep(0.005)
+    wait_until_idle()
+    used = time.process_time()
+    busy.join()
+    assert time.process_time() - used < 0.02
