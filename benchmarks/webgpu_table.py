@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from statistics import geometric_mean
 
-from tilewright.library.winners import DeviceModel
+from tilewright.library.rows import DeviceModel
 from tilewright.report.saved import read_result
 from tilewright.report.summary import speedup
 from tilewright.tuning.results import CaseResult

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 from fit import levelled
+from forests import forest_of, save_forest
 from recordings import Recording, Times
 from sklearn.ensemble import ExtraTreesRegressor
 
@@ -62,7 +63,7 @@ def fit(problems: Sequence[Observed]) -> Forest:
     model = ExtraTreesRegressor(
         TREES, min_samples_leaf=SMALLEST_LEAF, max_features=SHARE_OF_TRAITS, random_state=0
     ).fit(table, errors, shares)
-    return Forest.of(problems[0].traits[0], (tree.tree_ for tree in model.estimators_))
+    return forest_of(problems[0].traits[0], (tree.tree_ for tree in model.estimators_))
 
 
 def cross_validated(problems: Sequence[Observed]) -> float:
@@ -79,7 +80,7 @@ def main() -> None:
         for problem in recording.halves()[0]
         if isinstance(problem, Gemm)
     ]
-    fit(problems).save(FOREST)
+    save_forest(fit(problems), FOREST)
     uncorrected = np.mean([problem.leaders_share(None) for problem in problems])
     print(f"Fitted {FOREST.name} to {len(problems)} problems.")
     print(f"The leader's share of the best speed: {uncorrected:.1%}, and {cross_validated(problems):.1%}")

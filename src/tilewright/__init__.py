@@ -6,22 +6,11 @@ from typing import TYPE_CHECKING
 from tilewright.problem.errors import InputError, LibraryError, TilewrightError, UnsupportedError
 
 if TYPE_CHECKING:
-    from tilewright.api import (
-        CaseResult,
-        Packed,
-        RunResult,
-        bench,
-        gemm,
-        matmul,
-        matmul_integer,
-        pack,
-        trilu,
-        tune,
-    )
+    from tilewright.api import *  # noqa: F403
 
 __version__ = "0.1.0"
 
-__all__ = [
+__all__ = [  # noqa: F405, RUF100
     "CaseResult",
     "InputError",
     "LibraryError",

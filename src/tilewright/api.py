@@ -3,14 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 from typing import Literal, TypedDict, Unpack
 
 from tilewright.dispatch.dispatcher import DISPATCHER, forget_choices
 from tilewright.kernel.calling import Packed
 from tilewright.problem.errors import InputError
 from tilewright.problem.signature import Precision
-from tilewright.tuning.options import RunOptions, parse_duration
 from tilewright.tuning.results import CaseResult, RunResult
 
 __all__ = [
@@ -73,41 +71,19 @@ def _run(
     mode: Literal["tune", "bench"], inputs: tuple[str | PathLike[str], ...], options: Options
 ) -> RunResult:
     from tilewright.formats.loading import load_cases
-    from tilewright.formats.selection import Selection
     from tilewright.library.store import Library
     from tilewright.report.destination import Destination
     from tilewright.report.documents import run_document
+    from tilewright.tuning.given import as_path, run_options_of, selection_of
     from tilewright.tuning.run import run_loaded
 
     known = Options.__annotations__
     if unknown := [name for name in options if name not in known]:
         raise InputError(f"{mode} has no option {unknown[0]!r}; the options are {', '.join(known)}")
-    selection = Selection(
-        gemm=_texts(options.get("gemm"), "gemm"),
-        dtypes=_texts(options.get("dtype"), "dtype"),
-        case=_texts(options.get("case"), "case"),
-        preset=_texts(options.get("preset"), "preset"),
-        primary=bool(options.get("primary")),
-        precision=options.get("precision") or "full",
-        packed=bool(options.get("packed")),
-        max_sizes=options.get("max_sizes"),
-    )
-    run_options = RunOptions(
-        backend=_text(options.get("backend"), "backend") or "auto",
-        device=options.get("device") or 0,
-        limits=_text(options.get("limits"), "limits") or "device",
-        threads=options.get("threads"),
-        trials=options.get("trials"),
-        space=_text(options.get("space"), "space"),
-        exhaustive=bool(options.get("exhaustive")),
-        strategy=_text(options.get("strategy"), "strategy") or "default",
-        ray=_text(options.get("ray"), "ray"),
-        time_limit_s=None if (limit := options.get("time_limit")) is None else parse_duration(str(limit)),
-        library=None if (library := options.get("library")) is None else _path(library, "library"),
-    )
-    sources = [source if isinstance(source, str) else _path(source, "an input") for source in inputs]
+    selection, run_options = selection_of(options), run_options_of(options)
+    sources = [source if isinstance(source, str) else as_path(source, "an input") for source in inputs]
     keep = [*sources, Library(run_options.library).path]
-    destination = None if (json := options.get("json")) is None else Destination(_path(json, "json"), keep)
+    destination = None if (json := options.get("json")) is None else Destination(as_path(json, "json"), keep)
     loaded = load_cases(sources, selection)
     try:
         result = run_loaded(mode, loaded, run_options)
@@ -119,20 +95,3 @@ def _run(
     if result.interrupted:
         raise KeyboardInterrupt  # The finished trials are stored; the caller's loop has to stop too.
     return result
-
-
-def _text(value: object, name: str) -> str | None:
-    if value is None or isinstance(value, str):
-        return value
-    raise InputError(f"{name} must be a string, not {value!r}")
-
-
-def _texts(value: object, name: str) -> tuple[str, ...]:
-    values = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
-    return tuple(text for item in values if (text := _text(item, name)) is not None)
-
-
-def _path(value: object, name: str) -> Path:
-    if isinstance(value, str | PathLike):
-        return Path(value)
-    raise InputError(f"{name} must be a string or a path, not {value!r}")

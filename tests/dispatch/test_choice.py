@@ -148,3 +148,20 @@ def test_scalars_on_the_device_reach_the_kernel_unread(cuda, torch):
 def test_the_address_of_an_array_is_numpys():
     for array in (A, A[1:, 1:], A[::-1], np.broadcast_to(A, (5, 2, 3)), np.array(1.0)):
         assert view_of(array).address == array.ctypes.data
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_a_repeated_call_is_not_staged_again(library, monkeypatch):
+    native = np.asarray if library == "numpy" else pytest.importorskip("torch").from_numpy
+    a, b, whole = native(A), native(B), native(np.arange(9, dtype="int8").reshape(3, 3))
+    packed, out = tw.pack(b), native(A @ B)
+
+    def calls():
+        tw.gemm(a, b, out, alpha=2.0), tw.gemm(a, packed, out=out), tw.matmul(a, b)
+        tw.matmul_integer(whole, whole), tw.trilu(a, 1, upper=False)
+
+    calls()
+    staged = []
+    monkeypatch.setattr("tilewright.dispatch.launcher.Launcher._stage", lambda *given: staged.append(given))
+    calls()
+    assert staged == []

@@ -17,9 +17,10 @@ from tilewright.formats.selection import Selection
 from tilewright.kernel.trial import Trial
 from tilewright.library import known
 from tilewright.library.ledger import Ledger
+from tilewright.library.rows import DeviceModel
 from tilewright.library.store import Library
 from tilewright.library.text import winners_text
-from tilewright.library.winners import DeviceModel, Winner
+from tilewright.library.winners import Winner
 from tilewright.problem.keys import problem_key
 
 TUNED = gemm("f16", 512, 2048, 1024)

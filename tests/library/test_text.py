@@ -9,8 +9,9 @@ import pytest
 from tilewright.formats.loading import load_cases
 from tilewright.formats.selection import Selection
 from tilewright.kernel.candidate import Candidate
+from tilewright.library.rows import DeviceModel
 from tilewright.library.text import read_winners, winners_text
-from tilewright.library.winners import DeviceModel, Winner
+from tilewright.library.winners import Winner
 from tilewright.problem.errors import InputError
 from tilewright.problem.keys import problem_from_key, problem_key
 

@@ -2,24 +2,24 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from tilewright.backends import BACKEND_NAMES, backend_named
 from tilewright.cli.output import Output, tell
 from tilewright.formats.loading import load_cases
-from tilewright.formats.selection import Selection
 from tilewright.kernel.device import Device
 from tilewright.problem.errors import UnsupportedError
 from tilewright.report.documents import devices_document, run_document, show_document
 from tilewright.report.listings import device_lines, show_lines
 from tilewright.report.run_table import run_lines
+from tilewright.tuning.given import run_options_of, selection_of
 from tilewright.tuning.options import RunOptions
 from tilewright.tuning.results import RunResult
 
 
-def list_devices(backend: str, threads: int | None, json_path: str | None) -> None:
+def list_devices(backend: str, threads: int | None, json: str | None) -> None:
     RunOptions(threads=threads)  # Refuses a count that a run would refuse.
-    output = Output(json_path)
+    output = Output(json)
     devices: list[Device] = []
     unavailable = {}
     for name in BACKEND_NAMES if backend == "auto" else (backend,):
@@ -34,23 +34,20 @@ def list_devices(backend: str, threads: int | None, json_path: str | None) -> No
     )
 
 
-def show(inputs: list[str], selection: Selection, json_path: str | None) -> None:
-    output = Output(json_path, keep=inputs)
-    loaded = load_cases(inputs, selection)
+def show(inputs: list[str] | None, json: str | None, **given: Any) -> None:
+    output = Output(json, keep=inputs or [])
+    loaded = load_cases(inputs or [], selection_of(given))
     output.deliver(partial(show_lines, loaded), partial(show_document, loaded))
 
 
 def run(
-    mode: Literal["check", "tune", "bench"],
-    inputs: list[str],
-    selection: Selection,
-    options: RunOptions,
-    json_path: str | None,
+    mode: Literal["check", "tune", "bench"], inputs: list[str] | None, json: str | None, **given: Any
 ) -> RunResult:
     from tilewright.library.store import Library
 
-    output = Output(json_path, keep=[*inputs, Library(options.library).path])
-    loaded = load_cases(inputs, selection)
+    selection, options = selection_of(given), run_options_of(given)
+    output = Output(json, keep=[*(inputs or []), Library(options.library).path])
+    loaded = load_cases(inputs or [], selection)
     notices = (*loaded.notices, *loaded.key_notices)
     tell("note", *notices)
     if options.trials is not None and mode != "tune":

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import typer
 
@@ -21,3 +22,10 @@ def exit_statuses() -> Iterator[None]:
         raise typer.Exit(BAD_INPUT) from None
     except KeyboardInterrupt:
         raise typer.Exit(INTERRUPTED) from None
+
+
+def exit_after(run: Any) -> None:
+    if run.interrupted:
+        raise typer.Exit(INTERRUPTED)
+    if any(case.status not in ("ok", "skipped") for case in run.cases):
+        raise typer.Exit(NO_CORRECT_KERNEL)

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tilewright.cli import options as opt
-from tilewright.cli.exits import exit_statuses
+from tilewright.cli.options import taking
 from tilewright.problem.errors import InputError
 
 if TYPE_CHECKING:
@@ -37,82 +36,81 @@ AbsentDevices = Annotated[
 
 
 @library.command("list")
+@taking("library json")
 def list_winners(
-    output: Text = None, backend: Backend = None, library: opt.Library = None, json: opt.Json = None
+    output: Text = None, backend: Backend = None, *, library: Path | None, json: str | None
 ) -> None:
     """List the winners, or write them as text that diffs well."""
-    with exit_statuses():
-        from tilewright.backends import backend_named
-        from tilewright.cli.output import Output, tell
-        from tilewright.library.contents import library_winners
-        from tilewright.library.standing import StandingCheck
-        from tilewright.library.text import winners_text
-        from tilewright.report.destination import Destination
-        from tilewright.report.library_listing import list_document, list_lines
-        from tilewright.report.units import counted
+    from tilewright.backends import backend_named
+    from tilewright.cli.output import Output, tell
+    from tilewright.library.contents import library_winners
+    from tilewright.library.standing import StandingCheck
+    from tilewright.library.text import winners_text
+    from tilewright.report.destination import Destination
+    from tilewright.report.library_listing import list_document, list_lines
+    from tilewright.report.units import counted
 
-        if output is not None and json is not None:
-            raise InputError("-o writes the text form, and --json a listing; give one of them")
-        store, only = _existing(library), _backend_filter(backend)
-        winners = [winner for winner in library_winners(store) if only in (None, winner.device.backend)]
-        if output is None:
-            listing, check = Output(json, keep=[store.path]), StandingCheck(backend_named)
-            states = {winner: check.winner(winner) for winner in winners}
-            listing.deliver(partial(list_lines, store.path, states), partial(list_document, states))
-        elif not winners:
-            raise InputError(f"{store.path} holds no {f'{only} ' if only else ''}winner; nothing was written")
-        else:
-            Destination(output, [store.path], "-o").write(winners_text(winners).rstrip("\n"))
-            if output != "-":
-                tell("note", f"wrote {counted(len(winners), 'winner')} to {output}")
+    if output is not None and json is not None:
+        raise InputError("-o writes the text form, and --json a listing; give one of them")
+    store, only = _existing(library), _backend_filter(backend)
+    winners = [winner for winner in library_winners(store) if only in (None, winner.device.backend)]
+    if output is None:
+        listing, check = Output(json, keep=[store.path]), StandingCheck(backend_named)
+        states = {winner: check.winner(winner) for winner in winners}
+        listing.deliver(partial(list_lines, store.path, states), partial(list_document, states))
+    elif not winners:
+        raise InputError(f"{store.path} holds no {f'{only} ' if only else ''}winner; nothing was written")
+    else:
+        Destination(output, [store.path], "-o").write(winners_text(winners).rstrip("\n"))
+        if output != "-":
+            tell("note", f"wrote {counted(len(winners), 'winner')} to {output}")
 
 
 @library.command()
-def merge(sources: Sources, library: opt.Library = None, json: opt.Json = None) -> None:
+@taking("library json")
+def merge(sources: Sources, *, library: Path | None, json: str | None) -> None:
     """Add the trials and winners of other libraries. Of two winners, the later one stays."""
-    with exit_statuses():
-        from tilewright.cli.output import Output
-        from tilewright.library import merge as merging
-        from tilewright.library.contents import file_contents
-        from tilewright.library.store import Library
-        from tilewright.report.library_listing import merge_document, merge_lines
+    from tilewright.cli.output import Output
+    from tilewright.formats.text import decoded
+    from tilewright.library import merge as merging
+    from tilewright.library.contents import file_contents
+    from tilewright.library.store import Library
+    from tilewright.report.library_listing import merge_document, merge_lines
 
-        store = Library(library)
-        output = Output(json, keep=[store.path, *sources])
-        merged = merging.merge(store, list(map(file_contents, sources)))
-        output.deliver(partial(merge_lines, store.path, merged), partial(merge_document, merged))
+    store = Library(library)
+    output = Output(json, keep=[store.path, *sources])
+    merged = merging.merge(store, [file_contents(source, decoded) for source in sources])
+    output.deliver(partial(merge_lines, store.path, merged), partial(merge_document, merged))
 
 
 @library.command()
+@taking("library json")
 def prune(
     dry_run: DryRun = False,
     all_trials: AllTrials = False,
     absent_devices: AbsentDevices = False,
     backend: Backend = None,
-    library: opt.Library = None,
-    json: opt.Json = None,
+    *,
+    library: Path | None,
+    json: str | None,
 ) -> None:
     """Remove stale trials, and winners that can no longer run."""
-    with exit_statuses():
-        from tilewright.backends import backend_named
-        from tilewright.cli.output import Output
-        from tilewright.library import prune as pruning
-        from tilewright.library.standing import StandingCheck
-        from tilewright.report.library_listing import prune_document, prune_lines
+    from tilewright.backends import backend_named
+    from tilewright.cli.output import Output
+    from tilewright.library import prune as pruning
+    from tilewright.library.standing import StandingCheck
+    from tilewright.report.library_listing import prune_document, prune_lines
 
-        store, only = _existing(library), _backend_filter(backend)
-        output = Output(json, keep=[store.path])
-        found = pruning.find_prunable(
-            store,
-            StandingCheck(backend_named),
-            backend=only,
-            all_trials=all_trials,
-            absent_devices=absent_devices,
-        )
-        if not dry_run:
-            pruning.prune(store, found)
-        done = not dry_run
-        output.deliver(partial(prune_lines, store.path, found, done), partial(prune_document, found, done))
+    store, only = _existing(library), _backend_filter(backend)
+    output = Output(json, keep=[store.path])
+    check = StandingCheck(backend_named)
+    found = pruning.find_prunable(
+        store, check, backend=only, all_trials=all_trials, absent_devices=absent_devices
+    )
+    if not dry_run:
+        pruning.prune(store, found)
+    done = not dry_run
+    output.deliver(partial(prune_lines, store.path, found, done), partial(prune_document, found, done))
 
 
 def _existing(path: Path | None) -> "Library":
@@ -125,8 +123,6 @@ def _existing(path: Path | None) -> "Library":
 
 
 def _backend_filter(name: str | None) -> str | None:
-    from tilewright.backends import BACKEND_NAMES
+    from tilewright.backends import backend_named
 
-    if name not in (None, "auto", *BACKEND_NAMES):
-        raise InputError(f"unknown back end {name!r}; the back ends are {', '.join(BACKEND_NAMES)}")
-    return None if name == "auto" else name
+    return None if name is None or name == "auto" else backend_named(name).name

@@ -1,11 +1,20 @@
 """The arguments and options that the commands share."""
 
+from collections.abc import Callable
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-Inputs = Annotated[
+from tilewright.cli.exits import exit_statuses
+
+Command = Callable[..., None]
+
+SELECTION = "inputs gemm dtype case preset primary precision packed max_sizes"
+DEVICE = "backend device limits threads"
+
+_Inputs = Annotated[
     list[str] | None,
     Argument(
         metavar="[INPUT]...",
@@ -14,80 +23,60 @@ Inputs = Annotated[
         show_default=False,
     ),
 ]
-Gemm = Annotated[
-    list[str] | None, Option("--gemm", metavar="MxNxK", help="One product, with no file. Repeatable.")
-]
-DTypes = Annotated[
-    list[str] | None,
-    Option(
-        "--dtype",
-        metavar="TYPE",
-        help="The type for --gemm: f32 (the default), f16, bf16, f64; or s8, u8, u8s8 for MatMulInteger. "
-        "Give it once, or once for each --gemm.",
+_TYPES = "f32 (the default), f16, bf16, f64; or s8, u8, u8s8 for MatMulInteger"
+_AUTO = "auto is cuda or else webgpu where they find a GPU, and otherwise cpu."
+_SPACE = (
+    "The kernels that the input describes, or the back end's own. "
+    "The default is file for a Tensile config, and else both."
+)
+_LIBRARY = "The kernel library. The default is TILEWRIGHT_LIBRARY, or a file in your data folder."
+
+# Each one's type, default, placeholder and help.
+_OPTIONS: dict[str, tuple[Any, object, str | None, str]] = {
+    "gemm": (list[str], None, "MxNxK", "One product, with no file. Repeatable."),
+    "dtype": (
+        list[str],
+        None,
+        "TYPE",
+        f"The type for --gemm: {_TYPES}. Give it once, or once for each --gemm.",
     ),
-]
-Cases = Annotated[
-    list[str] | None, Option("--case", metavar="GLOB", help="Only cases with such a name. Repeatable.")
-]
-Presets = Annotated[
-    list[str] | None, Option("--preset", metavar="NAME", help="Only cases of this preset. Repeatable.")
-]
-Primary = Annotated[bool, Option("--primary", help="Only cases that are marked as primary.")]
-Precision = Annotated[
-    str, Option("--precision", metavar="full|tf32", help="tf32 lets float32 products lose precision.")
-]
-Packed = Annotated[bool, Option("--packed", help="Pack B beforehand, as for constant weights.")]
-Backend = Annotated[
-    str,
-    Option(
-        "--backend",
-        metavar="auto|cpu|cuda|webgpu",
-        help="auto is cuda or else webgpu where they find a GPU, and otherwise cpu.",
-    ),
-]
-Limits = Annotated[
-    str,
-    Option("--limits", metavar="device|browser", help="browser keeps webgpu to what every browser grants."),
-]
-DeviceIndex = Annotated[int, Option("--device", metavar="N", help="The number that `devices` lists.")]
-Threads = Annotated[int | None, Option("--threads", metavar="N", help="Threads of the cpu back end.")]
-Trials = Annotated[
-    int | None, Option("--trials", metavar="N", help="Candidates that tune tries per problem.")
-]
-Space = Annotated[
-    str | None,
-    Option(
-        "--space",
-        metavar="file|native|both",
-        help="The kernels that the input describes, or the back end's own. "
-        "The default is file for a Tensile config, and else both.",
-    ),
-]
-Exhaustive = Annotated[bool, Option("--exhaustive", help="Try every distinct kernel of the space.")]
-Strategy = Annotated[
-    str, Option("--strategy", metavar="default|random|tpe", help="How tune picks the candidates to try.")
-]
-MaxSizes = Annotated[
-    int | None,
-    Option(
-        "--max-sizes", metavar="N", help="A Tensile config with more sizes is sampled. The default is 2000."
-    ),
-]
-Ray = Annotated[
-    str | None,
-    Option("--ray", metavar="auto|local|ADDRESS", help="Spread tune over the devices of a Ray cluster."),
-]
-TimeLimit = Annotated[
-    str | None, Option("--time-limit", metavar="TIME", help="For the whole run, such as 90s, 10m or 1h.")
-]
-Library = Annotated[
-    Path | None,
-    Option(
-        "--library",
-        metavar="PATH",
-        help="The kernel library. The default is TILEWRIGHT_LIBRARY, or a file in your data folder.",
-    ),
-]
-Json = Annotated[
-    str | None, Option("--json", metavar="PATH", help="Write the results as JSON; - is standard output.")
-]
+    "case": (list[str], None, "GLOB", "Only cases with such a name. Repeatable."),
+    "preset": (list[str], None, "NAME", "Only cases of this preset. Repeatable."),
+    "primary": (bool, False, None, "Only cases that are marked as primary."),
+    "precision": (str, "full", "full|tf32", "tf32 lets float32 products lose precision."),
+    "packed": (bool, False, None, "Pack B beforehand, as for constant weights."),
+    "max_sizes": (int, None, "N", "A Tensile config with more sizes is sampled. The default is 2000."),
+    "backend": (str, "auto", "auto|cpu|cuda|webgpu", _AUTO),
+    "device": (int, 0, "N", "The number that `devices` lists."),
+    "limits": (str, "device", "device|browser", "browser keeps webgpu to what every browser grants."),
+    "threads": (int, None, "N", "Threads of the cpu back end."),
+    "trials": (int, None, "N", "Candidates that tune tries per problem."),
+    "space": (str, None, "file|native|both", _SPACE),
+    "exhaustive": (bool, False, None, "Try every distinct kernel of the space."),
+    "strategy": (str, "default", "default|random|tpe", "How tune picks the candidates to try."),
+    "ray": (str, None, "auto|local|ADDRESS", "Spread tune over the devices of a Ray cluster."),
+    "time_limit": (str, None, "TIME", "For the whole run, such as 90s, 10m or 1h."),
+    "library": (Path, None, "PATH", _LIBRARY),
+    "json": (str, None, "PATH", "Write the results as JSON; - is standard output."),
+}
+
+
+def taking(shared: str) -> Callable[[Command], Command]:
+    """Makes a command that has these options after its own, and that ends with an error's exit status."""
+
+    def decorate(function: Command) -> Command:
+        own = [x for x in signature(function).parameters.values() if x.kind == x.POSITIONAL_OR_KEYWORD]
+        command = exit_statuses()(function)
+        vars(command)["__signature__"] = Signature([*own, *map(_parameter, shared.split())])
+        command.__annotations__ = {}
+        return command
+
+    return decorate
+
+
+def _parameter(name: str) -> Parameter:
+    if name == "inputs":
+        return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=_Inputs)
+    kind, default, metavar, text = _OPTIONS[name]
+    option = Option(f"--{name.replace('_', '-')}", metavar=metavar, help=text)
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])

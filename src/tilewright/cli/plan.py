@@ -2,13 +2,12 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
 from typer import Argument, Option
 
-from tilewright.cli import options as opt
-from tilewright.cli.exits import INTERRUPTED, NO_CORRECT_KERNEL, exit_statuses
+from tilewright.cli.exits import exit_after
+from tilewright.cli.options import taking
 
 if TYPE_CHECKING:
     from tilewright.plan.model import Model
@@ -34,57 +33,47 @@ DType = Annotated[
 NoCheck = Annotated[bool, Option("--no-check", help="Do not run an ONNX model with the plan's kernels.")]
 
 
+@taking("precision backend device threads trials time_limit library json")
 def plan(
     model: ModelName,
     shape: Shape = None,
     config: Config = None,
     output: Saved = None,
     dtype: DType = None,
-    precision: opt.Precision = "full",
     no_check: NoCheck = False,
-    backend: opt.Backend = "auto",
-    device: opt.DeviceIndex = 0,
-    threads: opt.Threads = None,
-    trials: opt.Trials = None,
-    time_limit: opt.TimeLimit = None,
-    library: opt.Library = None,
-    json: opt.Json = None,
+    **given: Any,
 ) -> None:
     """Tune a model's operators together, beside a SHARK config and the peer."""
-    with exit_statuses():
-        from tilewright.backends import find_device
-        from tilewright.cli.output import Output, tell
-        from tilewright.formats.selection import Selection, select
-        from tilewright.library.store import Library
-        from tilewright.plan.dimensions import parse_shape
-        from tilewright.plan.sources import open_model
-        from tilewright.problem.case import Case
-        from tilewright.report.destination import Destination
-        from tilewright.report.plan_table import plan_document, plan_lines
-        from tilewright.tuning.options import RunOptions, parse_duration
+    from tilewright.backends import find_device
+    from tilewright.cli.output import Output, tell
+    from tilewright.formats.selection import select
+    from tilewright.library.store import Library
+    from tilewright.plan.dimensions import parse_shape
+    from tilewright.plan.sources import open_model
+    from tilewright.problem.case import Case
+    from tilewright.report.destination import Destination
+    from tilewright.report.plan_table import plan_document, plan_lines
+    from tilewright.tuning.given import run_options_of, selection_of
 
-        limit_s = None if time_limit is None else parse_duration(time_limit)
-        options = RunOptions(backend, device, threads, trials, limit_s, library)
-        keep = [model, str(Library(library).path), *filter(None, [config])]
-        shown = Output(json or ("-" if output == "-" else None), keep)
-        saved = None if output in (None, "-") else Destination(output, keep, "--output")
-        find_device(backend, device, threads)  # Tracing takes seconds, so what can fail first does.
-        opened = open_model(model, parse_shape(shape or ()), dtype)
-        shaped = select(opened.operators, Selection(precision=precision))
-        opened = replace(opened, operators=tuple(case for case in shaped if isinstance(case, Case)))
-        result = _planned(opened, config, options, check=not no_check)
-        document = plan_document(result, library) if json or output else ""
-        try:
-            shown.deliver(partial(plan_lines, result), lambda: document)
-        finally:
-            if saved and result.run.interrupted:
-                tell("note", f"the plan is not complete, so {output} was not written")
-            elif saved:
-                saved.write(document)
-    if result.run.interrupted:
-        raise typer.Exit(INTERRUPTED)
-    if any(case.status not in ("ok", "skipped") for case in result.run.cases):
-        raise typer.Exit(NO_CORRECT_KERNEL)
+    options, json, library = run_options_of(given), given["json"], given["library"]
+    keep = [model, str(Library(library).path), *filter(None, [config])]
+    shown = Output(json or ("-" if output == "-" else None), keep)
+    saved = None if output in (None, "-") else Destination(output, keep, "--output")
+    # Tracing takes seconds, so what can fail first does.
+    find_device(options.backend, options.device, options.threads)
+    opened = open_model(model, parse_shape(shape or ()), dtype)
+    shaped = select(opened.operators, selection_of(given))
+    opened = replace(opened, operators=tuple(case for case in shaped if isinstance(case, Case)))
+    result = _planned(opened, config, options, check=not no_check)
+    document = plan_document(result, library) if json or output else ""
+    try:
+        shown.deliver(partial(plan_lines, result), lambda: document)
+    finally:
+        if saved and result.run.interrupted:
+            tell("note", f"the plan is not complete, so {output} was not written")
+        elif saved:
+            saved.write(document)
+    exit_after(result.run)
 
 
 def _planned(model: "Model", config: str | None, options: "RunOptions", *, check: bool) -> "PlanResult":

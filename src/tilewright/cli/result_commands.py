@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from tilewright.cli import options as opt
-from tilewright.cli.exits import REGRESSION, exit_statuses
+from tilewright.cli.exits import REGRESSION
+from tilewright.cli.options import taking
 from tilewright.problem.errors import InputError
 
 # Each format's suffixes, and its writer.
@@ -21,6 +21,7 @@ _FORMATS = {
 _RESULT = "What tune, bench, check or plan wrote with --json."
 
 
+@taking("")
 def report(
     result: Annotated[Path, typer.Argument(metavar="RESULT.json", help=_RESULT)],
     output: Annotated[
@@ -35,18 +36,17 @@ def report(
     ] = None,
 ) -> None:
     """Write a result as one HTML page that works offline, or as CSV or Markdown."""
-    with exit_statuses():
-        from tilewright.report.destination import Destination
-        from tilewright.report.layout import printable
-        from tilewright.report.saved import read_result
+    from tilewright.report.destination import Destination
+    from tilewright.report.layout import printable
+    from tilewright.report.saved import read_result
 
-        suffixes, module, writer = _FORMATS[_format_name(format, output)]
-        path = output or f"report{suffixes[0]}"
-        destination = Destination(path, [result], "-o")
-        run = read_result(result)
-        destination.write(getattr(import_module(f"tilewright.report.{module}"), writer)(run))
-        if not destination.is_stdout:
-            print(printable(path))
+    suffixes, module, writer = _FORMATS[_format_name(format, output)]
+    path = output or f"report{suffixes[0]}"
+    destination = Destination(path, [result], "-o")
+    run = read_result(result)
+    destination.write(getattr(import_module(f"tilewright.report.{module}"), writer)(run))
+    if not destination.is_stdout:
+        print(printable(path))
 
 
 def _format_name(format: str | None, output: str | None) -> str:
@@ -61,27 +61,28 @@ def _format_name(format: str | None, output: str | None) -> str:
     raise InputError(f"unknown format {format!r}; the formats are {', '.join(_FORMATS)}")
 
 
+@taking("json")
 def compare(
     old: Annotated[Path, typer.Argument(metavar="OLD.json", help=_RESULT)],
     new: Annotated[Path, typer.Argument(metavar="NEW.json", help="The same, of the build to judge.")],
     threshold: Annotated[
         float, typer.Option("--threshold", metavar="PERCENT", help="The least change that counts.")
     ] = 10,
-    json: opt.Json = None,
+    *,
+    json: str | None,
 ) -> None:
     """Say which cases are faster, slower or the same. The exit status is 1 for a regression."""
-    with exit_statuses():
-        from tilewright.cli.output import Output, tell
-        from tilewright.report.changes import change_lines, changes
-        from tilewright.report.documents import document
-        from tilewright.report.saved import read_result
+    from tilewright.cli.output import Output, tell
+    from tilewright.report.changes import change_lines, changes
+    from tilewright.report.documents import document
+    from tilewright.report.saved import read_result
 
-        if not 0 <= threshold < float("inf"):
-            raise InputError(f"--threshold is a percentage of at least 0, not {threshold:g}")
-        output = Output(json, keep=[old, new])
-        found = changes(read_result(old), read_result(new), threshold / 100)
-        tell("warning", *found.warnings)
-        members = {**asdict(found), "regressions": found.regressions}
-        output.deliver(partial(change_lines, found), partial(document, "compare", members))
+    if not 0 <= threshold < float("inf"):
+        raise InputError(f"--threshold is a percentage of at least 0, not {threshold:g}")
+    output = Output(json, keep=[old, new])
+    found = changes(read_result(old), read_result(new), threshold / 100)
+    tell("warning", *found.warnings)
+    members = {**asdict(found), "regressions": found.regressions}
+    output.deliver(partial(change_lines, found), partial(document, "compare", members))
     if found.regressions:
         raise typer.Exit(REGRESSION)

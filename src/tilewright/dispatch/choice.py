@@ -13,7 +13,7 @@ from tilewright.library.known import MOST_CACHED, Known, own_winners, shipped_wi
 from tilewright.library.store import Library
 from tilewright.library.trials import DISQUALIFYING
 from tilewright.problem.errors import LibraryError, UnsupportedError
-from tilewright.problem.problem import Problem, Trilu
+from tilewright.problem.problem import Gemm, Problem
 from tilewright.search.neighbours import Neighbour, Suggestion, Traits, suggestions
 
 # Asking a driver for its free memory is slow, and a smaller workspace is unlikely to be what does not fit.
@@ -108,14 +108,9 @@ def _best(backend: Backend, problem: Problem, device: Device, library: Library, 
     best = suggested(backend, problem, device, library, [c for c in ranked if c not in unsound] or ranked)[0]
     if best.neighbour is None:
         return Choice(best.candidate, "the cost model's leader")
-    return Choice(best.candidate, f"the counterpart of the winner at {_sizes(best.neighbour.problem)}")
-
-
-def _sizes(problem: Problem) -> str:
-    sizes = (
-        (problem.rows, problem.columns) if isinstance(problem, Trilu) else (problem.m, problem.n, problem.k)
-    )
-    return "×".join(map(str, (*problem.batch, *sizes)))
+    near = best.neighbour.problem
+    sizes = (*near.extents, near.k) if isinstance(near, Gemm) else near.extents
+    return Choice(best.candidate, f"the counterpart of the winner at {'×'.join(map(str, sizes))}")
 
 
 def _ranked(backend: Backend, problem: Problem, device: Device) -> list[Candidate]:

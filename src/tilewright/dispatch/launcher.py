@@ -113,7 +113,7 @@ class Launcher:
             prepared = None
         if prepared is None:
             if device is None:
-                return self._stage(Options(*options).checked(), arrays, numbers)
+                return self._stage(options, arrays, numbers)
             prepared = self._prepare(key, Options(*options), arrays, device)
 
         for name, number in numbers.items():
@@ -154,7 +154,8 @@ class Launcher:
             self._prepared.clear()
             self._devices.clear()
 
-    def _stage(self, options: Options, arrays: Mapping[str, Any], numbers: Bindings) -> Array:
+    def _stage(self, given: tuple[Any, ...], arrays: Mapping[str, Any], numbers: Bindings) -> Array:
+        options = Options(*given).checked()
         names = (
             {role: argument.spoken for role, argument in ARGUMENTS.items()}
             | {"out": "out"}
@@ -185,7 +186,7 @@ class Launcher:
             staged[role] = literal_on(literal_as(literal, dtype, names[role]), gpu).array
         writable = target is not None and target.strides is not None and target.gpu == gpu
         staged |= {"out": target.array if target and writable else None} | ({"b": packed} if packed else {})
-        result = self.run(options, {role: staged.get(role) for role in arrays}, numbers, device)
+        result = self.run(options[: len(given)], {role: staged.get(role) for role in arrays}, numbers, device)
 
         if target is None:
             model, made = views["a"], view_of(result)
@@ -194,8 +195,8 @@ class Launcher:
         if not writable:
             made = view_of(result)
             if (made.dtype, made.shape) != (target.dtype, target.shape):
-                wanted, given = (f"{view.dtype} {list(view.shape)}" for view in (made, target))
-                raise InputError(f"out is {given}, but the result is {wanted}")
+                wanted, found = (f"{view.dtype} {list(view.shape)}" for view in (made, target))
+                raise InputError(f"out is {found}, but the result is {wanted}")
             target.library.claim(target.array)
             target.library.fill(target, made)
         return arrays["out"]

@@ -1,7 +1,6 @@
 """`--format bench`: each suite written back as bench.json, with the winners pinned in `tunables`."""
 
 import json
-import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -42,7 +41,9 @@ def bench_files(request: Request) -> dict[str, str]:
                     entry["tunables"] = _pinned(request, chosen[name], choice[0], entry.get("tunables") or {})
                 elif choice is not None:
                     untuned.append(name)
-        files[_file_name(source, files)] = json.dumps(_with_finite_numbers(document), indent=2) + "\n"
+        # JSON has no NaN or infinity, and the format spells them as strings.
+        document = json.loads(json.dumps(document), parse_constant=str)
+        files[_file_name(source, files)] = json.dumps(document, indent=2) + "\n"
     request.notice_untuned(untuned, len(chosen), "nothing is pinned for them")
     return files
 
@@ -134,15 +135,6 @@ def _data(fill: Fill | None) -> Document:
         case Uniform(low, high, seed, whole):
             return {"dist": "randint" if whole else "uniform", "min": low, "max": high, "seed": seed}
     return {"seed": fill.seed} if fill and fill.seed else {}
-
-
-def _with_finite_numbers(value: object) -> object:
-    """JSON has no NaN or infinity, and the format spells them as strings."""
-    if isinstance(value, dict):
-        return {key: _with_finite_numbers(member) for key, member in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_with_finite_numbers, value))
-    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _file_name(source: str, taken: Mapping[str, str]) -> str:

@@ -16,7 +16,7 @@ from tilewright.dispatch.view import numpy_dtype
 from tilewright.kernel.exporting import Entry
 from tilewright.problem.dtypes import HALF_FLOATS
 from tilewright.problem.lowering import lower
-from tilewright.problem.problem import Problem, Trilu
+from tilewright.problem.problem import Gemm, Problem
 from tilewright.reference.operators import FUNCTIONS
 from tilewright.reference.toolkit import HostToolkit
 
@@ -56,14 +56,11 @@ class Example:
     def axes(self) -> list[dict[str, int]]:
         """The result's, outermost first: each one's extent, and how far every tensor steps along it."""
         problem, given = self.problem, self.problem.operands
-        if isinstance(problem, Trilu):
-            extents = (*problem.batch, problem.rows, problem.columns)
-        else:
-            extents = (*problem.batch, problem.m, problem.n)
+        if isinstance(problem, Gemm):
             given |= {"a": replace(problem.a, column_stride=0), "b": replace(problem.b, row_stride=0)}
         return [
             {"extent": extent} | {role: operand.strides[axis] for role, operand in given.items()}
-            for axis, extent in enumerate(extents)
+            for axis, extent in enumerate(problem.extents)
         ]
 
     @property

@@ -31,7 +31,7 @@ def render(
 
 def described(layout: Layout) -> str:
     """Such as `float32[256, 512]`."""
-    strides = "" if _is_dense(layout) else f" with strides {list(layout.strides)}"
+    strides = "" if layout.is_dense else f" with strides {list(layout.strides)}"
     return f"{layout.dtype}{list(layout.shape)}{strides}"
 
 
@@ -46,11 +46,6 @@ def particulars(entry: Entry) -> list[str]:
         signature.precision: signature.precision != "full",
     }
     return [mark for mark, applies in marks.items() if applies]
-
-
-def _is_dense(layout: Layout) -> bool:
-    axes = zip(layout.shape, layout.strides, Layout.dense(layout.dtype, layout.shape).strides, strict=True)
-    return all(extent == 1 or own == dense for extent, own, dense in axes)
 
 
 def _plain(text: str) -> str:

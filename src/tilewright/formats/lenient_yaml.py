@@ -1,14 +1,14 @@
 """YAML as plain data, within limits. No tag builds an object, and a key that appears twice is reported.
 
-The document is built here from the parser's events, since PyYAML's own composer recurses without a limit, and
-neither counts what aliases stand for nor notices a repeated key.
+PyYAML does the reading. It recurses without a limit, and neither counts what aliases stand for nor notices a
+repeated key, so its composer is watched here.
 """
 
-from dataclasses import dataclass, field
-from functools import lru_cache
+from contextlib import suppress
 from typing import Any
 
 import yaml
+from yaml.composer import Composer
 
 from tilewright.formats.lenient_json import MAX_NESTING
 from tilewright.problem.errors import InputError
@@ -17,25 +17,27 @@ MAX_YAML_CHARACTERS = 4 * 2**20
 MAX_YAML_LINES = 50_000
 MAX_YAML_VALUES = 200_000  # An alias counts as all the values that it stands for.
 
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_SCALARS = yaml.SafeLoader("")
 _STANDARD = "tag:yaml.org,2002:"
 _CONVERTED = {_STANDARD + kind for kind in ("null", "bool", "int", "float")}
 _ALLOWED_TAGS = {None, "!", *_CONVERTED, *(_STANDARD + kind for kind in ("str", "seq", "map"))}
 _LONGEST_NUMBER = 100
-_NO_KEY = object()
+_SAFE_LOADER: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def parse_yaml(text: str) -> tuple[object, list[str]]:
     """The document, and a notice for each repeated key. The last value of such a key counts, as in PyYAML."""
     check_yaml_size(text)
-    builder = _Builder()
+    loader, document = _Loader(text), None
     try:
-        for event in yaml.parse(text, _LOADER):
-            builder.take(event)
+        while loader.check_node():
+            node = loader.get_node()
+            if (found := loader.construct_document(node)) is not None:
+                if document is not None:
+                    raise _fault(node, "a second YAML document starts; keep one in each file")
+                document = found
     except yaml.YAMLError as error:
         raise InputError(f"is not valid YAML: {_syntax_message(error, text)}") from None
-    return builder.document, builder.notices
+    return document, loader.notices
 
 
 def check_yaml_size(text: str) -> None:
@@ -46,116 +48,66 @@ def check_yaml_size(text: str) -> None:
         raise InputError(f"has more than the limit of {MAX_YAML_LINES:,} lines for YAML")
 
 
-@dataclass(slots=True)
-class _Node:
-    value: Any
-    line: int
-    anchor: str | None = None
-    size: int = 1
-    depth: int = 0
-    key: object = _NO_KEY  # Of a mapping: the key whose value comes next.
-    key_lines: dict[object, int] = field(default_factory=dict)
+class _Watched(Composer):
+    """A class of its own, so that it comes before the composer in C."""
 
-
-class _Builder:
-    def __init__(self) -> None:
-        self.document: object = None
-        self.notices: list[str] = []
-        self._open: list[_Node] = []
-        self._anchors: dict[str | None, _Node] = {}
-        self._values = 0
-
-    def take(self, event: Any) -> None:
-        line = event.start_mark.line + 1
+    def compose_node(self: Any, parent: Any, index: Any) -> Any:
+        event, values_before, deepest_outside = self.peek_event(), self.values, self.deepest
         if getattr(event, "tag", None) not in _ALLOWED_TAGS:
-            raise InputError(f"line {line}: the tag {event.tag!r} is not plain data; remove it")
-        if isinstance(event, yaml.ScalarEvent):
-            self._count(1, 0, line)
-            self._close(_Node(_scalar(event, line), line, event.anchor))
-        elif isinstance(event, yaml.CollectionStartEvent):
-            self._count(1, 1, line)
-            empty: object = {} if isinstance(event, yaml.MappingStartEvent) else []
-            self._open.append(_Node(empty, line, event.anchor, depth=1))
-        elif isinstance(event, yaml.CollectionEndEvent):
-            self._close(self._open.pop())
-        elif isinstance(event, yaml.AliasEvent):
-            if (target := self._anchors.get(event.anchor)) is None:
-                raise InputError(f"line {line}: the alias *{event.anchor} has no complete anchor above it")
-            self._count(target.size, target.depth, line)
-            self._close(_Node(target.value, line, None, target.size, target.depth))
-
-    def _count(self, values: int, depth: int, line: int) -> None:
-        self._values += values
-        if self._values > MAX_YAML_VALUES:
-            raise InputError(
-                f"line {line}: passes the limit of {MAX_YAML_VALUES:,} values, with aliases expanded"
-            )
-        if len(self._open) + depth > MAX_NESTING:
-            raise InputError(f"line {line}: nests deeper than the limit of {MAX_NESTING} levels")
-
-    def _close(self, node: _Node) -> None:
-        if node.anchor is not None:
-            self._anchors[node.anchor] = node
-        if not self._open:
-            if node.value is not None:
-                if self.document is not None:
-                    raise InputError(
-                        f"line {node.line}: a second YAML document starts; keep one in each file"
-                    )
-                self.document = node.value
-            return
-        parent = self._open[-1]
-        parent.size += node.size
-        parent.depth = max(parent.depth, node.depth + 1)
-        if isinstance(parent.value, list):
-            parent.value.append(node.value)
-        elif parent.key is _NO_KEY:
-            self._take_key(parent, node)
+            raise _fault(event, f"the tag {event.tag!r} is not plain data; remove it")
+        if not isinstance(event, yaml.AliasEvent):
+            self.anchors.pop(event.anchor, None)  # YAML lets a name be used again.
+            size, depth = 1, int(not isinstance(event, yaml.ScalarEvent))
+        elif self.anchors.get(event.anchor) in self.extents:
+            size, depth = self.extents[self.anchors[event.anchor]]
         else:
-            if parent.key == "<<":
-                _merge(parent.value, node)
-            else:
-                parent.value[parent.key] = node.value
-            parent.key = _NO_KEY
-
-    def _take_key(self, mapping: _Node, key: _Node) -> None:
-        if isinstance(key.value, (dict, list)):
-            raise InputError(f"line {key.line}: a key must be a name, and not a list or a mapping")
-        if key.value in mapping.key_lines and key.value != "<<":
-            self.notices.append(
-                f"line {key.line}: duplicate key {key.value!r} replaces the one on line "
-                f"{mapping.key_lines[key.value]}"
-            )
-        mapping.key = key.value
-        mapping.key_lines[key.value] = key.line
+            raise _fault(event, f"the alias *{event.anchor} has no complete anchor above it")
+        self.values, self.deepest = self.values + size, self.level + depth
+        if self.values > MAX_YAML_VALUES:
+            raise _fault(event, f"passes the limit of {MAX_YAML_VALUES:,} values, with aliases expanded")
+        if self.deepest > MAX_NESTING:
+            raise _fault(event, f"nests deeper than the limit of {MAX_NESTING} levels")
+        self.level += 1
+        node = super().compose_node(parent, index)
+        self.level -= 1
+        self.extents[node] = self.values - values_before, self.deepest - self.level
+        self.deepest = max(self.deepest, deepest_outside)
+        if isinstance(event, yaml.MappingStartEvent):
+            self.note_repeats([key for key, _ in node.value if key.value != "<<"])
+        return node
 
 
-def _merge(mapping: dict[object, object], merged: _Node) -> None:
-    for source in merged.value if isinstance(merged.value, list) else [merged.value]:
-        if not isinstance(source, dict):
-            raise InputError(f"line {merged.line}: << takes a mapping, or a list of mappings")
-        for key, value in source.items():
-            mapping.setdefault(key, value)
+class _Loader(_Watched, _SAFE_LOADER):  # type: ignore[misc]
+    def __init__(self, text: str) -> None:
+        _SAFE_LOADER.__init__(self, text)
+        self.anchors, self.notices = {}, list[str]()
+        self.extents: dict[yaml.Node, tuple[int, int]] = {}  # The values and the levels that each stands for.
+        self.values = self.level = self.deepest = 0
+
+    def note_repeats(self, keys: list[Any]) -> None:
+        lines: dict[object, int] = {}
+        for key in keys:
+            if not isinstance(key, yaml.ScalarNode):
+                raise _fault(key, "a key must be a name, and not a list or a mapping")
+            name, line = self.construct_object(key), key.start_mark.line + 1
+            if name in lines:
+                self.notices.append(
+                    f"line {line}: duplicate key {name!r} replaces the one on line {lines[name]}"
+                )
+            lines[name] = line
+
+    def construct_object(self, node: Any, deep: bool = False) -> Any:
+        """Dates stay text, and so does what only looks like a number, such as 0x_."""
+        if not isinstance(node, yaml.ScalarNode):
+            return super().construct_object(node, deep)
+        with suppress(ValueError, LookupError):
+            if node.tag in _CONVERTED and len(node.value) <= _LONGEST_NUMBER:
+                return self.yaml_constructors[node.tag](self, node)
+        return node.value
 
 
-def _scalar(event: Any, line: int) -> object:
-    if len(event.value) > _LONGEST_NUMBER:
-        return event.value
-    try:
-        return _converted(event.value, event.tag, event.implicit)
-    except (ValueError, LookupError):
-        if event.tag is None:
-            return event.value  # Such as 0x_, which only looks like a number.
-        raise InputError(f"line {line}: {event.value!r} does not fit its tag {event.tag!r}") from None
-
-
-@lru_cache(maxsize=4096)
-def _converted(text: str, tag: str | None, implicit: tuple[bool, bool]) -> object:
-    if tag is None:
-        tag = _SCALARS.resolve(yaml.ScalarNode, text, implicit)
-    if tag not in _CONVERTED:
-        return text  # Dates stay text too.
-    return _SCALARS.yaml_constructors[tag](_SCALARS, yaml.ScalarNode(tag, text))
+def _fault(where: Any, message: str) -> InputError:
+    return InputError(f"line {where.start_mark.line + 1}: {message}")
 
 
 def _syntax_message(error: yaml.YAMLError, text: str) -> str:

@@ -1,10 +1,8 @@
 """From the inputs that a user names to cases."""
 
-import gc
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import starmap
 from pathlib import Path
@@ -22,8 +20,9 @@ from tilewright.formats.suites import SUITES
 from tilewright.formats.tensile.document import is_tensile, parse_config
 from tilewright.formats.tensile.reader import is_size_list, read_tensile, takes_size_list
 from tilewright.formats.text import read_text
+from tilewright.kernel.measuring import collector_paused
 from tilewright.problem.case import Case
-from tilewright.problem.errors import InputError
+from tilewright.problem.errors import InputError, at
 
 _BENCH = re.compile(r'"cases"\s*+:')
 
@@ -68,22 +67,9 @@ def _suite(name: str) -> Loaded:
 def _load(name: str | Path, selection: Selection) -> Loaded | _TensileFile:
     if isinstance(name, str) and name in SUITES and not Path(name).is_file():
         return _suite(name)
-    with _reading(str(name)):
+    # A large suite is a million objects that all stay alive, and the collector would keep walking them.
+    with collector_paused(), at(name):
         return _load_file(Path(name), str(name), selection)
-
-
-@contextmanager
-def _reading(source: str) -> Iterator[None]:
-    """A large suite is a million objects that all stay alive, and the collector would keep walking them."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from None
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _load_file(path: Path, source: str, selection: Selection) -> Loaded | _TensileFile:
@@ -128,7 +114,7 @@ def _with_configs_read(parts: list[Loaded | _TensileFile], selection: Selection)
     sizes = [size for file in lists if isinstance(file.document, list) for size in file.document]
 
     def read(file: _TensileFile) -> Loaded:
-        with _reading(file.source):
+        with collector_paused(), at(file.source):
             loaded = (
                 Loaded(()) if file in lists else read_tensile(file.document, sizes, selection, file.source)
             )

@@ -9,7 +9,7 @@ from tilewright.formats.lenient_json import parse_json
 from tilewright.formats.loaded import Loaded
 from tilewright.formats.saved_call import call_members, read_call
 from tilewright.problem.case import Case
-from tilewright.problem.errors import InputError
+from tilewright.problem.errors import InputError, at
 from tilewright.problem.problem import Problem
 from tilewright.problem.signature import Signature
 
@@ -36,10 +36,8 @@ def read_recording(text: str, source: str) -> Loaded:
     cases: dict[Problem, Case] = {}
     uses: dict[str, int] = {}
     for number, line in enumerate(text.splitlines(), 1):
-        try:
+        with at(f"line {number}"):
             case = _case_on(line, source) if line.strip() else None
-        except InputError as error:
-            raise InputError(f"line {number}: {error}") from None
         if case is not None and case.problem not in cases:
             # Calls of one size may differ in their layouts.
             uses[case.name] = use = uses.get(case.name, 0) + 1

@@ -9,11 +9,11 @@ from collections.abc import Callable
 
 from tilewright.problem.errors import InputError
 
-FENCE = re.compile(r"^[ \t]*+(?:```|~~~).*$", re.MULTILINE)
+_FENCE = re.compile(r"^[ \t]*+(?:```|~~~).*$", re.MULTILINE)
 _NUMBER_ROW = re.compile(r"1(?<!\S1)[ \t]++2[ \t]++3(?:[ \t]++\d++(?!\S))*+")
 _GUTTER = re.compile(r"^[ \t|]*+(\d{1,9})(?!\d)[.:]?", re.MULTILINE)
 _TABLE_RULE = re.compile(r"[ \t]*+\|[-:| \t]*+")
-_TYPOGRAPHY = str.maketrans(
+TYPOGRAPHY = str.maketrans(
     {**dict.fromkeys("\u00a0\u2007\u2009\u202f\u3000", " "), **dict.fromkeys("\u200b\u2060\ufeff", "")}
 )
 _CURLY_QUOTES = str.maketrans(dict.fromkeys("\u201c\u201d\u201e", '"'))
@@ -40,11 +40,11 @@ def blanked(text: str) -> str:
     return "\n" * text.count("\n")
 
 
-def _inside_fence(text: str) -> str:
-    parts = FENCE.split(text) if "```" in text or "~~~" in text else [text]
-    blocks = [index for index in range(1, len(parts), 2) if _CONTENT.search(parts[index])]
+def inside_fence(text: str, is_content: Callable[[str], object] = _CONTENT.search, of: str = "JSON") -> str:
+    parts = _FENCE.split(text) if "```" in text or "~~~" in text else [text]
+    blocks = [index for index in range(1, len(parts), 2) if is_content(parts[index])]
     if len(blocks) > 1:
-        raise InputError(f"has {len(blocks)} fenced blocks of JSON; keep one in each file")
+        raise InputError(f"has {len(blocks)} fenced blocks of {of}; keep one in each file")
     if not blocks:
         return "".join(parts)
     return "".join(part if index in blocks else blanked(part) for index, part in enumerate(parts))
@@ -90,7 +90,7 @@ def _without_table_bars(text: str) -> str:
 
 
 def _plain_characters(text: str) -> str:
-    text = text if text.isascii() else text.translate(_TYPOGRAPHY)
+    text = text if text.isascii() else text.translate(TYPOGRAPHY)
     # Beside straight quotes, other quotes are part of some string.
     if '"' in text:
         return text
@@ -99,7 +99,7 @@ def _plain_characters(text: str) -> str:
 
 _RULES: tuple[tuple[str, Callable[[str], str]], ...] = (
     ("typographic quotes or spaces", _plain_characters),
-    ("a Markdown fence", _inside_fence),
+    ("a Markdown fence", inside_fence),
     ("a row of line numbers", _without_number_row),
     ("a column of line numbers", _without_gutter),
     ("table bars (|)", _without_table_bars),

@@ -13,7 +13,7 @@ from tilewright.formats.shorthand import case_from_sizes
 from tilewright.formats.spelling import hint, nearest
 from tilewright.problem.asked import AskedTiling
 from tilewright.problem.case import Case
-from tilewright.problem.errors import InputError
+from tilewright.problem.errors import InputError, at
 from tilewright.problem.signature import Layout, Signature
 
 Sizes = tuple[int, int, int, int]  # Batch, M, N and K.
@@ -63,15 +63,13 @@ def read_shark(text: str, source: str) -> SharkConfig:
     options = () if keyed else records[0].need("options", as_list)
     entries, convolutions = [], []
     for number in range(len(records) if keyed else len(options)):
-        try:
+        with at(f"entry {number}"):
             if not keyed:
                 entries.append(_entry(number, options[number], ignore))
             elif (entry := _keyed_entry(number, records[number], ignore)) is not None:
                 entries.append(entry)
             else:
                 convolutions.append(str(number))
-        except InputError as error:
-            raise InputError(f"entry {number}: {error}") from None
     if not keyed:
         records[0].ignore_rest()
     if not entries:

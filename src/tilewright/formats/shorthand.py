@@ -6,7 +6,7 @@ from typing import Literal
 from tilewright.formats.bench_tensors import as_shape
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import PRODUCT_FLOATS, PRODUCT_INTEGERS, DType, dtype_named
-from tilewright.problem.errors import InputError
+from tilewright.problem.errors import InputError, at
 from tilewright.problem.signature import Layout, Signature
 
 Shape = tuple[int, ...]
@@ -19,10 +19,8 @@ def case_from_sizes(sizes: str, dtype: str | None) -> Case:
     """The case of `--gemm MxNxK --dtype T`."""
     if not (match := _SIZES.fullmatch(sizes)):
         raise InputError(f"--gemm takes three sizes as MxNxK, such as 512x1024x256, not {sizes!r}")
-    try:
+    with at("--gemm"):
         m, n, k = as_shape(list(match.groups()))
-    except InputError as error:
-        raise InputError(f"--gemm: {error}") from None
     spelling = "f32" if dtype is None else dtype.strip()
     try:
         first = _type_pair(spelling)[0]

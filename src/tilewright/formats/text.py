@@ -1,6 +1,5 @@
 """From a file's bytes to text, whichever editor saved it."""
 
-import codecs
 from pathlib import Path
 
 from tilewright.problem.errors import InputError
@@ -9,14 +8,7 @@ MAX_FILE_BYTES = 32 * 2**20
 # Each line and each value becomes an object, which takes far more memory than its text.
 MAX_LINES = MAX_VALUES = 1_500_000
 
-# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
 
 def read_text(path: Path, *, times_the_limits: int = 1) -> str:
@@ -33,7 +25,7 @@ def read_text(path: Path, *, times_the_limits: int = 1) -> str:
         raise InputError(f"cannot be read: {error.strerror}") from None
     if len(raw) > most_bytes:
         raise InputError(f"is larger than the limit of {most_bytes // 2**20} MiB")
-    text = _decoded(raw).replace("\r\n", "\n").replace("\r", "\n")
+    text = decoded(raw).replace("\r\n", "\n").replace("\r", "\n")
     if "\0" in text:
         raise InputError("is not a text file")
     if not text or text.isspace():
@@ -45,22 +37,12 @@ def read_text(path: Path, *, times_the_limits: int = 1) -> str:
     return text
 
 
-def _decoded(raw: bytes) -> str:
-    for encoding in _likely_encodings(raw):
-        try:
-            return raw.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    raise InputError("is not text in UTF-8, UTF-16 or Windows-1252")
+def decoded(raw: bytes) -> str:
+    import chardet  # It takes longer to load than the rest of this package's readers.
 
-
-def _likely_encodings(raw: bytes) -> tuple[str, ...]:
-    for mark, encoding in _MARKS:
-        if raw.startswith(mark):
-            return (encoding,)
-    # In UTF-16 with no mark, every other byte of ASCII text is zero.
-    head = raw[:256]
-    for offset, encoding in ((1, "utf-16-le"), (0, "utf-16-be")):
-        if head[offset::2].count(0) > len(head) // 4:
-            return (encoding,)
-    return ("utf-8", "cp1252")
+    try:
+        return raw.decode(
+            chardet.detect(raw, include_encodings=_ENCODINGS, max_bytes=len(raw) + 1)["encoding"] or "utf-8"
+        )
+    except UnicodeDecodeError:
+        raise InputError("is not text in UTF-8, UTF-16 or Windows-1252") from None

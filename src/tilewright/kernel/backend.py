@@ -3,6 +3,9 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 from tilewright.kernel.calling import Array, Kernel
@@ -59,11 +62,17 @@ class Backend(ABC):
         raise UnsupportedError(f"the {self.name} back end cannot unpack")
 
     def timer(self, device: Device) -> Timer:
-        raise UnsupportedError(f"the {self.name} back end has no clock")
+        timer: Timer = self._room("measure.timer").TIMER(device)
+        return timer
 
     def export(self, job: ExportJob) -> Files:
         """Kernels that run without Tilewright."""
-        raise UnsupportedError(f"the {self.name} back end has no export")
+        files: Files = self._room("export.files").kernel_files(job)
+        return files
+
+    def _room(self, name: str) -> ModuleType:
+        """Each back end's folder has these modules. They load slowly, and a call needs none."""
+        return import_module(f"..{name}", type(self).__module__)
 
     def share_threads(self, library: str) -> None:
         """From now on, run on the threads of this shared library, which would otherwise compete."""
@@ -124,7 +133,7 @@ class Backend(ABC):
         estimates = [
             (self.config_us(problem, family, config, device), Candidate.of(family.name, vars(config)))
             for family in self.families
-            if _applies(family, problem, device)
+            if family.takes(problem, device)
             for config in family.configs(problem, device)
             if family.why_illegal(problem, config, device) is None
         ]
@@ -137,7 +146,7 @@ class Backend(ABC):
             family, config = self.resolve(candidate)
         except (KeyError, TypeError):
             return f"{self.name} has no kernel {candidate}"
-        if not _applies(family, problem, device):
+        if not family.takes(problem, device):
             return f"{family.name} does not apply to this problem on {device.name}"
         try:
             return family.why_illegal(problem, config, device)
@@ -158,6 +167,14 @@ class Backend(ABC):
     def source_hash(self, problem: Problem, candidate: Candidate, device: Device) -> str:
         return hashlib.sha256(self.source(problem, candidate, device).encode()).hexdigest()
 
+    def todays_hash(self, problem: Problem, candidate: Candidate, device: Device) -> str | None:
+        """None for a candidate that is illegal today, and empty for one whose generator raises an error."""
+        if self.why_illegal(problem, candidate, device) is not None:
+            return None
+        with suppress(Exception):
+            return self.source_hash(problem, candidate, device)
+        return ""
+
     def workspace_bytes(self, problem: Problem, candidate: Candidate, device: Device) -> int:
         family, config = self.resolve(candidate)
         return family.workspace_bytes(problem, config, device)
@@ -165,9 +182,3 @@ class Backend(ABC):
     def resolve(self, candidate: Candidate) -> tuple[Family[Any, Any], Any]:
         family = {family.name: family for family in self.families}[candidate.family]
         return family, family.config_type(**candidate.config)
-
-
-def _applies(family: Family[Any, Any], problem: Problem, device: Device) -> bool:
-    if isinstance(problem, Gemm) and (problem.a.scale or problem.b.scale) and not family.reads_scales:
-        return False
-    return isinstance(problem, family.problem_type) and family.applies(problem, device)

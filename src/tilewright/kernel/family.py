@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Generic, Self, TypeVar
+from typing import Generic, Self, TypeVar, get_args
 
 from tilewright.kernel.device import Device
 from tilewright.kernel.sizes import ceil_div
@@ -49,15 +49,26 @@ class Family(ABC, Generic[ProblemT, ConfigT]):
     config_type: type[ConfigT]  # A frozen dataclass of ints, bools and strings.
     reads_scales = False  # Whether it takes a factor that has a `scale`.
 
-    @abstractmethod
-    def applies(self, problem: ProblemT, device: Device) -> bool: ...
+    def __init_subclass__(cls) -> None:
+        """The two types are those that the class statement names, as in `Tiled(Family[Gemm, Tiling])`."""
+        super().__init_subclass__()
+        if named := get_args(vars(cls).get("__orig_bases__", [None])[0]):
+            cls.problem_type, cls.config_type = named
+
+    def takes(self, problem: Problem, device: Device) -> bool:
+        if isinstance(problem, Gemm) and (problem.a.scale or problem.b.scale) and not self.reads_scales:
+            return False
+        return isinstance(problem, self.problem_type) and self.applies(problem, device)
+
+    def applies(self, problem: ProblemT, device: Device) -> bool:
+        return True
 
     @abstractmethod
     def configs(self, problem: ProblemT, device: Device) -> Iterable[ConfigT]:
         """The configs worth considering; illegal ones may be among them."""
 
-    @abstractmethod
-    def why_illegal(self, problem: ProblemT, config: ConfigT, device: Device) -> str | None: ...
+    def why_illegal(self, problem: ProblemT, config: ConfigT, device: Device) -> str | None:
+        return None
 
     @abstractmethod
     def estimate_us(self, problem: ProblemT, config: ConfigT, device: Device) -> float:

@@ -1,15 +1,19 @@
 """What differs between back ends when measuring: the clock, the cache and the peers."""
 
+import gc
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tilewright.kernel.calling import Array
+from tilewright.kernel.sizes import ceil_div
 from tilewright.kernel.trial import Timing
 from tilewright.problem.case import Case
 from tilewright.problem.signature import Role
 
 Call = Callable[[], object]
+MOST_SETS = 64
 
 
 @dataclass(frozen=True)
@@ -53,3 +57,24 @@ class Timer(ABC):
     def clock_caveat(self, contenders: Sequence[Sequence[Call]]) -> str | None:
         """Says so if these contenders are not timed by the usual clock."""
         return None
+
+
+def in_turns(count: int, round_number: int) -> list[int]:
+    """Each round starts with another contender, so none always inherits the same one's clocks and cache."""
+    return [(round_number + offset) % count for offset in range(count)]
+
+
+def sets_past(cache_bytes: int, set_bytes: int) -> int:
+    """So many that twice the cache passes between two uses of one, as far as the limit on sets allows."""
+    return min(ceil_div(2 * cache_bytes, max(set_bytes, 1)) + 1, MOST_SETS)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

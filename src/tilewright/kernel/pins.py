@@ -47,10 +47,7 @@ def _why_unusable(backend: Backend, case: Case, candidate: Candidate, device: De
             return f"{name} cannot be {value!r}"
         if isinstance(value, str) and not re.fullmatch(r"\w*", value, re.ASCII):
             return f"{name} cannot be {value!r}"
-    try:
-        return backend.why_illegal(case.problem, candidate, device)
-    except (ValueError, ArithmeticError) as error:
-        return f"a setting is out of range ({error})"
+    return backend.why_illegal(case.problem, candidate, device)
 
 
 def _setting(text: str) -> Setting:

@@ -1,17 +1,16 @@
 """A library's rows in a form that can move to another library."""
 
-import codecs
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from tilewright.library.rows import checked_rows
+from tilewright.library.rows import DeviceModel, checked_rows
 from tilewright.library.store import Library
 from tilewright.library.text import read_winners
-from tilewright.library.winners import DeviceModel, Winner, stored_winners
-from tilewright.problem.errors import InputError
+from tilewright.library.winners import Winner, stored_winners
+from tilewright.problem.errors import InputError, at
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
 
@@ -79,20 +78,15 @@ def library_trials(library: Library, keys: Iterable[str] | None = None) -> dict[
         return trial_rows(connection, keys)
 
 
-def file_contents(path: Path) -> Contents:
+def file_contents(path: Path, decoded: Callable[[bytes], str]) -> Contents:
     """Of a library or its text form, told apart by content."""
     try:
-        with path.open("rb") as file:
+        with path.open("rb") as file, at(path):
             start = file.read(len(_SQLITE_MAGIC))
-            raw = None if start == _SQLITE_MAGIC else start + file.read()
+            text = None if start == _SQLITE_MAGIC else decoded(start + file.read())
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}") from None
-    if raw is None:
+    if text is None:
         library = Library(path)
         return Contents(library_winners(library), list(library_trials(library).values()))
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # As PowerShell redirects.
-    try:
-        text = raw.decode("utf-16" if wide else "utf-8")
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is neither a kernel library nor text in UTF-8") from None
     return Contents(read_winners(text, str(path)))

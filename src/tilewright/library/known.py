@@ -6,10 +6,9 @@ from pathlib import Path
 
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
-from tilewright.library.rows import DEVICE_ID, checked_rows, device_columns, stored_candidate
+from tilewright.library.rows import DEVICE_ID, DeviceModel, checked_rows, device_columns, stored_candidate
 from tilewright.library.store import Library
 from tilewright.library.text import read_winners
-from tilewright.library.winners import DeviceModel
 from tilewright.problem.keys import problem_from_key
 from tilewright.problem.problem import Problem
 

@@ -11,14 +11,13 @@ from tilewright.library.rows import (
     DEVICE_ID,
     PROBLEM_ID,
     SAME_PROBLEM,
+    add_names,
     candidate_columns,
     key_columns,
 )
 from tilewright.library.store import Library
 from tilewright.library.trials import DISQUALIFYING, SourceHash, stored_trials
 from tilewright.problem.problem import Problem
-
-__all__ = ["DISQUALIFYING", "Ledger"]
 
 _KEY_NAMES = "problem, device, driver, compiler, family, config, source_hash"
 _KEY_VALUES = f"{PROBLEM_ID}, {DEVICE_ID}, :driver, :compiler, :family, :config, :source_hash"
@@ -80,10 +79,5 @@ class Ledger:
     ) -> Iterator[dict[str, object]]:
         key = key_columns(problem, self._device) | candidate_columns(candidate) | {"source_hash": source_hash}
         with explaining_errors(self._path), transaction(self._connection):
-            self._connection.execute("INSERT OR IGNORE INTO problems (key) VALUES (:key)", key)
-            self._connection.execute(
-                "INSERT OR IGNORE INTO devices (backend, name, architecture, units, features)"
-                " VALUES (:backend, :name, :architecture, :units, :features)",
-                key,
-            )
+            add_names(self._connection, key)
             yield key

@@ -8,10 +8,17 @@ from dataclasses import asdict, dataclass, field
 
 from tilewright.library.contents import TRIAL_COLUMNS, Contents, TrialRow, trial_rows
 from tilewright.library.database import explaining_errors, open_for_writing, transaction
-from tilewright.library.rows import DEVICE_ID, PROBLEM_ID, SAME_PROBLEM, candidate_columns
+from tilewright.library.rows import (
+    DEVICE_ID,
+    PROBLEM_ID,
+    SAME_PROBLEM,
+    DeviceModel,
+    add_names,
+    candidate_columns,
+)
 from tilewright.library.store import Library
 from tilewright.library.trials import DISQUALIFYING
-from tilewright.library.winners import DeviceModel, Winner, stored_winners
+from tilewright.library.winners import Winner, stored_winners
 
 _Slot = tuple[DeviceModel, str]  # What has one winner: a problem on a device.
 
@@ -122,11 +129,6 @@ def _as_trial(winner: Winner) -> TrialRow:
 def _numbers(connection: sqlite3.Connection, device: DeviceModel, key: str) -> tuple[int, int]:
     """Of the problem's and the device's rows, which are made if need be."""
     names = {"key": key, **asdict(device)}
-    connection.execute("INSERT OR IGNORE INTO problems (key) VALUES (:key)", names)
-    connection.execute(
-        "INSERT OR IGNORE INTO devices (backend, name, architecture, units, features)"
-        " VALUES (:backend, :name, :architecture, :units, :features)",
-        names,
-    )
+    add_names(connection, names)
     problem, model = connection.execute(f"SELECT {PROBLEM_ID}, {DEVICE_ID}", names).fetchone()
     return problem, model

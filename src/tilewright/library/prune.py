@@ -6,10 +6,10 @@ from dataclasses import asdict, dataclass, field
 
 from tilewright.library.contents import TrialRow, library_trials, library_winners
 from tilewright.library.database import explaining_errors, open_for_writing, transaction
-from tilewright.library.rows import SAME_PROBLEM, stored_candidate
+from tilewright.library.rows import SAME_PROBLEM, DeviceModel, stored_candidate
 from tilewright.library.standing import Standing, StandingCheck
 from tilewright.library.store import Library
-from tilewright.library.winners import DeviceModel, Winner, stored_winners
+from tilewright.library.winners import Winner, stored_winners
 
 _STALE: tuple[Standing, ...] = ("other driver", "other compiler", "other source", "illegal")
 

@@ -3,9 +3,10 @@
 import json
 import math
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Self, get_args
 
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
@@ -20,21 +21,38 @@ DEVICE_ID = """(SELECT id FROM devices WHERE backend = :backend AND name = :name
 SAME_PROBLEM = f"problem = {PROBLEM_ID} AND device = {DEVICE_ID}"
 
 
+@dataclass(frozen=True, slots=True, order=True)
+class DeviceModel:
+    """What devices that share their kernels have in common. The fields are the library's columns."""
+
+    backend: str
+    name: str
+    architecture: str
+    units: int
+    features: str  # Sorted, and joined by commas.
+
+    @classmethod
+    def of(cls, device: Device) -> Self:
+        features = ",".join(sorted(device.features))
+        return cls(device.backend, device.name, device.architecture, device.units, features)
+
+
 def key_columns(problem: Problem, device: Device) -> dict[str, object]:
     return {"key": problem_key(problem)} | device_columns(device)
 
 
 def device_columns(device: Device) -> dict[str, object]:
-    # The index is left out: two cards of one model share their kernels.
-    return {
-        "backend": device.backend,
-        "name": device.name,
-        "architecture": device.architecture,
-        "units": device.units,
-        "features": ",".join(sorted(device.features)),
-        "driver": device.driver,
-        "compiler": device.compiler,
-    }
+    return asdict(DeviceModel.of(device)) | {"driver": device.driver, "compiler": device.compiler}
+
+
+def add_names(connection: sqlite3.Connection, names: Mapping[str, object]) -> None:
+    """Makes the problem's and the device's rows, if need be."""
+    connection.execute("INSERT OR IGNORE INTO problems (key) VALUES (:key)", names)
+    connection.execute(
+        "INSERT OR IGNORE INTO devices (backend, name, architecture, units, features)"
+        " VALUES (:backend, :name, :architecture, :units, :features)",
+        names,
+    )
 
 
 def candidate_columns(candidate: Candidate) -> dict[str, object]:

@@ -8,7 +8,8 @@ from typing import Literal
 from tilewright.kernel.backend import Backend
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
-from tilewright.library.winners import DeviceModel, Winner
+from tilewright.library.rows import DeviceModel
+from tilewright.library.winners import Winner
 from tilewright.problem.errors import TilewrightError
 from tilewright.problem.keys import problem_from_key
 
@@ -42,15 +43,12 @@ class StandingCheck:
         if (problem := self._problem(key)) is None:
             return "unknown problem"
         backend, (driver, compiler, source_hash) = self._backend_named(model.backend), built_with
-        if backend.why_illegal(problem, candidate, device) is not None:
+        if (today := backend.todays_hash(problem, candidate, device)) is None:
             return "illegal"
         if driver != device.driver:
             return "other driver"
         if compiler != device.compiler:
             return "other compiler"
-        today = ""  # As a trial is stored whose generator raised an error.
-        with suppress(Exception):
-            today = backend.source_hash(problem, candidate, device)
         return "current" if source_hash == today else "other source"
 
     def _find_device(self, model: DeviceModel) -> Device | None:

@@ -11,8 +11,9 @@ from dataclasses import asdict
 from typing import Any, TypeVar
 
 from tilewright.kernel.candidate import Candidate
-from tilewright.library.winners import DeviceModel, Winner
-from tilewright.problem.errors import InputError
+from tilewright.library.rows import DeviceModel
+from tilewright.library.winners import Winner
+from tilewright.problem.errors import InputError, at
 
 VERSION = 1
 
@@ -38,15 +39,13 @@ def read_winners(text: str, source: str) -> list[Winner]:
     for number, line in enumerate(text.removeprefix("\ufeff").split("\n"), 1):
         if not line.strip():
             continue
-        try:
+        with at(f"{source}, line {number}"):
             members = _object_on(line, has_header=has_header)
             if "tilewright" in members or not has_header:
                 _check_header(members)
                 has_header = True
             else:
                 winners.append(_winner(members))
-        except InputError as error:
-            raise InputError(f"{source}, line {number}: {error}") from None
     if not has_header:
         raise InputError(f"{source} is empty")
     return winners

@@ -3,27 +3,9 @@
 import sqlite3
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 from tilewright.kernel.candidate import Candidate
-from tilewright.kernel.device import Device
-from tilewright.library.rows import checked_rows, stored_candidate
-
-
-@dataclass(frozen=True, slots=True, order=True)
-class DeviceModel:
-    """What devices that share their kernels have in common. The fields are the library's columns."""
-
-    backend: str
-    name: str
-    architecture: str
-    units: int
-    features: str  # Sorted, and joined by commas.
-
-    @classmethod
-    def of(cls, device: Device) -> Self:
-        features = ",".join(sorted(device.features))
-        return cls(device.backend, device.name, device.architecture, device.units, features)
+from tilewright.library.rows import DeviceModel, checked_rows, stored_candidate
 
 
 @dataclass(frozen=True, slots=True)

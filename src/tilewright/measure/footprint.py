@@ -4,11 +4,11 @@ from math import prod
 
 from tilewright.backends import backend_named
 from tilewright.kernel.device import Device
+from tilewright.kernel.measuring import MOST_SETS
 from tilewright.problem.case import Case
 from tilewright.problem.signature import Layout
 from tilewright.reference.storage import guard_bytes
 
-_MAX_SETS = 64
 _CACHES_ROTATED = 4  # No timer rotates through more than this many times the last cache.
 _GPU_CHUNK_BYTES = 1 << 30  # The temporaries of comparing one chunk on a GPU.
 
@@ -36,7 +36,7 @@ def bytes_needed(case: Case, device: Device) -> int:
     sets = 1
     if not backend_named(device.backend).runs_on_host:
         rotated = _CACHES_ROTATED * max(device.cache_bytes, default=0)
-        sets = min(_MAX_SETS, 2 + rotated // max(one_set, 1))
+        sets = min(MOST_SETS, 2 + rotated // max(one_set, 1))
         transient = max(transient, min(32 * outputs, _GPU_CHUNK_BYTES))
     # While timing: the further sets, their packed B, and the peers' widened or transposed copies.
     timing = (sets - 1) * one_set + sets * one_set * (2 + 2 * signature.packed)

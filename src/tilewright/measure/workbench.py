@@ -14,6 +14,7 @@ from tilewright.kernel.trial import Timing, Trial
 from tilewright.measure.calls import bind, with_packed_b
 from tilewright.measure.comparison import Comparison, PeerResult
 from tilewright.measure.footprint import bytes_needed, set_bytes
+from tilewright.measure.worker_process import describe_error
 from tilewright.problem.case import Case
 from tilewright.problem.errors import UnsupportedError
 from tilewright.problem.signature import Role
@@ -22,8 +23,6 @@ from tilewright.reference.storage import guard_bytes
 from tilewright.reference.toolkit import HostToolkit, Toolkit
 
 __all__ = ["DeviceLost", "Workbench", "bytes_needed", "toolkit_for"]
-
-_MAX_REASON = 400
 
 
 class DeviceLost(Exception):
@@ -176,13 +175,9 @@ class Workbench:
             self._toolkit.full(backend.workspace_bytes(self._case.problem, candidate, device), -1, "int8")
 
     def _calls(self, candidate: Candidate, data: _Data) -> list[Call]:
-        dispatcher, signature, scalars = (
-            self._dispatcher(candidate),
-            self._case.signature,
-            scalars_of(self._case),
-        )
+        dispatcher, scalars = self._dispatcher(candidate), scalars_of(self._case)
         return [
-            bind(dispatcher, signature, inputs, operands.out, scalars)
+            bind(dispatcher, self._case.signature, inputs, operands.out, scalars)
             for inputs, operands in zip(data.arguments, data.sets, strict=True)
         ]
 
@@ -221,9 +216,7 @@ class Workbench:
 
     def _survived(self, error: Exception) -> str:
         """An error as one line, if the device still works after it."""
-        reason = " ".join(f"{type(error).__name__}: {error}".split())
-        if len(reason) > _MAX_REASON:  # A compiler's message ends with its point.
-            reason = f"{reason[: _MAX_REASON // 2]} … {reason[-_MAX_REASON // 2 :]}"
+        reason = describe_error(error)
         try:
             self._toolkit.synchronize()
             backend_named(self._device.backend).synchronize(self._device)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from tilewright import backends
 from tilewright.kernel.backend import Backend
@@ -59,14 +59,6 @@ class BenchService:
     def preload(self, problem: Problem, candidates: Sequence[Candidate]) -> None:
         self._backend.preload(problem, candidates, self._device)
 
-    def check(self, candidate: Candidate) -> Trial:
-        assert self._bench is not None
-        return self._bench.check(candidate)
-
-    def trial(self, candidate: Candidate, leader_us: float | None) -> Trial:
-        assert self._bench is not None
-        return self._bench.trial(candidate, leader_us)
-
-    def compare(self, candidates: Sequence[Candidate]) -> Comparison:
-        assert self._bench is not None
-        return self._bench.compare(candidates)
+    def __getattr__(self, step: str) -> Any:
+        """`check`, `trial` and `compare` are those of the open case's bench."""
+        return getattr(self._bench, step)

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from tilewright.plan.model import Model
-from tilewright.problem.errors import InputError, UnsupportedError
+from tilewright.problem.errors import InputError, UnsupportedError, at
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _HUB_FILE = re.compile(r"(\w[\w.-]*/\w[\w.-]*)/(.+\.onnx)")
@@ -16,10 +16,8 @@ _HUB_FILE = re.compile(r"(\w[\w.-]*/\w[\w.-]*)/(.+\.onnx)")
 
 def open_model(name: str, shape: Mapping[str, int], dtype: str | None = None) -> Model:
     """An ONNX file, here or on the hub; or a Hugging Face model, by its folder or its name."""
-    try:
+    with at(name):
         model = _open(name, shape, dtype)
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
     if not model.operators:
         reasons = "".join(f"; {notice}" for notice in model.notices)
         raise InputError(f"{name}: found no Gemm, MatMul, MatMulInteger or Trilu{reasons}")

@@ -1,5 +1,8 @@
 """The errors that Tilewright raises on purpose. Their messages are written for the user."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class TilewrightError(Exception):
     """Base of every error that is reported without a traceback."""
@@ -15,3 +18,12 @@ class UnsupportedError(TilewrightError):
 
 class LibraryError(TilewrightError):
     """The kernel library cannot be read or written."""
+
+
+@contextmanager
+def at(place: object) -> Iterator[None]:
+    """An InputError from inside starts with this place."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None

@@ -11,7 +11,7 @@ from typing import Any
 
 from tilewright.problem.dtypes import DType
 from tilewright.problem.epilogue import Expr
-from tilewright.problem.signature import ADDENDS, ARGUMENTS, Precision, Role
+from tilewright.problem.signature import ADDENDS, ARGUMENTS, Layout, Precision, Role
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,6 +176,10 @@ class Trilu(_Batched):
     @property
     def extents(self) -> tuple[int, ...]:
         return (*self.batch, self.rows, self.columns)
+
+    @property
+    def is_dense(self) -> bool:
+        return all(Layout(x.dtype, self.extents, x.strides).is_dense for x in (self.x, self.out))
 
     @property
     def flops(self) -> int:

@@ -54,6 +54,11 @@ class Layout:
         return cls(dtype, shape, strides)
 
     @property
+    def is_dense(self) -> bool:
+        axes = zip(self.shape, self.strides, self.dense(self.dtype, self.shape).strides, strict=True)
+        return all(extent == 1 or own == dense for extent, own, dense in axes)
+
+    @property
     def span(self) -> int:
         """Elements from the first to just past the last."""
         if 0 in self.shape:

@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from tilewright.kernel.calling import Array
+from tilewright.kernel.sizes import ceil_div
 from tilewright.problem.dtypes import FLOAT32, FLOAT64, DType
 from tilewright.problem.epilogue import activations_in
 from tilewright.problem.signature import Signature
@@ -53,7 +54,7 @@ class Expected(ABC):
         chunk = next(index for index, count in enumerate(counts) if count)
         first = chunk * self._toolkit.chunk + int(self._toolkit.cast(faults[chunk], "int8").argmax())
         index = [int(axis) for axis in np.unravel_index(first // per_element, self._layout.shape)]
-        wrong, total = -(-sum(counts) // per_element), math.prod(self._layout.shape)
+        wrong, total = ceil_div(sum(counts), per_element), math.prod(self._layout.shape)
         return first, f"{wrong} of {total} elements are wrong; the first, at {index},"
 
 

@@ -6,6 +6,7 @@ import zlib
 import numpy as np
 
 from tilewright.kernel.calling import Array
+from tilewright.kernel.sizes import ceil_div
 from tilewright.problem.case import AnyData, Cycle, Fill, Linspace, Normal, Uniform
 from tilewright.problem.dtypes import DType
 from tilewright.reference.storage import signed
@@ -24,7 +25,7 @@ def filled(toolkit: Toolkit, fill: Fill, dtype: DType, count: int, salt: str) ->
             return filled(toolkit, Normal(seed=fill.seed), dtype, count, salt)
         case Cycle():
             period = toolkit.upload(_exact_words(fill.values, dtype))
-            repeats = -(-count // len(fill.values))
+            repeats = ceil_div(count, len(fill.values))
             return toolkit.xp.tile(period, (repeats,))[: count * dtype.size // word_size(dtype)]
         case Normal():
             precise = dtype.size > 4 or _is_whole(dtype)

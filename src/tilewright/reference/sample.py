@@ -11,7 +11,7 @@ from tilewright.problem.case import AnyData, Case
 from tilewright.problem.signature import Role, Signature
 from tilewright.reference.expected import Expected, ExpectedBits, ExpectedFloats, Verdict
 from tilewright.reference.fills import any_bits, filled
-from tilewright.reference.operators import integer_product, output_layout, triangle
+from tilewright.reference.operators import Inputs, integer_product, output_layout, triangle
 from tilewright.reference.storage import INPUT_POISON, OUTPUT_POISON, Storage, distinct_shape
 from tilewright.reference.toolkit import Toolkit
 
@@ -43,7 +43,7 @@ class Sample:
             self._inputs = {role: _input(toolkit, case, role, random) for role in case.signature.inputs}
             self.inputs: Mapping[Role, Array] = {role: stored.array for role, stored in self._inputs.items()}
             every = _revealing_scalars(case) if random else [scalars_of(case)]
-            self._expected = {scalars: self._reference(scalars, random) for scalars in every}
+            self._expected = {x: expected_of(toolkit, case.signature, self.inputs, x, random) for x in every}
         self._out = Storage(toolkit, output_layout(case.signature), OUTPUT_POISON)
         self.out = self._out.array
 
@@ -82,15 +82,6 @@ class Sample:
                 return Verdict("memory outside the output was written")
             return expected.judge(result, measures, lenient)
 
-    def _reference(self, scalars: Scalars, random: bool) -> Expected:
-        toolkit, signature, inputs = self._toolkit, self._signature, self.inputs
-        if signature.op == "Trilu":
-            return ExpectedBits(toolkit, signature, triangle(toolkit, signature, inputs, scalars.diagonal))
-        if signature.is_integer:
-            result = integer_product(toolkit, signature, inputs, int(scalars.alpha), int(scalars.beta))
-            return ExpectedBits(toolkit, signature, result)
-        return ExpectedFloats(toolkit, signature, inputs, scalars.alpha, scalars.beta, random)
-
 
 def _input(toolkit: Toolkit, case: Case, role: Role, random: bool) -> Storage:
     layout = case.signature.inputs[role]
@@ -121,3 +112,14 @@ def _cuts(signature: Signature, diagonal: int) -> bool:
     """Whether Trilu keeps some elements and masks others."""
     rows, columns = signature.a.shape[-2:]
     return 1 - rows < diagonal + (not signature.upper) < columns
+
+
+def expected_of(
+    toolkit: Toolkit, signature: Signature, inputs: Inputs, scalars: Scalars, random: bool
+) -> Expected:
+    if signature.op == "Trilu":
+        return ExpectedBits(toolkit, signature, triangle(toolkit, signature, inputs, scalars.diagonal))
+    if signature.is_integer:
+        result = integer_product(toolkit, signature, inputs, int(scalars.alpha), int(scalars.beta))
+        return ExpectedBits(toolkit, signature, result)
+    return ExpectedFloats(toolkit, signature, inputs, scalars.alpha, scalars.beta, random)

@@ -4,6 +4,7 @@ from functools import cached_property
 from math import prod
 
 from tilewright.kernel.calling import Array
+from tilewright.kernel.sizes import round_up
 from tilewright.problem.signature import ALIGNMENT, Layout
 from tilewright.reference.toolkit import Toolkit, word_size, word_type
 
@@ -31,7 +32,7 @@ def distinct_shape(layout: Layout) -> tuple[int, ...]:
 
 def guard_bytes(layout: Layout) -> int:
     row_bytes = layout.dtype.size * max(layout.strides[-2:], default=1)
-    return min(_round_up(_GUARD_ROWS * row_bytes + 1, _PAGE), _MAX_GUARD)
+    return min(round_up(_GUARD_ROWS * row_bytes + 1, _PAGE), _MAX_GUARD)
 
 
 class Storage:
@@ -68,7 +69,7 @@ class Storage:
             return []
         dtype, each = self._layout.dtype, self._words_each
         length = self._shift + self._layout.span
-        pitch = _round_up(length * dtype.size + 1, _COPY_ALIGNMENT) // dtype.size
+        pitch = round_up(length * dtype.size + 1, _COPY_ALIGNMENT) // dtype.size
         pool = self._toolkit.full(count * pitch * each, self._poison, word_type(dtype))
         first = (self._start - self._shift) * each
         pool.reshape(count, pitch * each)[:, : length * each] = self._memory[first : first + length * each]
@@ -89,7 +90,3 @@ class Storage:
         layout = self._layout
         elements = self._toolkit.reinterpret(words, layout.dtype.name)
         return [self._toolkit.strided(elements, layout.shape, layout.strides, offset) for offset in offsets]
-
-
-def _round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple

@@ -9,6 +9,7 @@ import ml_dtypes  # noqa: F401  (registers bfloat16 and the 8-bit floats with Nu
 import numpy as np
 
 from tilewright.kernel.calling import Array
+from tilewright.kernel.sizes import ceil_div
 from tilewright.problem.dtypes import DType
 
 
@@ -102,7 +103,7 @@ class HostToolkit(Toolkit):
         return np.random.default_rng(seed).random(count)
 
     def random_bytes(self, count: int, seed: int) -> Array:
-        return np.random.PCG64(seed).random_raw(-(-count // 8)).view(np.int8)[:count]
+        return np.random.PCG64(seed).random_raw(ceil_div(count, 8)).view(np.int8)[:count]
 
     def cast(self, array: Array, dtype: str) -> Array:
         return array.astype(dtype)

@@ -72,17 +72,21 @@ def caveats(cases: Sequence[CaseResult]) -> list[str]:
     """What a reader of the ratios should know, each with the cases that it concerns."""
     concerned: dict[str, list[str]] = {}
     for case in cases:
-        notes = (
-            case.peer and f"The peer is {case.peer}",
-            case.peer_caveat and f"{case.peer}: {case.peer_caveat}",
-            case.fits_cache and "The data fits in the cache, so the times are warm ones",
-            case.packed and "B was packed beforehand, and the packing is not in the time",
-            case.precision != "full" and f"Lower precision ({case.precision}) was allowed",
-            *case.notes,
-        )
-        for note in filter(None, notes if case.time_us else ()):
-            concerned.setdefault(str(note), []).append(case.name)
+        for note in notes_of(case):
+            concerned.setdefault(note[0].upper() + note[1:], []).append(case.name)
     return [
         f"{note} ({', '.join(names) if len(names) <= 3 else counted(len(names), 'case')})."
         for note, names in concerned.items()
     ]
+
+
+def notes_of(case: CaseResult, *, name_peer: bool = True) -> list[str]:
+    notes = (
+        (name_peer and case.peer, f"the peer is {case.peer}"),
+        (case.peer_caveat, f"{case.peer}: {case.peer_caveat}"),
+        (case.fits_cache, "the data fits in the cache, so these are warm times"),
+        (case.packed, "B was packed beforehand, and the packing is not in the time"),
+        (case.precision != "full", f"lower precision ({case.precision}) was allowed"),
+        *((True, note) for note in case.notes),
+    )
+    return [note for applies, note in notes if applies and note and case.time_us]

@@ -1,7 +1,6 @@
 """The JSON of the commands."""
 
 import json
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -10,10 +9,9 @@ from tilewright.formats.loaded import Census, Key, Loaded
 from tilewright.kernel.device import Device
 from tilewright.problem.case import Case
 from tilewright.report.evidence import with_evidence
+from tilewright.report.saved import FORMAT
 from tilewright.report.summary import summarize
 from tilewright.tuning.results import CaseResult, RunResult, describe, describe_refused
-
-FORMAT = 1
 
 _KNOWN_BEFORE_A_RUN = (
     *("name", "op", "dtype", "batch", "m", "n", "k", "flops", "bytes"),
@@ -103,16 +101,5 @@ def document(command: str, members: dict[str, object]) -> str:
 
 
 def _strict(value: object) -> str:
-    try:
-        return json.dumps(value, allow_nan=False)
-    except ValueError:
-        return json.dumps(_finite(value))
-
-
-def _finite(value: object) -> object:
     """JSON has no NaN or infinity, so they become null."""
-    if isinstance(value, dict):
-        return {key: _finite(member) for key, member in value.items()}
-    if isinstance(value, (list, tuple)):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None))

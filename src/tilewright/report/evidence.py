@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 from tilewright.backends import backend_named
@@ -54,16 +55,9 @@ def with_evidence(
 
 
 def _attempts(backend: Backend, problem: Problem, device: Device, library: Library) -> tuple[Attempt, ...]:
-    def source_hash(candidate: Candidate) -> str | None:
-        if backend.why_illegal(problem, candidate, device) is not None:
-            return None
-        with suppress(Exception):
-            return backend.source_hash(problem, candidate, device)
-        return ""  # As a trial is stored whose generator raised an error.
-
     return tuple(
         Attempt(t.candidate.family, t.candidate.config, t.outcome, t.reason, time_us)
-        for t in library.trials(problem, device, source_hash)
+        for t in library.trials(problem, device, partial(backend.todays_hash, problem, device=device))
         for time_us in [t.timing.median_us if t.timing else None]
     )
 
@@ -72,7 +66,7 @@ def _rejections(backend: Backend, problem: Problem, device: Device) -> tuple[Rej
     """Configs that were never built. Reasons that differ only in their numbers count as one."""
     alike: dict[tuple[str, str], list[tuple[object, str]]] = {}
     for family in backend.families:
-        if isinstance(problem, family.problem_type) and family.applies(problem, device):
+        if family.takes(problem, device):
             for config in family.configs(problem, device):
                 if (reason := family.why_illegal(problem, config, device)) is not None:
                     alike.setdefault((family.name, re.sub(r"\d+", "", reason)), []).append((config, reason))

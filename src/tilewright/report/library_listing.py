@@ -8,8 +8,9 @@ from pathlib import Path
 from tilewright.backends import unit_of
 from tilewright.library.merge import Merged
 from tilewright.library.prune import Pruning
+from tilewright.library.rows import DeviceModel
 from tilewright.library.text import in_order, winner_object
-from tilewright.library.winners import DeviceModel, Winner
+from tilewright.library.winners import Winner
 from tilewright.problem.epilogue import activations_in
 from tilewright.problem.keys import problem_from_key
 from tilewright.problem.problem import Gemm, Trilu

@@ -8,6 +8,7 @@ from pathlib import Path
 from tilewright.formats.saved_call import call_members
 from tilewright.plan.model import sizes_text
 from tilewright.plan.results import ModelCheck, Operator, PlanResult
+from tilewright.report.columns import notes_of
 from tilewright.report.documents import document
 from tilewright.report.evidence import with_evidence
 from tilewright.report.layout import Row, paragraph, table
@@ -113,15 +114,8 @@ def _times(file_us: float | None, time_us: float | None, peer_us: float | None, 
 
 def _notes(operator: Operator, row: CaseResult) -> list[str]:
     activation = operator.case.signature.activation
-    notes = (
-        (row.packed, "B is a constant, which is packed beforehand"),
-        (activation, f"every time includes the {activation} that follows, which ours fuse"),
-        (row.peer, f"the peer is {row.peer}" + f" ({row.peer_caveat})" * bool(row.peer_caveat)),
-        (row.fits_cache, "the data fits in the cache, so these are warm times"),
-        (row.precision != "full", f"lower precision ({row.precision}) was allowed"),
-        *((True, note) for note in row.notes),
-    )
-    return [note for applies, note in notes if applies and row.time_us]
+    fused = f"every time includes the {activation} that follows, which ours fuse"
+    return [fused] * bool(activation and row.time_us) + notes_of(row)
 
 
 def _legend(result: PlanResult) -> str:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from tilewright.report.columns import notes_of, summary_cells
 from tilewright.report.layout import Row, paragraph, table, table_with_long_last_column
 from tilewright.report.summary import speedup, summarize
 from tilewright.report.units import counted, duration, figure, joined, threads_of
@@ -55,11 +56,12 @@ def _granularity(cases: Sequence[CaseResult], width: int | None) -> list[str]:
 
 
 def _timings(cases: Sequence[CaseResult], width: int | None) -> list[str]:
+    peers = list(dict.fromkeys(case.peer for case in cases if case.peer))
+    notes = [notes_of(case, name_peer=len(peers) > 1) for case in cases]
     marks = {
         note: chr(ord("a") + index) if index < 26 else f"[{index + 1}]"
-        for index, note in enumerate(_all_notes(cases))
+        for index, note in enumerate(dict.fromkeys(note for own in notes for note in own))
     }
-    peers = list(dict.fromkeys(case.peer for case in cases if case.peer))
     rows = [
         Row(
             [
@@ -71,11 +73,11 @@ def _timings(cases: Sequence[CaseResult], width: int | None) -> list[str]:
                 _ratio(speedup(case.time_us, case.default_us)),
                 _ratio(speedup(case.time_us, case.space_us)),
                 _ratio(speedup(case.time_us, case.peer_us)),
-                "".join(sorted(marks[note] for note in _notes(case, name_peer=len(peers) > 1))),
+                "".join(sorted(marks[note] for note in own)),
             ],
             case.reason,
         )
-        for case in cases
+        for case, own in zip(cases, notes, strict=True)
     ]
     headings = ["case", "kernel", ">time", ">rate", ">file's metric", ">default", ">file's best", ">peer", ""]
     lines = table(headings, rows, width)
@@ -86,23 +88,6 @@ def _timings(cases: Sequence[CaseResult], width: int | None) -> list[str]:
             legend += " The file's best is the fastest kernel that it names."
         lines += ["", *paragraph(legend, width)]
     return lines + [line for note, mark in marks.items() for line in paragraph(f"{mark}: {note}", width)]
-
-
-def _all_notes(cases: Sequence[CaseResult]) -> list[str]:
-    name_peer = len({case.peer for case in cases if case.peer}) > 1
-    return list(dict.fromkeys(note for case in cases for note in _notes(case, name_peer=name_peer)))
-
-
-def _notes(case: CaseResult, *, name_peer: bool) -> list[str]:
-    notes = (
-        (name_peer and case.peer, f"the peer is {case.peer}"),
-        (case.peer_caveat, f"{case.peer}: {case.peer_caveat}"),
-        (case.fits_cache, "the data fits in the cache, so these are warm times"),
-        (case.packed, "B was packed beforehand, and the packing is not in the time"),
-        (case.precision != "full", f"lower precision ({case.precision}) was allowed"),
-        *((True, note) for note in case.notes),
-    )
-    return [note for applies, note in notes if applies and case.time_us]
 
 
 def _rate(case: CaseResult) -> str:
@@ -123,18 +108,7 @@ def _ratio(speed: float | None) -> str:
 
 
 def _summaries(cases: Sequence[CaseResult], width: int | None) -> list[str]:
-    rows = [
-        Row(
-            [
-                f"{entry.op} {entry.dtype or '(all types)'}{', packed B' * entry.packed}",
-                str(entry.cases) if entry.compared == entry.cases else f"{entry.compared} of {entry.cases}",
-                _ratio(entry.geometric_mean),
-                _ratio(entry.worst),
-                entry.worst_case,
-            ]
-        )
-        for entry in summarize(cases)
-    ]
+    rows = [Row(summary_cells(entry)) for entry in summarize(cases)]
     headings = ["against the peer", ">cases", ">geomean", ">worst", "worst case"]
     return table_with_long_last_column(headings, rows, width) if rows else []
 

@@ -89,13 +89,14 @@ def _kind(problem: Problem) -> object:
 
 
 def _sizes(problem: Problem) -> list[float]:
-    # K changes no tile's place, so it counts half.
-    weighted = (
-        ((problem.rows, 1.0), (problem.columns, 1.0))
-        if isinstance(problem, Trilu)
-        else ((problem.m, 1.0), (problem.n, 1.0), (problem.k, 0.5))
-    )
-    return [weight * math.log2(max(size, 1)) for size, weight in (*weighted, (problem.batches, 1.0))]
+    *_, rows, columns = problem.extents
+    depth = (
+        [(problem.k, 0.5)] if isinstance(problem, Gemm) else []
+    )  # K changes no tile's place, so it counts half.
+    return [
+        weight * math.log2(max(size, 1))
+        for size, weight in ((rows, 1), (columns, 1), *depth, (problem.batches, 1))
+    ]
 
 
 def _layout(operand: Operand) -> object:

@@ -6,7 +6,8 @@ from dataclasses import replace
 from tilewright.dispatch.choice import Choice, explained_choice
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.trial import Trial
-from tilewright.library.ledger import DISQUALIFYING, Ledger
+from tilewright.library.ledger import Ledger
+from tilewright.library.trials import DISQUALIFYING
 from tilewright.problem.errors import LibraryError
 from tilewright.search.strategy import fastest_first
 from tilewright.tuning.job import Job, Needs, Steps

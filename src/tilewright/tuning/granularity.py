@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from tilewright.kernel.device import Device
 from tilewright.kernel.family import Tile
+from tilewright.kernel.sizes import ceil_div
 from tilewright.problem.problem import Gemm
 from tilewright.tuning.results import CaseResult
 
@@ -16,6 +17,6 @@ def with_granularity(row: CaseResult, product: Gemm, tile: Tile, device: Device)
         tile_m=tile.columns if row.column_major else tile.rows,
         tile_n=tile.rows if row.column_major else tile.columns,
         tile_useful=tile.useful(product),
-        waves=-(-tiles // device.units) if tile.waves else None,
+        waves=ceil_div(tiles, device.units) if tile.waves else None,
         last_wave_full=((tiles - 1) % device.units + 1) / device.units if tile.waves else None,
     )

@@ -4,7 +4,6 @@ import logging
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from itertools import islice
 
@@ -191,13 +190,7 @@ class TuneJob(Job):
         return min((t.timing.median_us for t in self._trials.values() if t.timing), default=None)
 
     def _source_hash(self, candidate: Candidate) -> str | None:
-        """None for a candidate that is illegal today, and empty for one whose generator raises an error."""
-        backend, device = self.station.backend, self.station.device
-        if backend.why_illegal(self.problem, candidate, device) is not None:
-            return None
-        with suppress(Exception):
-            return backend.source_hash(self.problem, candidate, device)
-        return ""
+        return self.station.backend.todays_hash(self.problem, candidate, self.station.device)
 
 
 def _time_us(trial: Trial) -> float:

@@ -19,8 +19,6 @@ from tilewright.kernel.backend import Backend
 from tilewright.kernel.calling import Array, Kernel
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
-from tilewright.kernel.exporting import ExportJob, Files
-from tilewright.kernel.measuring import Timer
 from tilewright.problem.asked import AskedTiling
 from tilewright.problem.dtypes import DType
 from tilewright.problem.errors import UnsupportedError
@@ -73,16 +71,6 @@ class CpuBackend(Backend):
                 f"this processor cannot run {isa!r}: it lacks {', '.join(sorted(missing))}"
             )
         return bind(self.program(problem, candidate, device), isinstance(problem, Trilu))
-
-    def timer(self, device: Device) -> Timer:
-        from tilewright.backends.cpu.measure.timer import HostTimer
-
-        return HostTimer(device)
-
-    def export(self, job: ExportJob) -> Files:
-        from tilewright.backends.cpu.export.files import kernel_files
-
-        return kernel_files(job)
 
     def pack(self, b: Array, device: Device) -> Any:
         matrices = np.asarray(b)

@@ -20,9 +20,7 @@ from tilewright.kernel.backend import Backend
 from tilewright.kernel.calling import Array, Bindings, Kernel
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
-from tilewright.kernel.exporting import ExportJob, Files
 from tilewright.kernel.family import Family
-from tilewright.kernel.measuring import Timer
 from tilewright.problem.asked import AskedTiling
 from tilewright.problem.dtypes import DType
 from tilewright.problem.problem import Gemm, Problem, Trilu
@@ -121,16 +119,6 @@ class CudaBackend(Backend):
             run(bindings)
 
         return trilu
-
-    def timer(self, device: Device) -> Timer:
-        from tilewright.backends.cuda.measure.timer import CudaTimer
-
-        return CudaTimer(device)
-
-    def export(self, job: ExportJob) -> Files:
-        from tilewright.backends.cuda.export.files import kernel_files
-
-        return kernel_files(job)
 
     def pack(self, b: Array, device: Device) -> Any:
         from tilewright.backends.cuda.packed import pack

@@ -7,9 +7,9 @@ import torch
 
 from tilewright.backends.cuda.codegen.packing import packing
 from tilewright.backends.cuda.compiling import compiles
-from tilewright.backends.cuda.runner import Runner, dtype_of, torch_device
+from tilewright.backends.cuda.runner import Runner, torch_device
 from tilewright.kernel.device import Device
-from tilewright.problem.dtypes import DType
+from tilewright.problem.dtypes import DType, dtype_named
 from tilewright.problem.signature import ALIGNMENT, Layout
 
 
@@ -20,7 +20,10 @@ def pack(b: torch.Tensor, device: Device) -> torch.Tensor:
     if matrices.stride(0) == 0:
         matrices = matrices.contiguous()
     layout = Layout(
-        dtype_of(b), tuple(matrices.shape), matrices.stride(), matrices.data_ptr() % ALIGNMENT == 0
+        dtype_named(str(b.dtype).removeprefix("torch.")),
+        tuple(matrices.shape),
+        matrices.stride(),
+        matrices.data_ptr() % ALIGNMENT == 0,
     )
     program, forms = packing(layout, device)
     if not compiles(program, device):

@@ -9,15 +9,11 @@ from tilewright.backends.cuda.codegen.rendering import triton_kernel
 from tilewright.backends.cuda.runtime.kernels import Bindings, Step
 from tilewright.kernel.calling import Held
 from tilewright.kernel.device import Device
-from tilewright.problem.dtypes import DType, dtype_named
+from tilewright.problem.dtypes import DType
 
 
 def torch_device(device: Device) -> torch.device:
     return torch.device("cpu") if device.emulated else torch.device("cuda", device.index)
-
-
-def dtype_of(tensor: torch.Tensor) -> DType:
-    return dtype_named(str(tensor.dtype).removeprefix("torch."))
 
 
 class Runner:

@@ -23,8 +23,6 @@ from tilewright.kernel.backend import Backend
 from tilewright.kernel.calling import Array, Kernel
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
-from tilewright.kernel.exporting import ExportJob, Files
-from tilewright.kernel.measuring import Timer
 from tilewright.kernel.space import InputSpace
 from tilewright.problem.asked import AskedTiling
 from tilewright.problem.case import Case
@@ -120,16 +118,6 @@ class WebGpuBackend(Backend):
 
     def load(self, problem: Problem, candidate: Candidate, device: Device) -> Kernel:
         return self._runner(problem, candidate, device)
-
-    def timer(self, device: Device) -> Timer:
-        from tilewright.backends.webgpu.measure.timer import WebGpuTimer
-
-        return WebGpuTimer(device)
-
-    def export(self, job: ExportJob) -> Files:
-        from tilewright.backends.webgpu.export.files import kernel_files
-
-        return kernel_files(job)
 
     def pack(self, b: Array, device: Device) -> Any:
         """A dense copy, which is uploaded once."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from tilewright.formats.fields import as_flag
 from tilewright.formats.tensile.keys import GLOBALS, Remarks
-from tilewright.formats.tensile.values import as_mapping, as_whole, at
-from tilewright.problem.errors import InputError
+from tilewright.formats.tensile.values import as_mapping, as_whole
+from tilewright.problem.errors import InputError, at
 
 _CONSTANTS = {0: 0.0, 1: 1.0, 2: 2.0, 17: -1.0}
 _NOT_FINITE = {4: math.nan, 5: math.inf}

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 
 from tilewright.formats.lenient_yaml import check_yaml_size, parse_yaml
-from tilewright.formats.repair import FENCE, blanked
+from tilewright.formats.repair import TYPOGRAPHY, inside_fence
 from tilewright.formats.tensile.indentation import is_flat, reindented
 from tilewright.formats.tensile.keys import FLAT_TOP, GLOBALS, PROBLEM_TYPE, SOLUTION
 from tilewright.problem.errors import InputError
@@ -17,15 +17,7 @@ _KEY = re.compile(r"""^[-\s{\["']*+(\w+)["']?[ \t]*+:(?!\S)""")
 _YAML = re.compile(r"""\s|#|-(?!\w)|["']?\w+["']?[ \t]*+:(?!\S)|[\[\]{}]""")
 _GUTTER = re.compile(r"[ \t|]*+(\d{1,9})(?:[ \t]*+\||[.:])?[ \t]?(.*)")
 _BARS = re.compile(r"^\|(?:[| \t]*+|[-:| \t]*---[-:| \t]*+)$|^\| ?|\|[ \t]*+$")
-_TYPOGRAPHY = str.maketrans(
-    {
-        **dict.fromkeys("\u00a0\u2007\u2009\u202f\u3000", " "),
-        **dict.fromkeys("\u200b\u2060\ufeff", ""),
-        **dict.fromkeys("\u201c\u201d\u201e", '"'),
-        **dict.fromkeys("\u2018\u2019", "'"),
-        **dict.fromkeys("\u2013\u2212", "-"),
-    }
-)
+_TYPOGRAPHY = TYPOGRAPHY | str.maketrans("\u201c\u201d\u201e\u2018\u2019\u2013\u2212", '"""\'\'--')
 _KNOWN = FLAT_TOP.known | GLOBALS.known | PROBLEM_TYPE.known | SOLUTION.known | {"Exact", "Range"}
 
 
@@ -81,11 +73,7 @@ def _holds_a_key(line: str) -> bool:
 
 
 def _inside_fence(text: str) -> str:
-    parts = FENCE.split(text)
-    blocks = [i for i in range(1, len(parts), 2) if any(map(_holds_a_key, parts[i].split("\n")))]
-    if len(blocks) > 1:
-        raise InputError(f"has {len(blocks)} fenced blocks of YAML; keep one in each file")
-    return "".join(part if not blocks or i in blocks else blanked(part) for i, part in enumerate(parts))
+    return inside_fence(text, lambda block: any(map(_holds_a_key, block.split("\n"))), "YAML")
 
 
 def _without_gutter(text: str) -> str:

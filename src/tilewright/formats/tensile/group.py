@@ -9,8 +9,8 @@ from tilewright.formats.tensile.problem_type import ProblemType
 from tilewright.formats.tensile.sizes import Sizes, read_sizes
 from tilewright.formats.tensile.solution import DEFAULTS, LIST_LENGTHS, read_parameter
 from tilewright.formats.tensile.space import GroupSpace
-from tilewright.formats.tensile.values import as_entries, as_mapping, at
-from tilewright.problem.errors import InputError
+from tilewright.formats.tensile.values import as_entries, as_mapping
+from tilewright.problem.errors import InputError, at
 
 _AFTER_THE_FORK = STEPS[STEPS.index("ForkParameters") + 1 :]
 

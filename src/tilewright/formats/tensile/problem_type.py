@@ -7,9 +7,9 @@ from typing import Any
 from tilewright.formats.fields import as_flag, as_list, as_text, shown
 from tilewright.formats.spelling import hint
 from tilewright.formats.tensile.keys import EPILOGUES, PROBLEM_TYPE, Remarks
-from tilewright.formats.tensile.values import as_mapping, as_wholes, at
+from tilewright.formats.tensile.values import as_mapping, as_wholes
 from tilewright.problem.dtypes import dtype_named
-from tilewright.problem.errors import InputError
+from tilewright.problem.errors import InputError, at
 
 # In the order of Tensile's own numbers for them, which library logic uses.
 ELEMENTS = {

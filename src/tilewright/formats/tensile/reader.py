@@ -14,9 +14,9 @@ from tilewright.formats.tensile.keys import FLAT_TOP, GROUP, LIBRARY_LOGIC, TOP,
 from tilewright.formats.tensile.listing import list_sizes
 from tilewright.formats.tensile.problem_type import read_problem_type
 from tilewright.formats.tensile.space import censuses
-from tilewright.formats.tensile.values import as_entries, as_mapping, at
+from tilewright.formats.tensile.values import as_entries, as_mapping
 from tilewright.problem.case import Case
-from tilewright.problem.errors import InputError
+from tilewright.problem.errors import InputError, at
 
 
 def is_size_list(document: object) -> bool:

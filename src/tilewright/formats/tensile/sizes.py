@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from tilewright.formats.fields import as_list
 from tilewright.formats.tensile.keys import EXACT, SIZES, Remarks
-from tilewright.formats.tensile.values import as_entries, as_whole, as_wholes, at
-from tilewright.problem.errors import InputError
+from tilewright.formats.tensile.values import as_entries, as_whole, as_wholes
+from tilewright.problem.errors import InputError, at
 
 Strides = tuple[int, ...]
 _NONE_GIVEN: Strides = (-1, -1, -1)

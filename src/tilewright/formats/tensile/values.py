@@ -1,21 +1,11 @@
 """Typed values of a parsed config. Errors start with the path of the value."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from tilewright.formats.fields import as_integer, as_list, shown
 from tilewright.problem.errors import InputError
 
 _LARGEST = 2**40
-
-
-@contextmanager
-def at(place: object) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
 
 
 def as_mapping(value: object) -> dict[Any, Any]:

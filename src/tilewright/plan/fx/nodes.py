@@ -89,8 +89,3 @@ def layout_of(node: object) -> Layout | None:
     shape, steps = tuple(known[: tensor.ndim]), known[tensor.ndim : -1]
     strides = tuple(step if extent > 1 else 0 for extent, step in zip(shape, steps, strict=True))
     return Layout(dtype, shape, strides, aligned=known[-1] * dtype.size % 16 == 0)
-
-
-def is_dense(layout: Layout) -> bool:
-    axes = zip(layout.shape, layout.strides, Layout.dense(layout.dtype, layout.shape).strides, strict=True)
-    return all(extent == 1 or stride == dense for extent, stride, dense in axes)

@@ -13,7 +13,6 @@ from tilewright.plan.fx.nodes import (
     RESHAPES,
     arguments,
     hint_of,
-    is_dense,
     layout_of,
     only_reads,
     only_reads_between,
@@ -60,7 +59,7 @@ def find_sites(graph: Graph, constants: set[Node]) -> list[Site]:
     sites = []
     for node in graph.nodes:
         name = operation(node)
-        if name not in OPERATIONS or (result := layout_of(node)) is None or not is_dense(result):
+        if name not in OPERATIONS or (result := layout_of(node)) is None or not result.is_dense:
             continue
         site = _product(node, name, constants) if name in _PRODUCTS else _triangle(node, name == "triu")
         try:

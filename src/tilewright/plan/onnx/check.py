@@ -22,9 +22,8 @@ from tilewright.plan.onnx.shapes import Tensor, evaluate_node
 from tilewright.problem.case import Case
 from tilewright.problem.errors import TilewrightError
 from tilewright.problem.signature import Signature
-from tilewright.reference.expected import Expected, ExpectedBits, ExpectedFloats
-from tilewright.reference.operators import Inputs, integer_product, triangle
-from tilewright.reference.sample import Scalars
+from tilewright.reference.operators import Inputs
+from tilewright.reference.sample import Scalars, expected_of
 from tilewright.reference.toolkit import HostToolkit
 
 _COMPLETE_OPSET = 21
@@ -131,11 +130,5 @@ def _outputs(evaluator: ReferenceEvaluator, feeds: Mapping[str, Array]) -> dict[
 
 def _fault_in(result: Array, signature: Signature, inputs: Inputs, scalars: Scalars) -> str | None:
     toolkit = HostToolkit()
-    expected: Expected
-    if signature.op == "Trilu":
-        expected = ExpectedBits(toolkit, signature, triangle(toolkit, signature, inputs, scalars.diagonal))
-    elif signature.is_integer:
-        expected = ExpectedBits(toolkit, signature, integer_product(toolkit, signature, inputs, 1, 0))
-    else:
-        expected = ExpectedFloats(toolkit, signature, inputs, scalars.alpha, scalars.beta, random=False)
+    expected = expected_of(toolkit, signature, inputs, scalars, random=False)
     return expected.judge(result, toolkit.fetch(expected.measure(result)), lenient=False).fault

@@ -11,8 +11,8 @@ import ray
 
 from tilewright.dispatch.dispatcher import forget_choices
 from tilewright.library.contents import library_trials, library_winners
+from tilewright.library.rows import DeviceModel
 from tilewright.library.store import Library
-from tilewright.library.winners import DeviceModel
 from tilewright.measure.worker_service import Equipment
 from tilewright.problem.case import Case
 from tilewright.problem.errors import InputError, UnsupportedError

@@ -8,7 +8,7 @@ import ray
 
 from tilewright.backends import BACKEND_NAMES
 from tilewright.kernel.device import Device
-from tilewright.library.winners import DeviceModel
+from tilewright.library.rows import DeviceModel
 from tilewright.measure.worker_process import describe_error
 from tilewright.measure.worker_service import Equipment
 from tilewright.problem.errors import TilewrightError, UnsupportedError

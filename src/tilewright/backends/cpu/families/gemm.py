@@ -32,8 +32,6 @@ Shape = tuple[int, int]
 
 
 class NestFamily(ProgramFamily[Gemm, Blocking]):
-    problem_type = Gemm
-    config_type = Blocking
     method: Method
 
     @abstractmethod

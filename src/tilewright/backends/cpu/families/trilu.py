@@ -40,9 +40,7 @@ def _size(problem: Trilu) -> int:
     return problem.elements * problem.dtype.size
 
 
-class TriangleFamily(ProgramFamily[Trilu, Sweep]):
-    problem_type = Trilu
-    config_type = Sweep
+class TriluFamily(ProgramFamily[Trilu, Sweep]):
     can_stream = False
 
     def configs(self, problem: Trilu, device: Device) -> Iterator[Sweep]:
@@ -84,7 +82,7 @@ class TriangleFamily(ProgramFamily[Trilu, Sweep]):
         return self._program(problem, config, task, problem.rows, span, len(problem.batch), 4096)
 
 
-class TriluRows(TriangleFamily):
+class TriluRows(TriluFamily):
     name = "trilu_rows"
     can_stream = True
 
@@ -101,7 +99,7 @@ class TriluRows(TriangleFamily):
         return self._by_rows(problem, config, Rows(isa_of(device), config.streams), 1)
 
 
-class TriluShortRows(TriangleFamily):
+class TriluShortRows(TriluFamily):
     name = "trilu_short_rows"
 
     def applies(self, problem: Trilu, device: Device) -> bool:
@@ -117,7 +115,7 @@ class TriluShortRows(TriangleFamily):
         return self._by_rows(problem, config, ShortRows(isa_of(device)), 1)
 
 
-class TriluPattern(TriangleFamily):
+class TriluPattern(TriluFamily):
     name = "trilu_pattern"
 
     def applies(self, problem: Trilu, device: Device) -> bool:
@@ -139,7 +137,7 @@ class TriluPattern(TriangleFamily):
         return self._program(problem, config, task, run, _TASK_BYTES, axes, _LARGEST_PATTERN + 4096)
 
 
-class TriluElements(TriangleFamily):
+class TriluElements(TriluFamily):
     name = "trilu_elements"
 
     def applies(self, problem: Trilu, device: Device) -> bool:

@@ -12,6 +12,7 @@ from tilewright.backends.cpu.codegen.vectors import Count
 from tilewright.backends.cpu.gemm.arithmetic import Arithmetic, extended
 from tilewright.backends.cpu.gemm.epilogue import Output, read_lanes
 from tilewright.backends.cpu.gemm.parameters import FRAME, PARAMETERS, Epilogue, Order, ZeroPoints
+from tilewright.kernel.sizes import ceil_div
 
 # A multiply-add takes 4 cycles, and 2 start in each: with fewer sums than this in flight, the unit waits.
 SUMS_IN_FLIGHT = 8
@@ -138,7 +139,7 @@ class Tile(Routine):
         self, f: Function, columns: int, most_chains: int, start: Grid
     ) -> list[list[list[Variable]]]:
         """A small tile has several chains of them, which take turns along K."""
-        chains = min(most_chains, -(-SUMS_IN_FLIGHT // (self.summed_rows * columns)))
+        chains = min(most_chains, ceil_div(SUMS_IN_FLIGHT, self.summed_rows * columns))
         zero = f.constant(self.math.vector, 0)
         nothing = [[zero] * columns] * self.summed_rows
         return [

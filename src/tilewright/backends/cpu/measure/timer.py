@@ -1,17 +1,16 @@
 """Timing on `cpu`: the wall time of whole calls, in turns that start with every thread idle."""
 
-import gc
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
 from tilewright.backends.cpu.measure.peers import host_peers
 from tilewright.kernel.device import Device
-from tilewright.kernel.measuring import Call, Peer, Timer
+from tilewright.kernel.measuring import Call, Peer, Timer, collector_paused, in_turns
 from tilewright.kernel.trial import Timing
 from tilewright.problem.case import Case
 
@@ -40,7 +39,7 @@ class HostTimer(Timer):
         return host_peers(case, self._device.units)
 
     def time_trial(self, calls: Sequence[Call], leader_us: float | None) -> Timing:
-        with _no_collections():
+        with collector_paused():
             wait_until_idle()
             samples = _turn(calls, TURN_S / 5)
             far_behind = leader_us is not None and min(samples) > FAR_BEHIND * leader_us
@@ -50,11 +49,9 @@ class HostTimer(Timer):
 
     def time_interleaved(self, contenders: Sequence[Sequence[Call]]) -> list[Timing]:
         samples: list[list[float]] = [[] for _ in contenders]
-        with threadpool_limits(self._device.units, "blas"), _no_collections():
+        with threadpool_limits(self._device.units, "blas"), collector_paused():
             for round_number in range(MOST_ROUNDS):
-                # Each round starts with another contender, so that none always follows the same one.
-                for offset in range(len(contenders)):
-                    index = (round_number + offset) % len(contenders)
+                for index in in_turns(len(contenders), round_number):
                     wait_until_idle()
                     samples[index] += _turn(contenders[index], TURN_S)
                 if round_number + 1 >= FEWEST_ROUNDS and min(map(sum, samples)) > ENOUGH_S * 1e6:
@@ -101,12 +98,4 @@ def _calls_for(calls: Sequence[Call], seconds: float) -> list[float]:
             return samples
 
 
-@contextmanager
-def _no_collections() -> Iterator[None]:
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+TIMER = HostTimer

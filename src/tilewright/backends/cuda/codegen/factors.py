@@ -183,7 +183,9 @@ class Factors:
         """Each factor with its side of a tile."""
         return (self.left, rows), (self.right, columns)
 
-    def swapped(self) -> "Factors":
+    def swapped(self, swap: bool = True) -> "Factors":
+        if not swap:
+            return self
         addends = tuple((role, x.transposed()) for role, x in self.addends)
         return replace(self, left=self.right, right=self.left, out=self.out.transposed(), addends=addends)
 

@@ -8,7 +8,7 @@ from tilewright.backends.cuda.codegen import cost
 from tilewright.backends.cuda.codegen.factors import Factors
 from tilewright.backends.cuda.codegen.line_values import line_values
 from tilewright.backends.cuda.codegen.program import Argument, Launch, Pointer, Size
-from tilewright.backends.cuda.codegen.scheduler import schedule
+from tilewright.backends.cuda.codegen.scheduler import schedule, tile_settings
 from tilewright.backends.cuda.codegen.splitting import Split
 from tilewright.backends.cuda.codegen.types import TYPES
 from tilewright.backends.cuda.runtime.devices import HOPPER, TF32, WITHOUT_NARROW_DOT
@@ -119,7 +119,7 @@ def _rates(arithmetic: str, sliced: bool) -> cost.Rates:
 
 
 def estimate_us(factors: Factors, tiling: Tiling, device: Device, split: int = 1) -> float:
-    factors = factors.swapped() if tiling.swap else factors
+    factors = factors.swapped(tiling.swap)
     arithmetic = arithmetic_of(factors, device)
     sums = _sum_registers(factors, tiling, device)
     registers = tiling.warps * 32 * min(sums + 64, 255)
@@ -135,12 +135,7 @@ def estimate_us(factors: Factors, tiling: Tiling, device: Device, split: int = 1
 
 
 def loop_launch(
-    factors: Factors,
-    tiling: Tiling,
-    device: Device,
-    *,
-    split: Split | None = None,
-    flags: Pointer | None = None,
+    factors: Factors, tiling: Tiling, device: Device, split: Split | None = None, flags: Pointer | None = None
 ) -> Launch:
     """A split-f16 loop writes one of `flags` per tile; any other loop computes only the flagged tiles."""
     arithmetic = arithmetic_of(factors, device)
@@ -159,13 +154,8 @@ def loop_launch(
     summed = "".join(
         side for side, (own, other) in sides.items() if other.is_offset and (split or not own.notes)
     )
-    settings = {
-        "factors": factors,
-        "scheduler": scheduler,
-        "emulated": device.emulated,
+    settings = tile_settings(factors, scheduler, tiling.rows, tiling.columns, device) | {
         "arithmetic": arithmetic,
-        "tile_rows": tiling.rows,
-        "tile_columns": tiling.columns,
         "depth": tiling.depth,
         "slices": tiling.warps if tiling.sliced else 1,
         "ragged": [side for side, (own, _) in sides.items() if (own.padded_k or factors.k) % tiling.step],

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from math import gcd
 from typing import Any
 
+from tilewright.backends.cuda.runtime.devices import DEPENDENT_LAUNCH
+from tilewright.kernel.device import Device
 from tilewright.kernel.sizes import round_up
 from tilewright.problem.dtypes import DType
 
@@ -118,9 +120,9 @@ class Program:
     workspace_bytes: int = 0
 
     @classmethod
-    def chain(cls, launches: list[Launch], workspace: Arena, overlap: bool) -> "Program":
-        """With `overlap`, each launch hides its start behind the one before. The first waits as usual."""
-        last = len(launches) - 1
+    def chain(cls, launches: list[Launch], workspace: Arena, device: Device) -> "Program":
+        """Where the device can, each launch but the first hides its start behind the one before."""
+        last, overlap = len(launches) - 1, DEPENDENT_LAUNCH in device.features
         linked = (
             replace(launch, follows=overlap and index > 0, leads=overlap and index < last)
             for index, launch in enumerate(launches)

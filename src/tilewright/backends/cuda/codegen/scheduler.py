@@ -1,6 +1,7 @@
 """Which program computes which output tile."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from tilewright.backends.cuda.codegen.factors import Factors
 from tilewright.backends.cuda.codegen.program import Argument, Size
@@ -53,3 +54,11 @@ def schedule(
     too_long = max(column_tiles, factors.batches * split) > _GRID_AXIS_LIMIT
     banded = row_tiles > 2 * _BAND_HEIGHT and row_tiles * column_tiles > 4 * device.units
     return TileScheduler(row_tiles, column_tiles, factors.batches, split, looped or too_long or banded)
+
+
+def tile_settings(
+    factors: Factors, scheduler: TileScheduler, rows: int, columns: int, device: Device
+) -> dict[str, Any]:
+    """What the template of every kernel that writes tiles is given."""
+    tile = {"tile_rows": rows, "tile_columns": columns}
+    return {"factors": factors, "scheduler": scheduler, "emulated": device.emulated, **tile}

@@ -1,11 +1,20 @@
 """Splitting K among programs: their partial sums, and the launch that adds them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tilewright.backends.cuda.codegen.factors import Factors
 from tilewright.backends.cuda.codegen.line_values import addend_values
-from tilewright.backends.cuda.codegen.program import NARROW_LIMIT, Arena, Argument, Launch, Pointer, Size
-from tilewright.backends.cuda.codegen.scheduler import schedule
+from tilewright.backends.cuda.codegen.program import (
+    NARROW_LIMIT,
+    Arena,
+    Argument,
+    Launch,
+    Pointer,
+    Program,
+    Size,
+)
+from tilewright.backends.cuda.codegen.scheduler import schedule, tile_settings
 from tilewright.kernel.device import Device
 from tilewright.kernel.sizes import ceil_div, power_of_two, round_up
 
@@ -47,14 +56,19 @@ def reduce_launch(factors: Factors, split: Split, device: Device) -> Launch:
     columns = min(max(power_of_two(factors.right.lines), 16), 512)
     rows = 512 // columns
     scheduler = schedule(factors, rows, columns, device)
-    settings = {
-        "factors": factors,
-        "scheduler": scheduler,
-        "emulated": device.emulated,
+    settings = tile_settings(factors, scheduler, rows, columns, device) | {
         "line_values": addend_values(factors),
-        "tile_rows": rows,
-        "tile_columns": columns,
         "unroll": 4 if split.parts <= 4 else 8 if split.parts <= 8 else 16,
     }
     arguments = factors.arguments() | scheduler.arguments() | split.arguments()
     return Launch("reduce", scheduler.grid, 4, arguments, settings, wide=factors.wide or split.wide)
+
+
+def split_program(
+    factors: Factors, parts: int, step: int, device: Device, loop: Callable[[Split | None], Launch]
+) -> Program:
+    """A main loop and, if K has several parts, their reduction."""
+    workspace = Arena("workspace")
+    split = split_k(factors, parts, step, workspace) if parts > 1 else None
+    launches = [loop(split), *([reduce_launch(factors, split, device)] if split else [])]
+    return Program.chain(launches, workspace, device)

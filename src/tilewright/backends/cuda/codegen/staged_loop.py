@@ -13,7 +13,7 @@ from tilewright.backends.cuda.codegen.factors import Factors
 from tilewright.backends.cuda.codegen.line_values import line_values
 from tilewright.backends.cuda.codegen.pointer_loop import tile_sides, why_sum_too_long
 from tilewright.backends.cuda.codegen.program import Argument, Launch, Pointer, Size
-from tilewright.backends.cuda.codegen.scheduler import schedule
+from tilewright.backends.cuda.codegen.scheduler import schedule, tile_settings
 from tilewright.backends.cuda.codegen.splitting import Split
 from tilewright.backends.cuda.codegen.thread_layout import block_layouts
 from tilewright.kernel.device import Device
@@ -35,7 +35,7 @@ class Staging:
 def stagings(factors: Factors) -> Iterator[Staging]:
     """Without a split of K."""
     swap = factors.left.lines < min(64, factors.right.lines)
-    factors = factors.swapped() if swap else factors
+    factors = factors.swapped(swap)
     depths = tile_sides(factors.k, (64, 128, 256, 512)) if factors.is_integer else [SPLIT_DEPTH]
     heights, widths = (
         tile_sides(factors.left.lines, (64, 128)),
@@ -58,7 +58,7 @@ def _shared_bytes(factors: Factors, staging: Staging) -> int:
 def _registers(factors: Factors, staging: Staging) -> int:
     sums = staging.rows * staging.columns * (1 if factors.is_integer else 2)
     # A narrow load takes a whole register.
-    sides = (factors.swapped() if staging.swap else factors).sides(staging.rows, staging.columns)
+    sides = (factors.swapped(staging.swap)).sides(staging.rows, staging.columns)
     loaded = sum(
         lines * staging.depth // max(min(f.vector_bytes, 4) // f.dtype.size, 1) for f, lines in sides
     )
@@ -83,26 +83,18 @@ def resident(factors: Factors, staging: Staging, device: Device) -> int:
 
 
 def estimate_us(factors: Factors, staging: Staging, device: Device) -> float:
-    rows, columns = staging.rows, staging.columns
-    oriented = factors.swapped() if staging.swap else factors
-    model = cost.STAGED_INT8 if factors.is_integer else cost.STAGED_F32
-    loop = cost.Loop(
-        model,
-        rows,
-        columns,
-        staging.depth,
-        staging.warps,
-        1,
+    rates, together = (
+        cost.STAGED_INT8 if factors.is_integer else cost.STAGED_F32,
         resident(factors, staging, device),
     )
-    return cost.loop_us(oriented, loop, device, staging.split)
+    loop = cost.Loop(rates, staging.rows, staging.columns, staging.depth, staging.warps, 1, together)
+    return cost.loop_us(factors.swapped(staging.swap), loop, device, staging.split)
 
 
 def loop_launch(
     factors: Factors,
     staging: Staging,
     device: Device,
-    *,
     split: Split | None = None,
     flags: Pointer | None = None,
 ) -> Launch:
@@ -122,12 +114,7 @@ def loop_launch(
             # Unused stages stop programs that start early from crowding onto the first free multiprocessors.
             stages, together = max(device.shared_bytes // (2 * _stage_bytes(factors, staging)) + 1, 2), 1
     column_warps = warps // (rows // 16)
-    settings = {
-        "factors": factors,
-        "scheduler": scheduler,
-        "emulated": False,
-        "tile_rows": rows,
-        "tile_columns": columns,
+    settings = tile_settings(factors, scheduler, rows, columns, device) | {
         "depth": depth,
         "stages": stages,
         "ragged": factors.k % depth > 0,

@@ -9,7 +9,7 @@ from tilewright.backends.cuda.codegen.factors import Factor, Factors
 from tilewright.backends.cuda.codegen.line_values import line_values
 from tilewright.backends.cuda.codegen.pointer_loop import tile_sides, why_sum_too_long
 from tilewright.backends.cuda.codegen.program import Argument, Launch, Pointer, Size, TensorMap, stride
-from tilewright.backends.cuda.codegen.scheduler import schedule
+from tilewright.backends.cuda.codegen.scheduler import schedule, tile_settings
 from tilewright.backends.cuda.codegen.types import TYPES
 from tilewright.kernel.device import Device
 from tilewright.kernel.sizes import ceil_div
@@ -158,14 +158,9 @@ def loop_launch(factors: Factors, pipeline: Pipeline, device: Device, flags: Poi
         arguments |= _stacked_map("out_map", start, shape, out.row_stride, out.batch_strides, block, factors)
     if flags is not None:
         arguments["flags"] = flags
-    settings = {
-        "factors": factors,
-        "scheduler": scheduler,
-        "emulated": False,
+    settings = tile_settings(factors, scheduler, rows, columns, device) | {
         "split": factors.is_split,
         "through_registers": through_registers(factors),
-        "tile_rows": rows,
-        "tile_columns": columns,
         "depth": pipeline.depth,
         "stages": pipeline.stages,
         "stage_bytes": _stage_bytes(factors, pipeline),

@@ -6,10 +6,14 @@ from dataclasses import dataclass, replace
 from tilewright.backends.cuda.codegen import pointer_loop
 from tilewright.backends.cuda.codegen.factors import factors_of
 from tilewright.backends.cuda.codegen.pointer_loop import Tiling
-from tilewright.backends.cuda.codegen.program import Arena, Program
-from tilewright.backends.cuda.codegen.splitting import reduce_launch, split_k, why_unsplittable
+from tilewright.backends.cuda.codegen.program import Launch, Program
+from tilewright.backends.cuda.codegen.splitting import (
+    Split,
+    split_program,
+    why_unsplittable,
+)
 from tilewright.backends.cuda.families.base import CudaFamily
-from tilewright.backends.cuda.runtime.devices import DEPENDENT_LAUNCH, TF32
+from tilewright.backends.cuda.runtime.devices import TF32
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.kernel.family import Tile
@@ -40,11 +44,6 @@ class WrittenTiling:
 
 class AsWritten(CudaFamily[Gemm, WrittenTiling]):
     name = "as_written"
-    problem_type = Gemm
-    config_type = WrittenTiling
-
-    def applies(self, problem: Gemm, device: Device) -> bool:
-        return True
 
     def configs(self, problem: Gemm, device: Device) -> Iterable[WrittenTiling]:
         return ()
@@ -81,13 +80,16 @@ class AsWritten(CudaFamily[Gemm, WrittenTiling]):
         return Tile(config.rows, config.columns, config.split)
 
     def program(self, problem: Gemm, config: WrittenTiling, device: Device) -> Program:
-        factors, workspace = factors_of(problem), Arena("workspace")
-        split = split_k(factors, config.split, config.depth, workspace) if config.split > 1 else None
-        loop = pointer_loop.loop_launch(factors, config.loop, device, split=split)
-        if not config.tensor_cores and problem.dtype != FLOAT64:
-            loop = replace(loop, settings={**loop.settings, "arithmetic": "plain_f32"})
-        launches = [loop, reduce_launch(factors, split, device)] if split else [loop]
-        return Program.chain(launches, workspace, DEPENDENT_LAUNCH in device.features)
+        def loop(split: Split | None) -> Launch:
+            launch = pointer_loop.loop_launch(factors_of(problem), config.loop, device, split)
+            is_plain = not config.tensor_cores and problem.dtype != FLOAT64
+            return (
+                replace(launch, settings={**launch.settings, "arithmetic": "plain_f32"})
+                if is_plain
+                else launch
+            )
+
+        return split_program(factors_of(problem), config.split, config.depth, device, loop)
 
 
 def tiled_as(problem: Gemm, asked: AskedTiling, device: Device) -> tuple[Candidate, str | None]:

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 
 from tilewright.backends.cuda.codegen import cost
 from tilewright.backends.cuda.codegen.factors import Factors, factors_of
 from tilewright.backends.cuda.codegen.line_values import line_values
 from tilewright.backends.cuda.codegen.pointer_loop import tile_sides
-from tilewright.backends.cuda.codegen.program import Arena, Launch, Program
-from tilewright.backends.cuda.codegen.scheduler import schedule
-from tilewright.backends.cuda.codegen.splitting import reduce_launch, split_counts, split_k, why_unsplittable
+from tilewright.backends.cuda.codegen.program import Launch, Program
+from tilewright.backends.cuda.codegen.scheduler import schedule, tile_settings
+from tilewright.backends.cuda.codegen.splitting import Split, split_counts, split_program, why_unsplittable
 from tilewright.backends.cuda.families.base import CudaFamily
-from tilewright.backends.cuda.runtime.devices import DEPENDENT_LAUNCH
 from tilewright.kernel.device import Device
 from tilewright.problem.problem import Gemm
 
@@ -29,14 +29,11 @@ class Strip:
 
 
 def _vectors_left(problem: Gemm) -> Factors:
-    factors = factors_of(problem)
-    return factors if problem.m <= problem.n else factors.swapped()
+    return factors_of(problem).swapped(problem.m > problem.n)
 
 
 class Gemv(CudaFamily[Gemm, Strip]):
     name = "gemv"
-    problem_type = Gemm
-    config_type = Strip
 
     def applies(self, problem: Gemm, device: Device) -> bool:
         return min(problem.m, problem.n) <= _MOST_VECTORS
@@ -69,20 +66,17 @@ class Gemv(CudaFamily[Gemm, Strip]):
         return cost.loop_us(factors, loop, device, config.split)
 
     def program(self, problem: Gemm, config: Strip, device: Device) -> Program:
-        factors, workspace = _vectors_left(problem), Arena("workspace")
+        factors = _vectors_left(problem)
+        return split_program(
+            factors, config.split, config.depth, device, partial(self._loop, factors, config, device)
+        )
+
+    def _loop(self, factors: Factors, config: Strip, device: Device, split: Split | None) -> Launch:
         scheduler = schedule(factors, 1, config.columns, device, split=config.split)
-        split = split_k(factors, config.split, config.depth, workspace) if config.split > 1 else None
         arguments = factors.arguments() | scheduler.arguments() | (split.arguments() if split else {})
-        settings = {
-            "factors": factors,
-            "scheduler": scheduler,
-            "emulated": device.emulated,
+        settings = tile_settings(factors, scheduler, 1, config.columns, device) | {
             "line_values": line_values(factors, summed="ab", with_addends=not split),
-            "tile_columns": config.columns,
             "depth": config.depth,
         }
         wide = factors.wide or bool(split and split.wide)
-        launches = [Launch("gemv", scheduler.grid, config.warps, arguments, settings, config.stages, wide)]
-        if split:
-            launches.append(reduce_launch(factors, split, device))
-        return Program.chain(launches, workspace, DEPENDENT_LAUNCH in device.features)
+        return Launch("gemv", scheduler.grid, config.warps, arguments, settings, config.stages, wide)

@@ -10,7 +10,6 @@ from tilewright.backends.cuda.codegen.preparation import Preparation
 from tilewright.backends.cuda.codegen.program import Program
 from tilewright.backends.cuda.codegen.types import TYPES
 from tilewright.backends.cuda.families.base import CudaFamily
-from tilewright.backends.cuda.runtime.devices import DEPENDENT_LAUNCH
 from tilewright.kernel.device import Device
 from tilewright.problem.problem import Gemm
 
@@ -30,8 +29,6 @@ def _preparation(problem: Gemm) -> Preparation:
 
 class Repacked(CudaFamily[Gemm, Tiling]):
     name = "repacked"
-    problem_type = Gemm
-    config_type = Tiling
 
     def applies(self, problem: Gemm, device: Device) -> bool:
         return TYPES[problem.dtype].narrow and problem.k > 0 and bool(_preparation(problem).pairs)
@@ -50,4 +47,4 @@ class Repacked(CudaFamily[Gemm, Tiling]):
         preparation = _preparation(problem)
         loop = pointer_loop.loop_launch(preparation.factors, config, device)
         launches = [*preparation.launches(device), loop]
-        return Program.chain(launches, preparation.workspace(), DEPENDENT_LAUNCH in device.features)
+        return Program.chain(launches, preparation.workspace(), device)

@@ -17,7 +17,7 @@ from tilewright.backends.cuda.codegen.scheduler import TileScheduler, schedule
 from tilewright.backends.cuda.codegen.staged_loop import SPLIT_DEPTH, Staging
 from tilewright.backends.cuda.codegen.tma_loop import Pipeline
 from tilewright.backends.cuda.families.base import CudaFamily
-from tilewright.backends.cuda.runtime.devices import DEPENDENT_LAUNCH, HOPPER, WITHOUT_NARROW_DOT
+from tilewright.backends.cuda.runtime.devices import HOPPER, WITHOUT_NARROW_DOT
 from tilewright.kernel.device import Device
 from tilewright.kernel.family import Tile
 from tilewright.problem.dtypes import INT32
@@ -51,15 +51,13 @@ def _repair_staging(config: Pipeline) -> Staging:
 
 def _program(problem: Gemm, loop: Launch, repair: Launch, workspace: Arena, device: Device) -> Program:
     launches = [*_preparation(problem).launches(device), loop, repair]
-    return Program.chain(launches, workspace, DEPENDENT_LAUNCH in device.features)
+    return Program.chain(launches, workspace, device)
 
 
 class SplitF16(CudaFamily[Gemm, Tiling]):
     """Needs float16 tensor cores that keep subnormals, which the low halves often are."""
 
     name = "split_f16"
-    problem_type = Gemm
-    config_type = Tiling
 
     def applies(self, problem: Gemm, device: Device) -> bool:
         return device.architecture not in WITHOUT_NARROW_DOT and factors_of(problem).can_split
@@ -89,8 +87,6 @@ class SplitF16Tma(CudaFamily[Gemm, Pipeline]):
     """Needs Hopper."""
 
     name = "split_f16_tma"
-    problem_type = Gemm
-    config_type = Pipeline
 
     def applies(self, problem: Gemm, device: Device) -> bool:
         return HOPPER in device.features and factors_of(problem).can_split

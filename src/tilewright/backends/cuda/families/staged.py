@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from tilewright.backends.cuda.codegen import staged_loop
 from tilewright.backends.cuda.codegen.factors import factors_of
-from tilewright.backends.cuda.codegen.program import Arena, Program
+from tilewright.backends.cuda.codegen.program import Program
 from tilewright.backends.cuda.codegen.scheduler import schedule
-from tilewright.backends.cuda.codegen.splitting import reduce_launch, split_counts, split_k, why_unsplittable
+from tilewright.backends.cuda.codegen.splitting import split_counts, split_program, why_unsplittable
 from tilewright.backends.cuda.codegen.staged_loop import Staging
 from tilewright.backends.cuda.families.base import CudaFamily
 from tilewright.backends.cuda.runtime.devices import HOPPER
@@ -17,8 +18,6 @@ from tilewright.problem.problem import Gemm
 
 class Staged(CudaFamily[Gemm, Staging]):
     name = "staged"
-    problem_type = Gemm
-    config_type = Staging
 
     def applies(self, problem: Gemm, device: Device) -> bool:
         return HOPPER in device.features and (problem.is_integer or factors_of(problem).can_split)
@@ -27,7 +26,7 @@ class Staged(CudaFamily[Gemm, Staging]):
         factors = factors_of(problem)
         for staging in staged_loop.stagings(factors):
             yield staging
-            oriented = factors.swapped() if staging.swap else factors
+            oriented = factors.swapped(staging.swap)
             tiles = schedule(oriented, staging.rows, staging.columns, device).tiles
             slots = device.units * max(staged_loop.resident(factors, staging, device), 2)
             for split in split_counts(tiles, problem.k, max(staging.depth, 64), min(slots, 4 * device.units)):
@@ -42,10 +41,6 @@ class Staged(CudaFamily[Gemm, Staging]):
         return staged_loop.estimate_us(factors_of(problem), config, device)
 
     def program(self, problem: Gemm, config: Staging, device: Device) -> Program:
-        factors = factors_of(problem).swapped() if config.swap else factors_of(problem)
-        if config.split == 1:
-            return Program((staged_loop.loop_launch(factors, config, device),))
-        workspace = Arena("workspace")
-        split = split_k(factors, config.split, config.depth, workspace)
-        loop = staged_loop.loop_launch(factors, config, device, split=split)
-        return Program.chain([loop, reduce_launch(factors, split, device)], workspace, overlap=True)
+        factors = factors_of(problem).swapped(config.swap)
+        loop = partial(staged_loop.loop_launch, factors, config, device)
+        return split_program(factors, config.split, config.depth, device, loop)

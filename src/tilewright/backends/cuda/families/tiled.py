@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from tilewright.backends.cuda.codegen import pointer_loop
 from tilewright.backends.cuda.codegen.factors import factors_of
 from tilewright.backends.cuda.codegen.pointer_loop import LONGEST_INTEGER_SUM, Tiling
-from tilewright.backends.cuda.codegen.program import Arena, Program
+from tilewright.backends.cuda.codegen.program import Program
 from tilewright.backends.cuda.codegen.scheduler import schedule
-from tilewright.backends.cuda.codegen.splitting import reduce_launch, split_counts, split_k, why_unsplittable
+from tilewright.backends.cuda.codegen.splitting import split_counts, split_program, why_unsplittable
 from tilewright.backends.cuda.families.base import CudaFamily
-from tilewright.backends.cuda.runtime.devices import DEPENDENT_LAUNCH
 from tilewright.kernel.device import Device
 from tilewright.kernel.sizes import ceil_div
 from tilewright.problem.problem import Gemm
@@ -20,11 +20,6 @@ class Tiled(CudaFamily[Gemm, Tiling]):
     """One launch and no workspace, for every product on every GPU."""
 
     name = "tiled"
-    problem_type = Gemm
-    config_type = Tiling
-
-    def applies(self, problem: Gemm, device: Device) -> bool:
-        return True
 
     def configs(self, problem: Gemm, device: Device) -> Iterator[Tiling]:
         return pointer_loop.tilings(factors_of(problem), device)
@@ -36,7 +31,7 @@ class Tiled(CudaFamily[Gemm, Tiling]):
         return pointer_loop.estimate_us(factors_of(problem), config, device)
 
     def program(self, problem: Gemm, config: Tiling, device: Device) -> Program:
-        factors = factors_of(problem).swapped() if config.swap else factors_of(problem)
+        factors = factors_of(problem).swapped(config.swap)
         return Program((pointer_loop.loop_launch(factors, config, device),))
 
 
@@ -49,8 +44,6 @@ class SplitK(CudaFamily[Gemm, SplitTiling]):
     """For a long K with too few tiles to fill the device."""
 
     name = "split_k"
-    problem_type = Gemm
-    config_type = SplitTiling
 
     def applies(self, problem: Gemm, device: Device) -> bool:
         return problem.k >= 256
@@ -58,7 +51,7 @@ class SplitK(CudaFamily[Gemm, SplitTiling]):
     def configs(self, problem: Gemm, device: Device) -> Iterator[SplitTiling]:
         factors = factors_of(problem)
         for tiling in pointer_loop.tilings(factors, device):
-            oriented = factors.swapped() if tiling.swap else factors
+            oriented = factors.swapped(tiling.swap)
             tiles = schedule(oriented, tiling.rows, tiling.columns, device).tiles
             counts = split_counts(tiles, problem.k, tiling.step, 2 * device.units)
             if problem.is_integer and problem.k + tiling.step > LONGEST_INTEGER_SUM:
@@ -76,11 +69,6 @@ class SplitK(CudaFamily[Gemm, SplitTiling]):
         return pointer_loop.estimate_us(factors_of(problem), config, device, config.split)
 
     def program(self, problem: Gemm, config: SplitTiling, device: Device) -> Program:
-        factors = factors_of(problem).swapped() if config.swap else factors_of(problem)
-        workspace = Arena("workspace")
-        split = split_k(factors, config.split, config.step, workspace)
-        launches = [
-            pointer_loop.loop_launch(factors, config, device, split=split),
-            reduce_launch(factors, split, device),
-        ]
-        return Program.chain(launches, workspace, DEPENDENT_LAUNCH in device.features)
+        factors = factors_of(problem).swapped(config.swap)
+        loop = partial(pointer_loop.loop_launch, factors, config, device)
+        return split_program(factors, config.split, config.step, device, loop)

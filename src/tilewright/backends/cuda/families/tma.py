@@ -24,7 +24,7 @@ class FedPipeline(Pipeline):
 
 @lru_cache(maxsize=16)
 def _preparation(problem: Gemm, prepare_a: bool, swap: bool) -> Preparation:
-    given = factors_of(problem).swapped() if swap else factors_of(problem)
+    given = factors_of(problem).swapped(swap)
     a, b = given.left, given.right
     lacks_sums = a.is_offset and b.notes is None
     left = prepare_a or not tma_loop.is_readable(a, problem.k)
@@ -35,8 +35,6 @@ def _preparation(problem: Gemm, prepare_a: bool, swap: bool) -> Preparation:
 
 class Tma(CudaFamily[Gemm, FedPipeline]):
     name = "tma"
-    problem_type = Gemm
-    config_type = FedPipeline
 
     def applies(self, problem: Gemm, device: Device) -> bool:
         native = TYPES[problem.dtype].narrow or problem.precision == "tf32"
@@ -61,4 +59,4 @@ class Tma(CudaFamily[Gemm, FedPipeline]):
     def program(self, problem: Gemm, config: FedPipeline, device: Device) -> Program:
         preparation = _preparation(problem, config.prepare_a, config.swap)
         launches = [*preparation.launches(device), tma_loop.loop_launch(preparation.factors, config, device)]
-        return Program.chain(launches, preparation.workspace(), overlap=True)
+        return Program.chain(launches, preparation.workspace(), device)

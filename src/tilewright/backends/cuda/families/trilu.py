@@ -50,21 +50,13 @@ class TriluFlat(CudaFamily[Trilu, Block]):
     """For dense tensors."""
 
     name = "trilu_flat"
-    problem_type = Trilu
-    config_type = Block
 
     def applies(self, problem: Trilu, device: Device) -> bool:
-        shape = (*problem.batch, problem.rows, problem.columns)
-        dense = zip(shape, Layout.dense(problem.dtype, shape).strides, strict=True)
-        strides = tuple(step if extent > 1 else 0 for extent, step in dense)
-        is_dense = all(operand.strides == strides and operand.aligned for operand in (problem.x, problem.out))
+        is_dense = problem.is_dense and problem.x.aligned and problem.out.aligned
         return is_dense and problem.dtype.size <= 8 and problem.elements < NARROW_LIMIT
 
     def configs(self, problem: Trilu, device: Device) -> Iterator[Block]:
         return (Block(warps, per_thread) for warps, per_thread in product((4, 8, 16), (1, 2, 4)))
-
-    def why_illegal(self, problem: Trilu, config: Block, device: Device) -> str | None:
-        return None
 
     def estimate_us(self, problem: Trilu, config: Block, device: Device) -> float:
         # Small tensors want every multiprocessor busy; large ones want several loads per thread in flight.
@@ -91,17 +83,9 @@ class TriluStrided(CudaFamily[Trilu, Block]):
     """For any strides and any size."""
 
     name = "trilu_strided"
-    problem_type = Trilu
-    config_type = Block
-
-    def applies(self, problem: Trilu, device: Device) -> bool:
-        return True
 
     def configs(self, problem: Trilu, device: Device) -> Iterator[Block]:
         return (Block(4, per_thread) for per_thread in (8, 16))
-
-    def why_illegal(self, problem: Trilu, config: Block, device: Device) -> str | None:
-        return None
 
     def estimate_us(self, problem: Trilu, config: Block, device: Device) -> float:
         rows, columns = self._tile(problem, config)
@@ -129,8 +113,7 @@ class TriluStrided(CudaFamily[Trilu, Block]):
             "words": words,
             "batch_axes": len(problem.batch),
         }
-        shape = (*problem.batch, problem.rows, problem.columns)
-        spans = (Layout(word, shape, operand.strides).span for operand in (problem.x, problem.out))
+        spans = (Layout(word, problem.extents, operand.strides).span for operand in (problem.x, problem.out))
         grid = (problem.batches * row_tiles * column_tiles, 1, 1)
         wide = words * max(spans) >= NARROW_LIMIT
         return Program((Launch(self.name, grid, config.warps, arguments, settings, wide=wide),))

@@ -9,11 +9,10 @@ import torch
 
 from tilewright.backends.cuda.measure.peers import torch_peers
 from tilewright.kernel.device import Device
-from tilewright.kernel.measuring import Call, Peer, Timer
+from tilewright.kernel.measuring import Call, Peer, Timer, in_turns, sets_past
 from tilewright.kernel.trial import Timing
 from tilewright.problem.case import Case
 
-_MOST_SETS = 64
 # A replay must outlast the host's time to launch the next, or the device would wait in between.
 _SHORTEST_REPLAY_US = 150.0
 _FAR_BEHIND = 1.25
@@ -29,8 +28,7 @@ class CudaTimer(Timer):
             torch.cuda.set_device(device.index)
 
     def sets_needed(self, set_bytes: int) -> int:
-        """Twice the L2 passes between two uses of a set, as far as the limit on sets allows."""
-        return min(ceil(2 * self._cache_bytes / max(set_bytes, 1)) + 1, _MOST_SETS)
+        return sets_past(self._cache_bytes, set_bytes)
 
     def fits_cache(self, set_bytes: int) -> bool:
         return self.sets_needed(set_bytes) * set_bytes <= self._cache_bytes
@@ -49,9 +47,7 @@ class CudaTimer(Timer):
         replays = [_Replay.long_enough(calls, None) for calls in contenders]
         samples: list[list[float]] = [[] for _ in replays]
         for round_number in range(5):
-            # The order turns, so that no contender always inherits the same one's clocks and cache.
-            for offset in range(len(replays)):
-                index = (round_number + offset) % len(replays)
+            for index in in_turns(len(replays), round_number):
                 replay = replays[index]
                 samples[index] += replay.sample(3 if replay.duration_us < 2000 else 1)
         return [Timing.of(times) for times in samples]
@@ -109,3 +105,6 @@ class _Replay:
         durations = [1000 * start.elapsed_time(end) for start, end in pairwise(events)]
         self.duration_us = durations[-1]
         return [duration / self._calls for duration in durations]
+
+
+TIMER = CudaTimer

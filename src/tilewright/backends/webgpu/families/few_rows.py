@@ -21,8 +21,6 @@ _MOST_ROWS = 32
 
 class FewRows(WebGpuFamily[Gemm, Streaming]):
     name = "few_rows"
-    problem_type = Gemm
-    config_type = Streaming
 
     def applies(self, problem: Gemm, device: Device) -> bool:
         return 1 < min(problem.m, problem.n) <= _MOST_ROWS

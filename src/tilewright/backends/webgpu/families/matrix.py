@@ -30,8 +30,6 @@ _SOFTWARE_SHAPES = ((16, 16, 2, 1), (16, 32, 1, 2))
 
 class SubgroupMatrix(WebGpuFamily[Gemm, MatrixTiling]):
     name = "subgroup_matrix"
-    problem_type = Gemm
-    config_type = MatrixTiling
 
     def applies(self, problem: Gemm, device: Device) -> bool:
         long_enough = problem.k >= (_SHORTEST_SPLIT_K if problem.dtype == FLOAT32 else 1)

@@ -1,9 +1,11 @@
 """The register-tiled family, and the two narrower ones that the suites' tunables describe."""
 
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product as every
 from math import gcd
+from typing import TypeVar
 
 from tilewright.backends.webgpu.codegen.output import partial_bytes
 from tilewright.backends.webgpu.codegen.reading import factors_of
@@ -15,10 +17,12 @@ from tilewright.backends.webgpu.families.base import WebGpuFamily, why_not_count
 from tilewright.backends.webgpu.runtime.capabilities import PACKED_DOT
 from tilewright.backends.webgpu.runtime.program import Program
 from tilewright.kernel.device import Device
-from tilewright.kernel.family import Tile
+from tilewright.kernel.family import ConfigT, Tile
 from tilewright.kernel.sizes import ceil_div
 from tilewright.problem.dtypes import FLOAT32
 from tilewright.problem.problem import Gemm
+
+GemmT = TypeVar("GemmT", bound=Gemm)
 
 _MOST_PRODUCTS_PER_STEP = 16384  # A step is unrolled, and compilers take too long beyond this.
 
@@ -105,13 +109,33 @@ def _read_widths(piece: Gemm, device: Device) -> tuple[int, int]:
     return widest, widest // 2
 
 
-class Tiled(WebGpuFamily[Gemm, Tiling]):
-    name = "tiled"
-    problem_type = Gemm
-    config_type = Tiling
+class _TiledFamily(WebGpuFamily[GemmT, ConfigT]):
+    @abstractmethod
+    def tiling(self, config: ConfigT) -> Tiling: ...
 
-    def applies(self, problem: Gemm, device: Device) -> bool:
-        return True
+    def why_piece_illegal(self, piece: GemmT, config: ConfigT, device: Device) -> str | None:
+        sizes = {} if isinstance(config, Tiling) else vars(config)
+        return why_not_counts(**sizes) or why_tiling_illegal(piece, self.tiling(config), device)
+
+    def piece_us(self, piece: GemmT, config: ConfigT, device: Device) -> float:
+        return tiling_us(piece, self.tiling(config), device)
+
+    def piece_workspace(self, piece: GemmT, config: ConfigT) -> Mapping[str, int]:
+        return partial_bytes(piece, self.tiling(config).split_k)
+
+    def program(self, piece: GemmT, config: ConfigT, device: Device) -> Program:
+        return tiled_program(piece, self.tiling(config), device, heading(self.name, config))
+
+    def tile(self, problem: GemmT, config: ConfigT) -> Tile:
+        tiling = self.tiling(config)
+        return Tile(tiling.rows, tiling.columns, tiling.split_k)
+
+
+class Tiled(_TiledFamily[Gemm, Tiling]):
+    name = "tiled"
+
+    def tiling(self, config: Tiling) -> Tiling:
+        return config
 
     def piece_configs(self, piece: Gemm, device: Device) -> Iterator[Tiling]:
         unit, (a, b) = TYPES[piece.dtype].per_register, factors_of(piece)
@@ -136,61 +160,26 @@ class Tiled(WebGpuFamily[Gemm, Tiling]):
                         double_buffer=double_buffer,
                     )
 
-    def why_piece_illegal(self, piece: Gemm, config: Tiling, device: Device) -> str | None:
-        return why_tiling_illegal(piece, config, device)
-
-    def piece_us(self, piece: Gemm, config: Tiling, device: Device) -> float:
-        return tiling_us(piece, config, device)
-
-    def piece_workspace(self, piece: Gemm, config: Tiling) -> Mapping[str, int]:
-        return partial_bytes(piece, config.split_k)
-
-    def program(self, piece: Gemm, config: Tiling, device: Device) -> Program:
-        return tiled_program(piece, config, device, heading(self.name, config))
-
-    def tile(self, problem: Gemm, config: Tiling) -> Tile:
-        return Tile(config.rows, config.columns, config.split_k)
-
 
 @dataclass(frozen=True)
 class SquareTile:
     tile: int
 
-    def tiling(self) -> Tiling:
-        return Tiling(
-            *(1, 1, self.tile, self.tile, self.tile),
-            vector_width=1,
-            read_width=1,
-            prefetch_global=False,
-            order=0,
-            edge="branch",
-        )
 
-
-class Square(WebGpuFamily[Gemm, SquareTile]):
+class Square(_TiledFamily[Gemm, SquareTile]):
     """The textbook kernel: a square workgroup, and one output for each thread."""
 
     name = "square"
-    problem_type = Gemm
-    config_type = SquareTile
+
+    def tiling(self, config: SquareTile) -> Tiling:
+        plain = {"vector_width": 1, "read_width": 1, "prefetch_global": False, "order": 0, "edge": "branch"}
+        return Tiling(1, 1, config.tile, config.tile, config.tile, **plain)  # type: ignore[arg-type]
 
     def applies(self, problem: Gemm, device: Device) -> bool:
         return not problem.is_integer
 
     def piece_configs(self, piece: Gemm, device: Device) -> Iterator[SquareTile]:
         return map(SquareTile, (4, 8, 16))
-
-    def why_piece_illegal(self, piece: Gemm, config: SquareTile, device: Device) -> str | None:
-        return why_not_counts(tile=config.tile) or why_tiling_illegal(piece, config.tiling(), device)
-
-    def piece_us(self, piece: Gemm, config: SquareTile, device: Device) -> float:
-        return tiling_us(piece, config.tiling(), device)
-
-    def program(self, piece: Gemm, config: SquareTile, device: Device) -> Program:
-        return tiled_program(piece, config.tiling(), device, heading(self.name, config))
-
-    def tile(self, problem: Gemm, config: SquareTile) -> Tile:
-        return Tile(config.tile, config.tile)
 
 
 @dataclass(frozen=True)
@@ -199,16 +188,14 @@ class WordTile:
     tile_n: int
     words: int  # Of four int8 along K.
 
-    def tiling(self) -> Tiling:
-        return tiling_of_macro_tile(self.tile_m, self.tile_n, self.words)
 
-
-class PackedDot(WebGpuFamily[Gemm, WordTile]):
+class PackedDot(_TiledFamily[Gemm, WordTile]):
     """int8, sized by its workgroup's tile alone."""
 
     name = "packed_dot"
-    problem_type = Gemm
-    config_type = WordTile
+
+    def tiling(self, config: WordTile) -> Tiling:
+        return tiling_of_macro_tile(config.tile_m, config.tile_n, config.words)
 
     def applies(self, problem: Gemm, device: Device) -> bool:
         return problem.is_integer
@@ -216,15 +203,3 @@ class PackedDot(WebGpuFamily[Gemm, WordTile]):
     def piece_configs(self, piece: Gemm, device: Device) -> Iterator[WordTile]:
         space = ((8,), (16, 32), (2,)) if device.software else ((8, 16, 32), (32, 64, 128), (16, 32))
         return (WordTile(*sizes) for sizes in every(*space))
-
-    def why_piece_illegal(self, piece: Gemm, config: WordTile, device: Device) -> str | None:
-        return why_not_counts(**vars(config)) or why_tiling_illegal(piece, config.tiling(), device)
-
-    def piece_us(self, piece: Gemm, config: WordTile, device: Device) -> float:
-        return tiling_us(piece, config.tiling(), device)
-
-    def program(self, piece: Gemm, config: WordTile, device: Device) -> Program:
-        return tiled_program(piece, config.tiling(), device, heading(self.name, config))
-
-    def tile(self, problem: Gemm, config: WordTile) -> Tile:
-        return Tile(config.tile_m, config.tile_n)

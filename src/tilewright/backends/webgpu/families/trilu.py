@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import product as every
-from math import log2, prod
+from math import log2
 
 from tilewright.backends.webgpu.codegen.shader import heading
 from tilewright.backends.webgpu.codegen.trilu import Sweep, flat_program, strided_program
@@ -17,9 +17,6 @@ _MOST_TURNS = 16
 
 
 class _Trilu(WebGpuFamily[Trilu, Sweep]):
-    problem_type = Trilu
-    config_type = Sweep
-
     def piece_configs(self, piece: Trilu, device: Device) -> Iterator[Sweep]:
         return (Sweep(*sizes) for sizes in every((64, 128, 256), TURNS))
 
@@ -42,7 +39,7 @@ class TriluFlat(_Trilu):
     name = "trilu_flat"
 
     def applies(self, problem: Trilu, device: Device) -> bool:
-        return all(map(_is_row_major, self.distinct_pieces(problem, device)))
+        return all(piece.is_dense for piece in self.distinct_pieces(problem, device))
 
     def program(self, piece: Trilu, config: Sweep, device: Device) -> Program:
         return flat_program(piece, config, heading(self.name, config))
@@ -52,16 +49,7 @@ class TriluStrided(_Trilu):
     name = "trilu_strided"
 
     def applies(self, problem: Trilu, device: Device) -> bool:
-        return not all(map(_is_row_major, self.distinct_pieces(problem, device)))
+        return not all(piece.is_dense for piece in self.distinct_pieces(problem, device))
 
     def program(self, piece: Trilu, config: Sweep, device: Device) -> Program:
         return strided_program(piece, config, heading(self.name, config))
-
-
-def _is_row_major(problem: Trilu) -> bool:
-    shape = (*problem.batch, problem.rows, problem.columns)
-    return all(
-        extent == 1 or operand.strides[axis] == prod(shape[axis + 1 :])
-        for operand in (problem.x, problem.out)
-        for axis, extent in enumerate(shape)
-    )

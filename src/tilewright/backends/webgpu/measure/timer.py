@@ -6,7 +6,6 @@ the host's clock instead: from submitting a batch until it has run, less the tim
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from math import ceil
 from time import perf_counter
 
 from tilewright.backends.webgpu.codegen.probe import PROBE
@@ -15,11 +14,10 @@ from tilewright.backends.webgpu.measure.peers import PeerCall, PeerReplay, webgp
 from tilewright.backends.webgpu.measure.stopwatch import HOST_CLOCK, TIMESTAMPS, Stopwatch
 from tilewright.backends.webgpu.runtime.gpu import Dispatch, Gpu, gpu_of
 from tilewright.kernel.device import Device
-from tilewright.kernel.measuring import Call, Peer, Timer
+from tilewright.kernel.measuring import Call, Peer, Timer, in_turns, sets_past
 from tilewright.kernel.trial import Timing
 from tilewright.problem.case import Case
 
-_MOST_SETS = 64
 _ASSUMED_CACHE_BYTES = 48 << 20  # WebGPU does not tell. This is about the L2 of a large GPU.
 _CLOCKED_PROBES = 48  # They take about as long as a batch on the host's clock.
 _FAR_BEHIND = 1.25
@@ -54,10 +52,10 @@ class WebGpuTimer(Timer):
         self._device, self._gpu = device, gpu_of(device)
 
     def sets_needed(self, set_bytes: int) -> int:
-        """Twice the cache passes between two uses of an operand. A software adapter is too slow to care."""
+        """A software adapter is too slow to care."""
         if self._device.software or set_bytes > 2 * _ASSUMED_CACHE_BYTES:
             return 1
-        return min(ceil(2 * _ASSUMED_CACHE_BYTES / max(set_bytes, 1)) + 1, _MOST_SETS)
+        return sets_past(_ASSUMED_CACHE_BYTES, set_bytes)
 
     def fits_cache(self, set_bytes: int) -> bool:
         return self.sets_needed(set_bytes) * set_bytes <= _ASSUMED_CACHE_BYTES
@@ -81,9 +79,7 @@ class WebGpuTimer(Timer):
         watches = [self._stopwatch(calls, GpuClock.raise_to_full, stamped=stamped) for calls in contenders]
         samples: list[list[float]] = [[] for _ in watches]
         for round_number in range(3 if all(watch.is_long for watch in watches) else 7):
-            # The order turns, so that no contender always inherits the same one's clocks and cache.
-            for offset in range(len(watches)):
-                index = (round_number + offset) % len(watches)
+            for index in in_turns(len(watches), round_number):
                 samples[index].append(watches[index].sample())
         return [Timing.of(times) for times in samples]
 
@@ -118,3 +114,6 @@ def clock_of(gpu: Gpu) -> GpuClock:
     return GpuClock(
         lambda count: replay.clocked_us(max(count, _CLOCKED_PROBES)) / max(count, _CLOCKED_PROBES)
     )
+
+
+TIMER = WebGpuTimer
