@@ -18,4 +18,4 @@ def copy_into(out, result):
 
 def launch(kernel, alpha=1.0, beta=1.0, diagonal=0, **arrays):
     addresses = {role: view_of(array).address for role, array in arrays.items() if array is not None}
-    kernel(addresses | {"alpha": alpha, "beta": beta, "diagonal": diagonal})
+    kernel(addresses | {"alpha": alpha, "beta": beta, "diagonal": max(-(2**61), min(diagonal, 2**61))})

@@ -74,5 +74,5 @@ def test_what_is_no_address_is_refused(where):
 
 def test_other_commands_and_a_missing_ray_are_explained(monkeypatch):
     assert "tune only" in tilewright("bench", "--ray", "local").stderr
-    monkeypatch.setattr("tilewright.tuning.cluster.find_spec", lambda name: None)
+    monkeypatch.setattr("tilewright.problem.errors.find_spec", lambda name: None)
     assert "[ray]" in tilewright("tune", "--ray", "local").stderr

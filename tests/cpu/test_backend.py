@@ -1,4 +1,4 @@
-"""The search space, memory, the disk cache and the entry from Python."""
+"""The search space, memory and the disk cache."""
 
 import ctypes
 import mmap
@@ -187,11 +187,3 @@ def test_an_illegal_config_is_refused_with_its_reason(change, reason):
     config = next(c for c in BACKEND.ranked(problem, HOST) if c.family == "tiled").config
     with pytest.raises(UnsupportedError, match=reason):
         BACKEND.load(problem, Candidate.of("tiled", config | change), HOST)
-
-
-def test_a_kernel_refuses_what_is_not_an_address_or_a_number():
-    problem, x = product(4, 4, 4), np.ones((4, 4), np.float32)
-    kernel = BACKEND.load(problem, BACKEND.ranked(problem, HOST)[0], HOST)
-    for arguments in ({}, {"b": None}, {"b": x, "alpha": "1"}):
-        with pytest.raises(TypeError):
-            launch(kernel, a=x, out=x, **arguments)

@@ -86,7 +86,11 @@ def test_each_form_compiles_to_its_own_instructions(name, of_floats, of_integers
     device = device_with(isa)
     for integer, instruction in ((False, of_floats), (True, of_integers)):
         problem = draw_product(np.random.default_rng(1), integer, (48, 64, 64), np.float16).problem
-        listing = jit.assembly(BACKEND.source(problem, BACKEND.ranked(problem, device)[0], device), isa)
+        source, machine = (
+            BACKEND.source(problem, BACKEND.ranked(problem, device)[0], device),
+            jit._target_machine(isa),
+        )
+        listing = machine.emit_assembly(jit._optimised(source, machine))
         assert re.search(instruction, listing)
         assert ("zmm" in listing) == name.startswith("avx512")
         assert not re.search(r"mem(cpy|set)|__(extend|trunc|gnu)", listing), "calls a run-time library"

@@ -115,7 +115,7 @@ def test_a_kernel_that_was_found_wrong_does_not_win(tmp_path, source, day, winne
 
 @pytest.mark.parametrize(
     ("written", "message"),
-    [(None, "cannot be read"), (b"", "is empty"), (b"\x89PNG", "nor text"), (b"a table", "list -o")],
+    [(None, "cannot be read"), (b"", "is empty"), (b"\x89PNG", "nor its text"), (b"a table", "list -o")],
 )
 def test_one_bad_source_stops_the_whole_merge(tmp_path, written, message):
     target, good, bad = (

@@ -239,6 +239,6 @@ def without_posix(name, scope=None, *rest, original=builtins.__import__, **optio
         raise ModuleNotFoundError(name)
     return original(name, scope, *rest, **options)
 builtins.__import__ = without_posix
-import tilewright.torch.backend, tilewright.backends.cpu.measure.timer, tilewright.cli.actions
+import tilewright.torch.backend, tilewright.backends.cpu.measure.timer, tilewright.tuning.run
 """
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -39,6 +39,7 @@ from tilewright.problem.signature import ARGUMENTS, Layout, Op, Precision, Signa
 
 MOST_PREPARED = 4096
 _UNSCALED: Bindings = {"alpha": 1.0, "beta": 1.0}
+_FAR = scalars.FARTHEST_DIAGONAL
 _OPTIONAL = ARGUMENTS.keys() - {"a", "b"}
 
 
@@ -72,7 +73,7 @@ class _Prepared:
     claim: Callable[[Array], None]
     out_bytes: int
     input_bytes: tuple[tuple[str, int], ...]  # By role. With these, a call detects overlap.
-    plain_scalar: type | None  # Needs no conversion.
+    plain_scalar: Any  # The type that needs no conversion.
     convert: Callable[[Scalar, str], float | View]
 
     def scalar(self, value: Scalar, name: str, out_address: int) -> float | Held:
@@ -117,7 +118,7 @@ class Launcher:
             prepared = self._prepare(key, Options(*options), arrays, device)
 
         for name, number in numbers.items():
-            if type(number) is not prepared.plain_scalar:
+            if type(number) is not prepared.plain_scalar or (name == "diagonal" and abs(number) > _FAR):
                 bindings[name] = prepared.scalar(number, name, bindings.get("out", 0))
         if (out := arrays["out"]) is None:
             out = prepared.allocate()

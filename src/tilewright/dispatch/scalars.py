@@ -13,6 +13,8 @@ from tilewright.problem.dtypes import PRODUCT_FLOATS
 from tilewright.problem.errors import InputError
 from tilewright.problem.signature import Signature
 
+FARTHEST_DIAGONAL = 2**61  # Beyond every matrix, with room to add a row.
+
 
 def conversion(signature: Signature) -> tuple[type | None, Callable[..., float | View]]:
     """The type that needs none, and the conversion of all others.
@@ -55,7 +57,7 @@ def diagonal(value: Scalar, name: str, gpu: int | None = None, holds: bool = Fal
         return _saturated(value) if value.dtype.name == "uint64" else value
     if not isinstance(value, Integral):
         raise InputError(f"k is {value!r}; it must be an integer")
-    return int(value)
+    return max(-FARTHEST_DIAGONAL, min(int(value), FARTHEST_DIAGONAL))
 
 
 def _saturated(unsigned: View) -> View:

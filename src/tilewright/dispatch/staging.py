@@ -1,6 +1,7 @@
 """From whatever a caller passes to views, refusing what makes no sense."""
 
 from collections.abc import Mapping
+from importlib import import_module
 from numbers import Number
 from typing import Any
 
@@ -10,7 +11,7 @@ from tilewright.dispatch.arrays import is_tensor, view_of, view_on
 from tilewright.dispatch.view import View, numpy_dtype
 from tilewright.kernel.calling import Array
 from tilewright.problem.dtypes import PRODUCT_FLOATS, PRODUCT_INTEGERS, DType
-from tilewright.problem.errors import InputError, UnsupportedError
+from tilewright.problem.errors import InputError, require
 
 _DLPACK_GPUS = (2, 10, 13)  # CUDA, ROCm, and CUDA's managed memory.
 
@@ -102,8 +103,5 @@ def flag(value: Any, name: str) -> bool:
 
 
 def _torch() -> Any:
-    try:
-        import torch
-    except ImportError:
-        raise UnsupportedError("arrays on a GPU need torch: in a clone, run pip install '.[cuda]'") from None
-    return torch
+    require("an array on a GPU", "cuda", "torch")
+    return import_module("torch")

@@ -9,8 +9,9 @@ from tilewright.export.shark import shark_files
 from tilewright.export.tensile import tensile_files
 from tilewright.formats.spelling import hint
 from tilewright.kernel.exporting import MARK
+from tilewright.kernel.files import replace_file
 from tilewright.problem.errors import InputError
-from tilewright.report.destination import is_among, replace_file
+from tilewright.report.destination import is_among
 
 Format = Callable[[Request], Mapping[str, str | bytes]]
 _HEAD_BYTES = 200

@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Mapping
+from typing import Any
 
 from tilewright.formats.bench_tensors import Tensor, as_dtype, as_shape, read_tensor
 from tilewright.formats.expression import Scope, evaluate
@@ -32,16 +33,12 @@ def read_case(fields: Fields, name: str, source: str, file_op: Op | None, file_t
     keys = _keys_by_role(op, inputs)
     diagonal_key = keys.pop(None, None)
     by_role = {role: tensors[key] for role, key in keys.items() if role}
-    layouts = {role: tensor.layout for role, tensor in by_role.items()}
+    layouts: dict[str, Any] = {role: tensor.layout for role, tensor in by_role.items()}
 
     is_gemm = op == "Gemm"
     signature = Signature(
         op,
-        layouts["a"],
-        layouts.get("b"),
-        layouts.get("bias"),
-        layouts.get("a_zero"),
-        layouts.get("b_zero"),
+        **layouts,
         trans_a=is_gemm and attrs.get("transA", as_flag, False),
         trans_b=is_gemm and attrs.get("transB", as_flag, False),
         upper=op != "Trilu" or attrs.get("upper", as_flag, True),

@@ -45,9 +45,9 @@ class Backend(ABC):
     @abstractmethod
     def free_bytes(self, device: Device) -> int: ...
 
-    @abstractmethod
     def compile(self, problem: Problem, candidate: Candidate, device: Device) -> None:
         """Fill the disk cache that `load` reads. This needs no device, so any process may do it."""
+        return
 
     @abstractmethod
     def load(self, problem: Problem, candidate: Candidate, device: Device) -> Kernel:

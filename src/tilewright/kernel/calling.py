@@ -19,7 +19,7 @@ class Held(NamedTuple):
 
 
 # By name: the address of each tensor's first element, and each scalar. The problem holds the shapes and
-# strides, and the output overlaps no input. A packed B is its `contents`, and a diagonal any integer.
+# strides, and the output overlaps no input. A packed B is its `contents`, and a diagonal within ±2⁶¹.
 Bindings: TypeAlias = dict[str, Any]
 Kernel: TypeAlias = Callable[[Bindings], None]
 

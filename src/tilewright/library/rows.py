@@ -5,6 +5,7 @@ import math
 import sqlite3
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any, Self, get_args
 
@@ -65,21 +66,9 @@ def checked_rows(cursor: sqlite3.Cursor) -> list[Any]:
     rows, names = cursor.fetchall(), [column[0] for column in cursor.description]
     for name, values in zip(names, zip(*rows, strict=True), strict=False):
         for value in set(values):
-            if not _COLUMNS.get(name, _is_text)(value):
+            if not _COLUMNS.get(name, lambda x: isinstance(x, str))(value):
                 raise sqlite3.DataError(f"a row's {name} reads {value!r:.80}")
     return rows
-
-
-def _is_text(value: object) -> bool:
-    return isinstance(value, str)
-
-
-def _is_count(value: object) -> bool:
-    return isinstance(value, int) and value >= 0
-
-
-def _is_amount(value: object) -> bool:
-    return isinstance(value, int | float) and 0 <= value < math.inf
 
 
 def _is_key(value: object) -> bool:
@@ -91,14 +80,17 @@ def _is_key(value: object) -> bool:
     return isinstance(fields, dict)
 
 
-_COLUMNS: dict[str, Callable[[object], bool]] = {
-    **dict.fromkeys(("id", "device", "units"), _is_count),
+# Any other column holds text.
+_COLUMNS: dict[str, Callable[[Any], bool]] = {
+    **dict.fromkeys(("id", "device", "units"), lambda x: isinstance(x, int) and x >= 0),
     "key": _is_key,
-    "outcome": lambda value: value in get_args(Outcome),
-    "reason": lambda value: value is None or _is_text(value),
-    "samples": lambda value: value is None or _is_count(value),
-    "error": lambda value: value is None or isinstance(value, float),
-    **dict.fromkeys(("median_us", "spread_us"), lambda value: value is None or _is_amount(value)),
+    "outcome": lambda x: x in get_args(Outcome),
+    "reason": lambda x: isinstance(x, str | None),
+    "samples": lambda x: x is None or (isinstance(x, int) and x >= 0),
+    "error": lambda x: isinstance(x, float | None),
+    **dict.fromkeys(
+        ("median_us", "spread_us"), lambda x: x is None or (isinstance(x, Real) and 0 <= float(x) < math.inf)
+    ),
 }
 
 

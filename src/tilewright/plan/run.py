@@ -18,9 +18,9 @@ from tilewright.problem.case import Case
 from tilewright.problem.errors import UnsupportedError
 from tilewright.problem.problem import Problem
 from tilewright.tuning.options import RunOptions
-from tilewright.tuning.progress import Progress
 from tilewright.tuning.results import CaseResult, describe
 from tilewright.tuning.run import run_cases
+from tilewright.tuning.site import Progress
 
 
 def tune_model(

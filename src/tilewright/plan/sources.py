@@ -4,11 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 
 from tilewright.plan.model import Model
-from tilewright.problem.errors import InputError, UnsupportedError, at
+from tilewright.problem.errors import InputError, at, require
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _HUB_FILE = re.compile(r"(\w[\w.-]*/\w[\w.-]*)/(.+\.onnx)")
@@ -53,21 +52,21 @@ def _open(name: str, shape: Mapping[str, int], dtype: str | None) -> Model:
 def _onnx(path: Path, shape: Mapping[str, int], dtype: str | None) -> Model:
     if dtype is not None:
         raise InputError("an ONNX model has its own types, so --dtype does not apply")
-    _require("an ONNX model", "onnx", "onnx")
+    require("an ONNX model", "onnx", "onnx")
     from tilewright.plan.onnx.model import onnx_model
 
     return onnx_model(path, shape)
 
 
 def _transformer(name: str, shape: Mapping[str, int], dtype: str | None) -> Model:
-    _require("a Hugging Face model", "torch", "torch", "transformers")
+    require("a Hugging Face model", "torch", "torch", "transformers")
     from tilewright.plan.fx.transformer import transformer_model
 
     return transformer_model(name, shape, dtype)
 
 
 def _downloaded(repository: str, file: str) -> Path:
-    _require("a file of the Hugging Face hub", "onnx", "huggingface_hub")
+    require("a file of the Hugging Face hub", "onnx", "huggingface_hub")
     from huggingface_hub import hf_hub_download
 
     try:
@@ -75,10 +74,3 @@ def _downloaded(repository: str, file: str) -> Path:
     except Exception as error:  # The client raises its own errors, and those of its HTTP library.
         reason = " ".join(str(error).split())
         raise InputError(f"no such file here, and the Hugging Face hub did not give it: {reason}") from None
-
-
-def _require(purpose: str, extra: str, *modules: str) -> None:
-    if missing := [module for module in modules if find_spec(module) is None]:
-        raise UnsupportedError(
-            f"{purpose} needs {' and '.join(missing)}: in a clone, run pip install '.[{extra}]'"
-        )

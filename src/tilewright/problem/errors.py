@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 
 class TilewrightError(Exception):
@@ -27,3 +28,9 @@ def at(place: object) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
+
+
+def require(purpose: str, extra: str, *modules: str) -> None:
+    if missing := [module for module in modules if find_spec(module) is None]:
+        needs = " and ".join(missing)
+        raise UnsupportedError(f"{purpose} needs {needs}: in a clone, run pip install '.[{extra}]'")

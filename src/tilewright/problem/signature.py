@@ -29,6 +29,13 @@ ARGUMENTS = {
     "a_zero": Argument("a_zero_point", "a", "zero_point"),
     "b_zero": Argument("b_zero_point", "b", "zero_point"),
 }
+# Those of each ONNX operator, in its order.
+ONNX_INPUTS: dict[Op, tuple[Role, ...]] = {
+    "Gemm": ("a", "b", "bias"),
+    "MatMul": ("a", "b"),
+    "MatMulInteger": ("a", "b", "a_zero", "b_zero"),
+    "Trilu": ("a",),
+}
 # Those that an epilogue reads.
 ADDENDS = tuple(role for role, argument in ARGUMENTS.items() if argument.follows == "out")
 

@@ -1,10 +1,9 @@
 """Where a document goes."""
 
-import shutil
-import uuid
 from collections.abc import Iterable
 from pathlib import Path
 
+from tilewright.kernel.files import replace_file
 from tilewright.problem.errors import InputError
 
 
@@ -52,20 +51,3 @@ class Destination:
 
 def is_among(path: Path, others: Iterable[str | Path]) -> bool:
     return any(path.resolve() == Path(other).resolve() for other in others)
-
-
-def replace_file(path: Path, contents: bytes) -> None:
-    """If the disk fills up, an earlier file of this name stays whole."""
-    if path.is_symlink() or (path.exists() and not path.is_file()):  # Such as a pipe, or /dev/stdout.
-        path.write_bytes(contents)
-        return
-    partial = path.with_name(f".tilewright-{uuid.uuid4().hex}")
-    try:
-        partial.write_bytes(contents)
-        if path.exists():
-            shutil.copymode(path, partial)
-        partial.replace(path)
-    except PermissionError:  # The folder is closed, but the file itself may be writable.
-        path.write_bytes(contents)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -11,7 +11,7 @@ from rich.progress import Progress as Display
 from rich.table import Column
 
 from tilewright.report.layout import printable
-from tilewright.tuning.progress import Progress
+from tilewright.tuning.site import Progress
 
 _LOG_INTERVAL_S = 20.0
 

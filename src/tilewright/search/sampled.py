@@ -8,7 +8,6 @@ from typing import Any
 
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.trial import Trial
-from tilewright.problem.errors import UnsupportedError
 from tilewright.search.settings import settings_distance
 from tilewright.search.strategy import Search
 
@@ -22,19 +21,10 @@ def at_random(search: Search, trials: Mapping[Candidate, Trial]) -> list[Candida
     ]
 
 
-def require_optuna() -> Any:
-    try:
-        import optuna
-    except ImportError:
-        raise UnsupportedError(
-            "the tpe strategy needs Optuna: in a clone, run pip install '.[optuna]'"
-        ) from None
-    return optuna
-
-
 def tpe(search: Search, trials: Mapping[Candidate, Trial]) -> list[Candidate]:
     """TPE draws a family and its settings, and gets the nearest legal kernel that is untried."""
-    optuna = require_optuna()
+    import optuna
+
     untried = sorted((c for c in search.ranked if c not in trials), key=str)
     spaces = _distributions(optuna, [*search.ranked, *trials])
     verbosity = optuna.logging.get_verbosity()

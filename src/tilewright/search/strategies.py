@@ -1,7 +1,8 @@
 """The strategies by name."""
 
+from tilewright.problem.errors import require
 from tilewright.search.guided import guided
-from tilewright.search.sampled import at_random, require_optuna, tpe
+from tilewright.search.sampled import at_random, tpe
 from tilewright.search.strategy import Strategy
 
 STRATEGIES: dict[str, Strategy] = {"default": guided, "random": at_random, "tpe": tpe}
@@ -10,5 +11,5 @@ STRATEGIES: dict[str, Strategy] = {"default": guided, "random": at_random, "tpe"
 def strategy_named(name: str) -> Strategy:
     """Raises UnsupportedError now, and not for each problem, if its package is missing."""
     if name == "tpe":
-        require_optuna()
+        require("the tpe strategy", "optuna", "optuna")
     return STRATEGIES[name]

@@ -25,11 +25,10 @@ from tilewright.tuning.dispatched import BenchJob, CheckJob
 from tilewright.tuning.forecast import kernel_counts
 from tilewright.tuning.job import Job, Station
 from tilewright.tuning.options import RunOptions
-from tilewright.tuning.progress import Progress
 from tilewright.tuning.results import RunResult
 from tilewright.tuning.schedule import Scheduler
 from tilewright.tuning.scoreboard import Scoreboard
-from tilewright.tuning.site import Site
+from tilewright.tuning.site import Progress, Site
 from tilewright.tuning.tune import TuneJob
 
 _log = logging.getLogger(__name__)

@@ -12,8 +12,8 @@ from tilewright.tuning.cluster import run_on_cluster
 from tilewright.tuning.device_run import Mode, run_on_device
 from tilewright.tuning.forecast import forecast
 from tilewright.tuning.options import RunOptions
-from tilewright.tuning.progress import Progress
 from tilewright.tuning.results import RunResult, describe_refused
+from tilewright.tuning.site import Progress
 
 
 def run_loaded(

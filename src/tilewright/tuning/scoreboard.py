@@ -10,8 +10,8 @@ from tilewright.measure.comparison import Comparison
 from tilewright.problem.case import Case
 from tilewright.search.strategy import fastest_first
 from tilewright.tuning.budget import Effort
-from tilewright.tuning.progress import Progress
 from tilewright.tuning.results import CaseResult, MetricResult, Status, describe
+from tilewright.tuning.site import Progress
 
 
 class Scoreboard:

@@ -1,9 +1,16 @@
 """What a run asks of the place where it happens."""
 
+from typing import Protocol
+
 from tilewright.kernel.device import Device
 from tilewright.library.ledger import Ledger
 from tilewright.library.store import Library
 from tilewright.tuning.results import CaseResult
+
+
+class Progress(Protocol):
+    def update(self, done: float, total: float, label: str) -> None:
+        """The units are proportional to expected time."""
 
 
 class Site:

@@ -2,9 +2,7 @@
 
 from typing import Any
 
-import numpy as np
-
-from tilewright.backends.cpu.codegen.isa import isa_of
+from tilewright.backends.cpu.codegen.isa import isa_of, portable_isa
 from tilewright.backends.cpu.codegen.jit import cached_object
 from tilewright.backends.cpu.families import gemm as gemm_families
 from tilewright.backends.cpu.families import trilu as trilu_families
@@ -70,11 +68,13 @@ class CpuBackend(Backend):
             raise UnsupportedError(
                 f"this processor cannot run {isa!r}: it lacks {', '.join(sorted(missing))}"
             )
-        return bind(self.program(problem, candidate, device), isinstance(problem, Trilu))
+        return bind(
+            self.program(problem, candidate, device),
+            ["diagonal"] if isinstance(problem, Trilu) else ["alpha", "beta"],
+        )
 
     def pack(self, b: Array, device: Device) -> Any:
-        matrices = np.asarray(b)
-        return prepack(Arithmetic(isa_of(device), matrices.dtype.name), matrices).reshape(-1).view(np.uint8)
+        return prepack(isa_of(device), b, portable_isa(host.features()[0]))
 
     def unpack(self, contents: Any, dtype: DType, shape: tuple[int, ...], device: Device) -> Array:
         return unpacked(Arithmetic(isa_of(device), dtype.name), contents.view(dtype.name), shape)

@@ -17,13 +17,13 @@ from tilewright.backends.cuda.families.tma import Tma
 from tilewright.backends.cuda.families.trilu import TriluFlat, TriluStrided
 from tilewright.backends.cuda.runtime.devices import find_devices
 from tilewright.kernel.backend import Backend
-from tilewright.kernel.calling import Array, Bindings, Kernel
+from tilewright.kernel.calling import Array, Kernel
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.kernel.family import Family
 from tilewright.problem.asked import AskedTiling
 from tilewright.problem.dtypes import DType
-from tilewright.problem.problem import Gemm, Problem, Trilu
+from tilewright.problem.problem import Gemm, Problem
 
 _DEEPEST_PLAIN_STEP = 128
 
@@ -109,16 +109,7 @@ class CudaBackend(Backend):
     def load(self, problem: Problem, candidate: Candidate, device: Device) -> Kernel:
         from tilewright.backends.cuda.runner import Runner
 
-        run = Runner(self.program(problem, candidate, device), device)
-        if not isinstance(problem, Trilu):
-            return run
-
-        def trilu(bindings: Bindings) -> None:
-            if isinstance(diagonal := bindings["diagonal"], int):
-                bindings["diagonal"] = min(max(diagonal, -problem.rows), problem.columns)
-            run(bindings)
-
-        return trilu
+        return Runner(self.program(problem, candidate, device), device)
 
     def pack(self, b: Array, device: Device) -> Any:
         from tilewright.backends.cuda.packed import pack

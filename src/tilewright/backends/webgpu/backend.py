@@ -20,7 +20,7 @@ from tilewright.backends.webgpu.runtime.adapters import find_devices
 from tilewright.backends.webgpu.runtime.capabilities import within_browser_limits
 from tilewright.backends.webgpu.runtime.program import Program
 from tilewright.kernel.backend import Backend
-from tilewright.kernel.calling import Array, Kernel
+from tilewright.kernel.calling import Array
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.kernel.space import InputSpace
@@ -104,20 +104,14 @@ class WebGpuBackend(Backend):
         assert isinstance(family, WebGpuFamily)
         return family.program(piece, config, device)
 
-    def compile(self, problem: Problem, candidate: Candidate, device: Device) -> None:
-        self._runner(problem, candidate, device).compile()
-
     def preload(self, problem: Problem, candidates: Sequence[Candidate], device: Device) -> None:
         from tilewright.backends.webgpu.runtime.gpu import gpu_of
 
         launches = []
         for candidate in candidates:
             with suppress(Exception):  # Its trial meets the same error, and records it.
-                launches += self._runner(problem, candidate, device).launches
+                launches += self.load(problem, candidate, device).launches
         gpu_of(device).pipelines.compile_together(launches)
-
-    def load(self, problem: Problem, candidate: Candidate, device: Device) -> Kernel:
-        return self._runner(problem, candidate, device)
 
     def pack(self, b: Array, device: Device) -> Any:
         """A dense copy, which is uploaded once."""
@@ -138,7 +132,7 @@ class WebGpuBackend(Backend):
 
         gpu_of(device).wait()
 
-    def _runner(self, problem: Problem, candidate: Candidate, device: Device) -> "Runner":
+    def load(self, problem: Problem, candidate: Candidate, device: Device) -> "Runner":
         from tilewright.backends.webgpu.runtime.runner import Runner
 
         return Runner(problem, lambda piece: self.program(piece, candidate, device), device)

@@ -23,7 +23,6 @@ from tilewright.problem.errors import InputError
 from tilewright.problem.signature import ARGUMENTS
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
-_FARTHEST_DIAGONAL = 2**62
 _C = torch._C
 
 
@@ -81,7 +80,7 @@ def _trilu(options: Options, arrays: dict[str, Any], numbers: dict[str, Any]) ->
     x, k = _dense(arrays["a"], "x"), numbers["diagonal"]
     if not isinstance(k, Tensor | torch.SymInt):
         whole: Any = k if isinstance(k, int) else scalars.diagonal(k, "k")
-        k = max(-_FARTHEST_DIAGONAL, min(whole, _FARTHEST_DIAGONAL))
+        k = max(-scalars.FARTHEST_DIAGONAL, min(whole, scalars.FARTHEST_DIAGONAL))
     if _any_foreign(x):
         return ops.foreign_trilu(x, k, options.upper)
     if isinstance(k, Tensor) or options.backend is not None:

@@ -17,11 +17,11 @@ from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.measure.calls import bind, with_packed_b
 from tilewright.plan.model import OnnxGraph
-from tilewright.plan.onnx.model import ROLES, load_onnx
+from tilewright.plan.onnx.model import load_onnx
 from tilewright.plan.onnx.shapes import Tensor, evaluate_node
 from tilewright.problem.case import Case
 from tilewright.problem.errors import TilewrightError
-from tilewright.problem.signature import Signature
+from tilewright.problem.signature import ONNX_INPUTS, Signature
 from tilewright.reference.operators import Inputs
 from tilewright.reference.sample import Scalars, expected_of
 from tilewright.reference.toolkit import HostToolkit
@@ -94,7 +94,7 @@ def run_with_kernels(
     def planned(place: int, node: onnx.NodeProto, arrays: Sequence[Array]) -> Array:
         case, kernel = operators[place], kernels[place]
         assert kernel is not None
-        given = dict(zip(ROLES[node.op_type], arrays, strict=False))
+        given = dict(zip(ONNX_INPUTS[case.signature.op], arrays, strict=False))
         # The plan's kernels were made for dense, aligned operands, and the evaluator passes views.
         inputs = {role: np.array(given[role], order="C") for role in case.signature.inputs}
         has_k = node.op_type == "Trilu" and len(arrays) > 1 and arrays[1] is not None
@@ -119,7 +119,9 @@ def run_with_kernels(
 
         return type(op_type, (OpRun,), {"op_domain": "", "_run": _run})
 
-    run.outputs = _outputs(ReferenceEvaluator(model, new_ops=[plugged(op_type) for op_type in ROLES]), feeds)
+    run.outputs = _outputs(
+        ReferenceEvaluator(model, new_ops=[plugged(op_type) for op_type in ONNX_INPUTS]), feeds
+    )
     return run
 
 

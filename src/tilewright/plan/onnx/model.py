@@ -16,14 +16,8 @@ from tilewright.plan.onnx.shapes import ShapeWalk, Tensor, attributes_of, is_sta
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import dtype_named
 from tilewright.problem.errors import InputError
-from tilewright.problem.signature import Layout, Role, Signature
+from tilewright.problem.signature import ONNX_INPUTS, Layout, Signature
 
-ROLES: dict[str, tuple[Role, ...]] = {
-    "Gemm": ("a", "b", "bias"),
-    "MatMul": ("a", "b"),
-    "MatMulInteger": ("a", "b", "a_zero", "b_zero"),
-    "Trilu": ("a",),
-}
 _HIDE_PRODUCTS = ("MatMul", "Gemm", "Attention", "Einsum", "LSTM", "GRU", "RNN", "MoE")
 
 
@@ -52,7 +46,7 @@ def onnx_model(path: Path, given: Mapping[str, int]) -> Model:
     for node in _in_plan_order(walk, model.graph):
         name = node.name or f"{node.op_type}:{''.join(node.output[:1])}"
         try:
-            if is_standard(node) and node.op_type in ROLES:
+            if is_standard(node) and node.op_type in ONNX_INPUTS:
                 cases.append(_case(name, node, walk))
                 results.append(node.output[0])
             elif any(word in kind for kind in _kinds_within(node) for word in (*_HIDE_PRODUCTS, "Trilu")):
@@ -115,7 +109,8 @@ def _kinds_within(node: NodeProto) -> Iterator[str]:
 
 
 def _case(name: str, node: NodeProto, walk: ShapeWalk) -> Case:
-    names = {role: tensor for role, tensor in zip(ROLES[node.op_type], node.input, strict=False) if tensor}
+    op: Any = node.op_type
+    names = {role: tensor for role, tensor in zip(ONNX_INPUTS[op], node.input, strict=False) if tensor}
     if "a" not in names or not node.output:
         raise InputError("it lacks an input or its output")
     for tensor in names.values():
@@ -126,11 +121,11 @@ def _case(name: str, node: NodeProto, walk: ShapeWalk) -> Case:
         if tensor not in walk.tensors:
             raise InputError(f"nothing makes its input {tensor!r}")
     layouts: dict[str, Any] = {role: _layout(walk.tensors[tensor]) for role, tensor in names.items()}
-    options, op = attributes_of(node), node.op_type
+    options = attributes_of(node)
     if options.get("beta") == 0:
         layouts.pop("bias", None)
     signature = Signature(
-        op,  # type: ignore[arg-type]
+        op,
         **layouts,
         trans_a=bool(options.get("transA")),
         trans_b=bool(options.get("transB")),

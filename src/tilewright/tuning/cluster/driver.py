@@ -26,8 +26,8 @@ from tilewright.tuning.cluster.survey import Fleet, living_nodes, on_nodes, ray_
 from tilewright.tuning.cluster.tally import Tally
 from tilewright.tuning.cluster.task import Order, Outcome, tune_batch
 from tilewright.tuning.options import RunOptions
-from tilewright.tuning.progress import Progress
 from tilewright.tuning.results import CaseResult, RunResult
+from tilewright.tuning.site import Progress
 
 _RETRIES = 3
 _ROLL_CALL_S = 2.0

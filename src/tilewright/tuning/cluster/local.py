@@ -19,8 +19,8 @@ from tilewright.measure.worker_service import Equipment
 from tilewright.problem.case import Case
 from tilewright.problem.errors import UnsupportedError
 from tilewright.tuning.options import RunOptions
-from tilewright.tuning.progress import Progress
 from tilewright.tuning.results import RunResult
+from tilewright.tuning.site import Progress
 
 _POLL_S, _ANSWER_S = 0.2, 600.0
 

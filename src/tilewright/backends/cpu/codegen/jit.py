@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 
 from tilewright.backends.cpu.codegen.isa import Isa
 from tilewright.backends.cpu.codegen.routine import Routine, module_text
-from tilewright.kernel.cache import cache_folder, write_atomically
+from tilewright.kernel.files import cache_folder, replace_file
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _addresses: dict[Routine, int] = {}
@@ -44,7 +44,8 @@ def cached_object(routine: Routine) -> bytes:
             return stored[_DIGEST_BYTES:]
     code = compile_object(text, isa)
     with suppress(OSError):  # A full or read-only cache costs only compile time.
-        write_atomically(path, hashlib.sha256(code).digest() + code)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        replace_file(path, hashlib.sha256(code).digest() + code)
     return code
 
 
@@ -53,13 +54,6 @@ def compile_object(text: str, isa: Isa) -> bytes:
         machine = _target_machine(isa)
         code: bytes = machine.emit_object(_optimised(text, machine))
         return code
-
-
-def assembly(text: str, isa: Isa) -> str:
-    with LOCK:
-        machine = _target_machine(isa)
-        listing: str = machine.emit_assembly(_optimised(text, machine))
-        return listing
 
 
 def _optimised(text: str, machine: Any) -> Any:

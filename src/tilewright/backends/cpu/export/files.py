@@ -18,7 +18,7 @@ from tilewright.backends.cpu.runtime import pool, workspace
 from tilewright.backends.cpu.runtime.program import CALL
 from tilewright.kernel.exporting import Entry, ExportJob, Files
 from tilewright.problem.errors import UnsupportedError
-from tilewright.problem.signature import Layout, Op
+from tilewright.problem.signature import ONNX_INPUTS, Layout, Op
 
 # Where cpuid reports each feature: the leaf, the sub-leaf, the register from eax to edx, and the bit.
 CPUID_BITS = {
@@ -34,12 +34,8 @@ CPUID_BITS = {
 }
 _SPINS = 8000  # Before an idle worker sleeps: from 30 to 400 µs, as a pause takes from 10 to 140 cycles.
 
-_PARAMETERS: dict[Op, tuple[str, ...]] = {
-    "Gemm": ("a", "b", "bias", "out", "alpha", "beta"),
-    "MatMul": ("a", "b", "out"),
-    "MatMulInteger": ("a", "b", "a_zero", "b_zero", "out"),
-    "Trilu": ("a", "out", "diagonal"),
-}
+_SCALARS = {"Gemm": ("alpha", "beta"), "Trilu": ("diagonal",)}
+_PARAMETERS = {op: (*roles, "out", *_SCALARS.get(op, ())) for op, roles in ONNX_INPUTS.items()}
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
@@ -85,7 +81,7 @@ def _object(request: ExportJob, entries: list[Entry]) -> bytes:
         kind.__name__: kind(baseline) for kind in (pool.TakePart, pool.Worker, pool.RunJob, workspace.Run)
     }
     packers = {
-        e.identifier: (Prepack(isa, e.packed), Prepack(baseline, e.packed)) for e in entries if e.packed
+        e.identifier: [Prepack(baseline, e.packed, x) for x in (isa, baseline)] for e in entries if e.packed
     }
     # Calls whose B has one type and shape accept each other's packed form.
     kinds = [entry.packed and (entry.packed.dtype, entry.packed.shape) for entry in entries]

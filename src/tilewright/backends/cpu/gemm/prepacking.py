@@ -3,6 +3,7 @@
 It depends on no config, and keeps B's own type, so that a GEMV reads no more bytes than B has.
 """
 
+import ctypes
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -10,11 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewright.backends.cpu.codegen import jit
 from tilewright.backends.cpu.codegen.ir import POINTER, Function, Type
-from tilewright.backends.cpu.codegen.isa import CACHE_LINE
+from tilewright.backends.cpu.codegen.isa import CACHE_LINE, Isa
 from tilewright.backends.cpu.codegen.routine import Routine
 from tilewright.backends.cpu.gemm.arithmetic import Arithmetic
 from tilewright.kernel.sizes import ceil_div, round_up
+from tilewright.problem.dtypes import DTYPES
 from tilewright.problem.signature import Layout
 
 
@@ -31,24 +34,14 @@ def packed_elements(math: Arithmetic, k: int, n: int) -> int:
     return padded_depth(math, k) * (round_up(n, math.lanes))
 
 
-def prepack(math: Arithmetic, b: NDArray[Any]) -> NDArray[Any]:
-    *batch, k, n = b.shape
-    if not fills_panels(math, n):
-        return b.swapaxes(-1, -2).copy(order="C")
-    lanes, group = math.lanes, math.group
-    size = prod(batch) * packed_elements(math, k, n) * b.itemsize
-    memory = np.zeros(size + CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % CACHE_LINE
-    shape = (*batch, ceil_div(n, lanes), padded_depth(math, k) // group, lanes, group)
-    packed = memory[start : start + size].view(b.dtype).reshape(shape)
-    whole = n // lanes
-    for element in range(group):
-        rows = b[..., element::group, :]
-        words = rows.shape[-2]
-        panels = rows[..., : whole * lanes].reshape(*batch, words, whole, lanes)
-        packed[..., :whole, :words, :, element] = panels.swapaxes(-2, -3)
-        if n % lanes:
-            packed[..., whole, :words, : n % lanes, element] = rows[..., whole * lanes :]
+def prepack(isa: Isa, b: NDArray[Any], host: Isa) -> NDArray[np.uint8]:
+    strides = tuple(stride // b.itemsize for stride in b.strides)
+    routine = Prepack(host, Layout(DTYPES[b.dtype.name], b.shape, strides), isa)
+    memory = np.zeros(routine.bytes + CACHE_LINE, np.uint8)
+    packed = memory[-memory.ctypes.data % CACHE_LINE :][: routine.bytes]
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(jit.address_of(routine))(
+        b.ctypes.data, packed.ctypes.data
+    )
     return packed
 
 
@@ -64,14 +57,15 @@ def unpacked(math: Arithmetic, packed: NDArray[Any], shape: tuple[int, ...]) -> 
 
 @dataclass(frozen=True)
 class Prepack(Routine):
-    """`prepack` for programs that have no NumPy. It writes to zeroed memory of `bytes` bytes."""
+    """Writes to zeroed memory of `bytes` bytes."""
 
     b: Layout  # [..., K, N]
+    reader: Isa  # That of the kernels which read it.
 
     @property
     def _word(self) -> tuple[int, int]:
         """The lanes of a panel, and the elements of a word."""
-        math = Arithmetic(self.isa, self.b.dtype.name)
+        math = Arithmetic(self.reader, self.b.dtype.name)
         return (math.lanes, math.group) if fills_panels(math, self.b.shape[-1]) else (1, 1)
 
     @property

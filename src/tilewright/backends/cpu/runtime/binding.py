@@ -3,48 +3,55 @@
 import ctypes
 import mmap
 import os
+import struct
 import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
-from typing import Any
-
-import numpy as np
+from operator import itemgetter
 
 from tilewright.backends.cpu.codegen import jit
 from tilewright.backends.cpu.codegen.isa import portable_isa
 from tilewright.backends.cpu.codegen.records import WORD, Record
 from tilewright.backends.cpu.codegen.routine import Routine
-from tilewright.backends.cpu.runtime import entry, pool, workspace
-from tilewright.backends.cpu.runtime.program import Program
-from tilewright.kernel.calling import Kernel
+from tilewright.backends.cpu.runtime import pool, workspace
+from tilewright.backends.cpu.runtime.program import CALL, Program
+from tilewright.kernel.calling import Bindings, Kernel
 from tilewright.kernel.sizes import round_up
 from tilewright.problem.errors import UnsupportedError
 
 # Long enough to bridge the Python between two calls; waking a sleeper takes tens of microseconds.
 SPIN_SECONDS = 300e-6
-_METH_FASTCALL = 0x80
 
 
 def runtime_routines(machine: str) -> list[Routine]:
-    isa = portable_isa(machine)
-    of_the_pool = (pool.Spin, pool.TakePart, pool.Worker, pool.RunJob, workspace.Run)
-    return [*(routine(isa) for routine in of_the_pool), entry.Entry(isa, False), entry.Entry(isa, True)]
+    kinds = (pool.Spin, pool.TakePart, pool.Worker, pool.RunJob, workspace.Run)
+    return [kind(portable_isa(machine)) for kind in kinds]
 
 
-def bind(program: Program, is_trilu: bool) -> Kernel:
+def bind(program: Program, scalars: Sequence[str]) -> Kernel:
+    """ctypes lets go of the GIL. It is quickest where it has no parameter's type to check."""
     machine = program.stages[0].task.isa.machine
     with jit.LOCK:
         words = [jit.address_of(word) if isinstance(word, Routine) else word for word in program.words()]
-        owner = np.array([_services(machine), *words], np.int64)
-        definition = _method_definition(machine, is_trilu)
-    new = _python_function("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, *[ctypes.py_object] * 2)
-    function, names = (
-        new(definition, owner, __name__),
-        entry.Entry(portable_isa(machine), is_trilu).parameters,
+        job, services = struct.pack(f"{len(words)}q", *words), ctypes.c_void_p(_services(machine))
+        run = ctypes.CFUNCTYPE(ctypes.c_int)(jit.address_of(workspace.Run(portable_isa(machine))))
+    used = {
+        name: "d" if kind.is_float else "q"
+        for name, kind in CALL.fields.items()
+        if name in (*program.operands, *scalars)
+    }
+    call, read = (
+        struct.Struct("".join(used.get(name, f"{WORD}x") for name in CALL.fields)).pack,
+        itemgetter(*used),
     )
-    return lambda bindings: function(*map(bindings.get, names))
+
+    def kernel(bindings: Bindings) -> None:
+        if run(services, job, call(*read(bindings))):
+            raise MemoryError
+
+    return kernel
 
 
 def borrow_openmp_team(library: str, machine: str) -> None:
@@ -69,49 +76,32 @@ def _word(address: int, record: Record, field: str) -> ctypes.c_int64:
     return ctypes.c_int64.from_address(address + record.offsets[field])
 
 
-@cache
-def _python_function(name: str, result: Any, *parameters: Any) -> Any:
-    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
-
-
 def _address(name: str, library: ctypes.CDLL = ctypes.pythonapi) -> int:
     return ctypes.cast(library[name], ctypes.c_void_p).value or 0
 
 
 def _lasting(size: int) -> int:
     """Zeroed memory that is never freed, since workers may read it while the interpreter exits."""
-    allocate = _python_function("PyMem_RawCalloc", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
+    allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)(
+        _address("PyMem_RawCalloc")
+    )
     address: int | None = allocate(1, size + pool.SEAT_BYTES)
     if address is None:
         raise MemoryError
     return round_up(address, pool.SEAT_BYTES)
 
 
-def _lasting_copy(contents: bytes) -> int:
-    address = _lasting(len(contents))
-    ctypes.memmove(address, contents, len(contents))
-    return address
-
-
 def _lasting_words(words: Sequence[int]) -> int:
-    return _lasting_copy(np.array(words, np.int64).tobytes())
-
-
-@cache
-def _method_definition(machine: str, is_trilu: bool) -> int:
-    function = jit.address_of(entry.Entry(portable_isa(machine), is_trilu))
-    flags = int(np.array([_METH_FASTCALL, 0], np.int32).view(np.int64)[0])  # A C int and its padding.
-    return _lasting_words([_lasting_copy(b"kernel\0"), function, flags, 0])
+    address = _lasting(len(words) * WORD)
+    (ctypes.c_int64 * len(words)).from_address(address)[:] = list(words)
+    return address
 
 
 @cache
 def _services(machine: str) -> int:
-    probe = np.empty(1)
-    if ctypes.sizeof(ctypes.c_void_p) != WORD or (
-        ctypes.c_void_p.from_address(id(probe) + entry.DATA_OFFSET).value != probe.ctypes.data
-    ):
+    if ctypes.sizeof(ctypes.c_void_p) != WORD:
         raise UnsupportedError("the cpu back end needs a 64-bit build of CPython")
-    run_services = {
+    services = {
         "malloc": _address("PyMem_RawMalloc"),
         "free": _address("PyMem_RawFree"),
         "madvise": _address("madvise", ctypes.CDLL(None)) if hasattr(mmap, "MADV_HUGEPAGE") else 0,
@@ -119,13 +109,7 @@ def _services(machine: str) -> int:
         "run_job": jit.address_of(pool.RunJob(portable_isa(machine))),
         "spares": _lasting(workspace.SPARE_WORKSPACES * WORD),
     }
-    services = {
-        **{name: _address(name) for name in entry.PYTHON_FUNCTIONS.split()},
-        "none": id(None),
-        "run": jit.address_of(workspace.Run(portable_isa(machine))),
-        "run_services": _lasting_words(workspace.SERVICES.ordered(run_services)),
-    }
-    return _lasting_words(entry.SERVICES.ordered(services))
+    return _lasting_words(workspace.SERVICES.ordered(services))
 
 
 @cache

@@ -13,7 +13,7 @@ OPERANDS = (*ARGUMENTS, "out")
 # The arguments of one call. `shared` is the workspace that all of its tasks see.
 CALL = Record(**pointers(" ".join(OPERANDS)), alpha=F64, beta=F64, diagonal=I64, shared=POINTER)
 # A program in memory is a JOB, its STAGEs, its params, and an AXIS for each batch axis, innermost first.
-JOB = Record(**integers("operands stages threads scratch_bytes shared_bytes"))
+JOB = Record(**integers("stages threads scratch_bytes shared_bytes"))
 STAGE = Record(task=POINTER, **integers("tasks threads grain"))
 AXIS = Record(**integers(" ".join(("extent", *OPERANDS))))
 
@@ -54,8 +54,7 @@ class Program:
         return list(dict.fromkeys(word for word in self.words() if isinstance(word, Routine)))
 
     def words(self) -> list[Word]:
-        used = sum(1 << OPERANDS.index(name) for name in self.operands)
-        words: list[Word] = [used, len(self.stages), self.threads, self.scratch_bytes, self.shared_bytes]
+        words: list[Word] = [len(self.stages), self.threads, self.scratch_bytes, self.shared_bytes]
         for stage in self.stages:
             words += STAGE.ordered(vars(stage))
         words += self.record.ordered(self.params)

@@ -4,12 +4,11 @@ import ctypes
 import os
 from contextlib import suppress
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 
 from tilewright.backends.cuda.runtime.triton_versions import triton_version
 from tilewright.kernel.device import Device
-from tilewright.problem.errors import UnsupportedError
+from tilewright.problem.errors import UnsupportedError, require
 
 TF32 = "tf32"  # Tensor cores that take TF32.
 DEPENDENT_LAUNCH = "dependent-launch"
@@ -33,8 +32,7 @@ def find_devices() -> list[Device]:
     # Importing torch takes seconds, so look for a driver first.
     if not interpreting and not _has_driver():
         raise UnsupportedError("no NVIDIA or AMD GPU driver was found")
-    if missing := [name for name in ("torch", "triton") if find_spec(name) is None]:
-        raise UnsupportedError(f"cuda needs {' and '.join(missing)}: in a clone, run pip install '.[cuda]'")
+    require("cuda", "cuda", "torch", "triton")
     import torch
 
     if interpreting:

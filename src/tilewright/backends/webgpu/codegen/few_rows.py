@@ -74,7 +74,7 @@ def few_rows_program(product: Gemm, config: Streaming, device: Device, title: st
         with shader.block(
             f"for (var k = k_start + slice * {step}u; k < k_end; k += {config.slices * step}u)"
         ):
-            left, right = (_read(shader, block, line) for block, line in blocks)
+            left, right = (block.read(line, f"{block.factor.name}_raw") for block, line in blocks)
             _add_products(shader, product, left, right)
         if a.has_offset or b.has_offset:
             shader.line(
@@ -84,14 +84,6 @@ def few_rows_program(product: Gemm, config: Streaming, device: Device, title: st
             )
         _join_slices(shader, product, config, width)
     return with_reduction(product, config.split_k, shader.launch())
-
-
-def _read(shader: Shader, block: Block, line: str) -> list[list[str]]:
-    name = block.factor.name
-    raws = [f"{name}_raw{run}" for run in range(block.runs)]
-    for run, raw in enumerate(raws):
-        shader.line(f"let {raw} = load_{name}({block.address(run, line, 'k', clamp=True)});")
-    return block.values(raws, "k")
 
 
 def _add_products(shader: Shader, product: Gemm, left: list[list[str]], right: list[list[str]]) -> None:

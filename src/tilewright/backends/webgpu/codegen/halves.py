@@ -10,6 +10,7 @@ from tilewright.backends.webgpu.runtime.program import Launch
 from tilewright.kernel.sizes import ceil_div, round_up
 from tilewright.problem.dtypes import FLOAT16
 from tilewright.problem.problem import Gemm
+from tilewright.problem.signature import Layout
 
 _THREADS = 256
 _RUN = 8  # Elements that make one vector of halves.
@@ -32,11 +33,8 @@ def halves_of(product: Gemm, factor: Factor, depth: int) -> Factor:
     """The split factor: K is padded to whole steps, and runs of high and low halves take turns along it."""
     pitch = 2 * round_up(product.k, depth)
     # One matrix for each batch, in row-major order.
-    strides, step = [], factor.lines * pitch
-    for extent in reversed(product.batch):
-        strides.append(step)
-        step *= extent
-    return Factor(f"{factor.name}_halves", FLOAT16, factor.lines, pitch, 1, tuple(reversed(strides)))
+    strides = Layout.dense(FLOAT16, (*product.batch, factor.lines, pitch)).strides[:-2]
+    return Factor(f"{factor.name}_halves", FLOAT16, factor.lines, pitch, 1, strides)
 
 
 def split_bytes(product: Gemm, depth: int) -> dict[str, int]:
@@ -60,12 +58,6 @@ def split_launch(product: Gemm, factor: Factor, depth: int, turn: int) -> Launch
     for variable in ("largest", "tiny"):
         shader.declare(f"var<workgroup> {variable}: array<atomic<u32>, {lines}>;")
 
-    def read() -> list[str]:
-        raws = [f"raw{run}" for run in range(block.runs)]
-        for run, raw in enumerate(raws):
-            shader.line(f"let {raw} = load_{name}({block.address(run, 'line', 'k', clamp=True)});")
-        return block.values(raws, "k")[0]
-
     padded = shader.size("padded_k", round_up(product.k, depth))
     loop = f"for (var k = lane * {_RUN}u; k < {padded}; k += {lanes * _RUN}u)"
     with shader.main(_THREADS, blocks * product.batches):
@@ -85,7 +77,12 @@ def split_launch(product: Gemm, factor: Factor, depth: int, turn: int) -> Launch
             "var most = 0u;",
         )
         with shader.block(loop):
-            shader.line(*[f"most = max(most, bitcast<u32>({value}) & 0x7FFFFFFFu);" for value in read()])
+            shader.line(
+                *[
+                    f"most = max(most, bitcast<u32>({value}) & 0x7FFFFFFFu);"
+                    for value in block.read("line", "raw")[0]
+                ]
+            )
         shader.line(
             "atomicMax(&largest[own], most);",
             "workgroupBarrier();",
@@ -94,7 +91,7 @@ def split_launch(product: Gemm, factor: Factor, depth: int, turn: int) -> Launch
             "var lossy = 0u;",
         )
         with shader.block(loop):
-            values = read()
+            values = block.read("line", "raw")[0]
             for i in range(4):
                 pair = f"vec2({values[2 * i]}, {values[2 * i + 1]})"
                 shader.line(f"let pair{i} = split_pair({pair}, power_of_two(shift));")

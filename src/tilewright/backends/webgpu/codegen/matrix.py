@@ -61,13 +61,7 @@ class Arrangement:
         self.shared_bytes = 4 * (self.cells * self.cell_words + sums)
 
 
-def matrix_program(
-    product: Gemm, tiling: MatrixTiling, shape: MatrixShape, device: Device, title: str
-) -> Program:
-    return _Kernel(product, tiling, shape, device, title).program()
-
-
-class _Kernel:
+class MatrixKernel:
     def __init__(
         self, product: Gemm, tiling: MatrixTiling, shape: MatrixShape, device: Device, title: str
     ) -> None:

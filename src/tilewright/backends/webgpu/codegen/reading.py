@@ -146,6 +146,15 @@ class Block:
             k = f"({k}) * {shader.size(f'{name}_k_stride', factor.k_stride)}"
         return f"{name}_base + {line} + {k}"
 
+    def read(self, line: str, prefix: str) -> list[list[str]]:
+        """Loads and unpacks at once, at `k`."""
+        raws = [f"{prefix}{run}" for run in range(self.runs)]
+        for run, raw in enumerate(raws):
+            self._shader.line(
+                f"let {raw} = load_{self.factor.name}({self.address(run, line, 'k', clamp=True)});"
+            )
+        return self.values(raws, "k")
+
     def values(self, raws: list[str], k: str) -> list[list[str]]:
         """By line and unit: an f32, or four int8 in a word. Past the end of K they are zero."""
         factor, words = self.factor, [self.run.words(raw) for raw in raws]

@@ -70,11 +70,7 @@ class Tiling:
         return 4 * (tiles * (1 + self.double_buffer) + exchange + sums)
 
 
-def tiled_program(product: Gemm, tiling: Tiling, device: Device, title: str) -> Program:
-    return _Kernel(product, tiling, device, title).program()
-
-
-class _Kernel:
+class TiledKernel:
     def __init__(self, product: Gemm, tiling: Tiling, device: Device, title: str) -> None:
         self.product, self.tiling, self.shader = product, tiling, Shader(title)
         self.factors = factors_of(product)

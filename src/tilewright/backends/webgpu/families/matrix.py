@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import product as every
 
 from tilewright.backends.webgpu.codegen.halves import split_bytes
-from tilewright.backends.webgpu.codegen.matrix import Arrangement, MatrixTiling, matrix_program
+from tilewright.backends.webgpu.codegen.matrix import Arrangement, MatrixKernel, MatrixTiling
 from tilewright.backends.webgpu.codegen.output import partial_bytes
 from tilewright.backends.webgpu.codegen.shader import heading
 from tilewright.backends.webgpu.families import cost
@@ -106,7 +106,9 @@ class SubgroupMatrix(WebGpuFamily[Gemm, MatrixTiling]):
         return halves | partial_bytes(piece, config.split_k)
 
     def program(self, piece: Gemm, config: MatrixTiling, device: Device) -> Program:
-        return matrix_program(piece, config, _shape(piece, device), device, heading(self.name, config))
+        return MatrixKernel(
+            piece, config, _shape(piece, device), device, heading(self.name, config)
+        ).program()
 
     def tile(self, problem: Gemm, config: MatrixTiling) -> Tile:
         return Tile(config.rows, config.columns, config.split_k)

@@ -10,7 +10,7 @@ from typing import TypeVar
 from tilewright.backends.webgpu.codegen.output import partial_bytes
 from tilewright.backends.webgpu.codegen.reading import factors_of
 from tilewright.backends.webgpu.codegen.shader import heading
-from tilewright.backends.webgpu.codegen.tiled import EDGES, Tiling, tiled_program
+from tilewright.backends.webgpu.codegen.tiled import EDGES, TiledKernel, Tiling
 from tilewright.backends.webgpu.codegen.types import TYPES
 from tilewright.backends.webgpu.families import cost
 from tilewright.backends.webgpu.families.base import WebGpuFamily, why_not_counts, why_over_limits
@@ -124,7 +124,7 @@ class _TiledFamily(WebGpuFamily[GemmT, ConfigT]):
         return partial_bytes(piece, self.tiling(config).split_k)
 
     def program(self, piece: GemmT, config: ConfigT, device: Device) -> Program:
-        return tiled_program(piece, self.tiling(config), device, heading(self.name, config))
+        return TiledKernel(piece, self.tiling(config), device, heading(self.name, config)).program()
 
     def tile(self, problem: GemmT, config: ConfigT) -> Tile:
         tiling = self.tiling(config)

@@ -23,10 +23,6 @@ class Runner:
     def launches(self) -> list[Launch]:
         return [launch for program in self._programs.values() for launch in program.launches]
 
-    def compile(self) -> None:
-        for launch in self.launches:
-            self._gpu.pipelines.of(launch)
-
     def __call__(self, bindings: Bindings) -> None:
         for piece in self._pieces:
             problem, (row, column) = piece.problem, piece.origin[-2:]
