@@ -21,7 +21,7 @@ from tilewright.reference.operators import FUNCTIONS
 from tilewright.reference.toolkit import HostToolkit
 
 _PERIODS = (13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83, 89, 97)
-REACH = 8  # Beyond ±8, each activation is ReLU to within rounding.
+REACH = 20  # Beyond it, each activation is ReLU to within rounding.
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,7 @@ def kernel_files(request: ExportJob) -> Files:
     types = sorted({layout.dtype.name for entry in entries for layout in entry.signature.inputs.values()})
     facts = {
         "parameters": _PARAMETERS,
+        "parameters_of": _parameters_of,
         "selectors": selectors,
         "packed_selectors": {op: _selector(own) for op in _PARAMETERS if (own := _of(op, packed))},
         "types": types,
@@ -93,7 +94,7 @@ def _object(request: ExportJob, entries: list[Entry]) -> bytes:
         jobs=[[list(map(_word, program.words())) for program in pair] for pair in programs],
         packers=packers,
         tags=[kinds.index(kind) + 1 for kind in kinds],
-        parameters=_PARAMETERS,
+        parameters_of=_parameters_of,
         isa=isa,
         cpuid_bits=CPUID_BITS,
         linux=sys.platform == "linux",
@@ -131,8 +132,13 @@ def _definitions(routines: Iterable[Routine]) -> list[str]:
     return [*texts, *declarations]
 
 
+def _parameters_of(entry: Entry) -> list[str]:
+    return [*_PARAMETERS[entry.signature.op], *entry.signature.late_addends]
+
+
 def _of(op: Op, entries: list[Entry]) -> list[Entry]:
-    return [entry for entry in entries if entry.signature.op == op]
+    """Those that fit the operator's function type."""
+    return [entry for entry in entries if entry.signature.op == op and not entry.signature.late_addends]
 
 
 def _selector(entries: list[Entry]) -> _Selector:
