@@ -143,7 +143,7 @@ class FromC:
             at["b"] = packed
         pointers = [at.get(role) for role in ("a", *("b",) * ("b" in at), *roles, "out")]
         numbers = [(ctypes.c_int64 if name == "k" else ctypes.c_double)(x) for name, x in scalars.items()]
-        assert run(*pointers, *numbers) == 0
+        assert run(*pointers, *numbers, *map(at.get, signature.late_addends)) == 0
         if signature.packed:
             library.tuned_packed_free(packed)
 

@@ -44,6 +44,9 @@ _SCALED = Signature(
 )
 
 
+_RESIDUAL = replace(_PADDED, activation="silu", residual=Layout(FLOAT32, (2, 9, 11), (100, 1, 9)))
+
+
 def _packed(case, name):
     return replace(case, name=name, signature=replace(case.signature, packed=True))
 
@@ -59,6 +62,7 @@ CASES = [
     Case("scaled", _SCALED),
     _packed(gemm("f32", 21, 37, 50, "nt", bias=True), "weights"),
     _packed(matmul_integer("u8s8", 5, 19, 35, "zp"), "quantized weights"),
+    Case("residual", _RESIDUAL),
 ]
 DOUBLE = replace(gemm("f64", 6, 7, 40, bias=True), name="double")
 

@@ -78,6 +78,7 @@ def call_in_c(exercise):
         "MatMulInteger": f"a, b, {a_zero}, {b_zero}, out",
         "Trilu": f"a, out, {call['diagonal']}",
     }[call["op"]]
+    arguments += ", residual" * ("residual" in tensors)
     run = f"REQUIRE(tuned_run_{exercise.name}({arguments}) == 0);"
     saving = f'save("{exercise.name}.out", out, {tensors["out"]["bytes"]}); '
     return "{\n" + "\n".join([f'remove("{exercise.name}.out");', *loads, run, saving]) + "\n}\n"

@@ -29,6 +29,7 @@ def loaded(name, role, layout):
 def result(call, t, out=None):
     if call["op"] == "Gemm":
         options = {key: call[key] for key in ("alpha", "beta", "trans_a", "trans_b", "activation")}
+        options |= {"residual": t["residual"]} if "residual" in t else {}
         return tuned.gemm(t["a"], t["b"], t.get("bias"), **options, out=out)
     if call["op"] == "MatMulInteger":
         return tuned.matmul_integer(t["a"], t["b"], t.get("a_zero"), t.get("b_zero"), out=out)

@@ -23,6 +23,7 @@ ACTIVATIONS = {
     "relu": Activation("Relu", "relu"),
     "gelu": Activation("Gelu", "gelu", {"approximate": "none"}),
     "gelu_tanh": Activation("Gelu", "gelu", {"approximate": "tanh"}),
+    "silu": Activation("QuickGelu", "silu", onnx_options={"domain": "com.microsoft", "alpha": 1.0}),
 }
 
 

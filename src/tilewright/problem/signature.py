@@ -28,6 +28,7 @@ ARGUMENTS = {
     "bias": Argument("c", "out"),
     "a_zero": Argument("a_zero_point", "a", "zero_point"),
     "b_zero": Argument("b_zero_point", "b", "zero_point"),
+    "residual": Argument("residual", "out"),
 }
 # Those of each ONNX operator, in its order.
 ONNX_INPUTS: dict[Op, tuple[Role, ...]] = {
@@ -43,7 +44,8 @@ ADDENDS = tuple(role for role, argument in ARGUMENTS.items() if argument.follows
 def epilogue_of(roles: Container[Role], scaled: bool, activation: str | None) -> Expr:
     tree: Expr = Scaled("alpha", Sums()) if scaled else Sums()
     tree = Add(tree, Scaled("beta", Tensor("bias"))) if "bias" in roles else tree
-    return Activated(activation, tree) if activation else tree
+    tree = Activated(activation, tree) if activation else tree
+    return Add(tree, Tensor("residual")) if "residual" in roles else tree
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +80,7 @@ class Signature:
     """Trilu's input is `a`. With no `out`, the result is dense.
 
     An `extended` Gemm goes beyond ONNX: B may be a batch, 8-bit integers give int32, `out` may be float32
-    for 16-bit inputs, and an activation may follow. Its bias has the type of the result.
+    for 16-bit inputs, and an activation and a residual may follow. What is added has the type of the result.
     """
 
     op: Op
@@ -95,6 +97,7 @@ class Signature:
     packed: bool = False  # B goes through `pack` beforehand, so its strides do not matter.
     extended: bool = False
     activation: str | None = None
+    residual: Layout | None = None
 
     @property
     def is_integer(self) -> bool:

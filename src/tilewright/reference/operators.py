@@ -69,6 +69,7 @@ FUNCTIONS = {
     "relu": Function(lambda toolkit, x: toolkit.xp.where(x < 0, 0.0, x)),
     "gelu": Function(lambda toolkit, x: x / 2 * (1 + toolkit.erf(x / math.sqrt(2))), 1.13, 8),
     "gelu_tanh": Function(_gelu_tanh, 1.13, 8),
+    "silu": Function(lambda toolkit, x: x / 2 * (1 + toolkit.xp.tanh(x / 2)), 1.1, 8),
 }
 
 

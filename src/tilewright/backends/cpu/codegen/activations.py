@@ -33,6 +33,12 @@ def _gelu_tanh(f: Function, type: Type) -> None:
     f.leave(_weighted(x, odds / (odds + 1)))
 
 
+def _silu(f: Function, type: Type) -> None:
+    (x,) = f.parameters(x=type)
+    odds = _exp2(_magnitude(x) * -_LOG2_E)
+    f.leave(_weighted(x, odds / (odds + 1)))
+
+
 def _weighted(x: Value, tail: Value) -> Value:
     """x·Φ(x), given Φ(−|x|)."""
     return x * (x < 0).choose(tail, tail.times_plus(-1, 1))
@@ -60,4 +66,5 @@ ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "relu": lambda x: (x < 0).choose(x.function.constant(x.type, 0), x),
     "gelu": _called(_gelu),
     "gelu_tanh": _called(_gelu_tanh),
+    "silu": _called(_silu),
 }

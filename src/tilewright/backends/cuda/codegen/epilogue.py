@@ -13,6 +13,7 @@ ACTIVATIONS = {
     "gelu": "0.5 * x * (1 + {tl}.erf(0.7071067811865476 * x))",
     # 1 + tanh(u) is 2 / (1 + exp(-2u)).
     "gelu_tanh": "x / (1 + {tl}.exp(-1.5957691216057308 * x * (1 + 0.044715 * x * x)))",
+    "silu": "x / (1 + {tl}.exp(-x))",
 }
 
 _IGNORE_SUMS = """\

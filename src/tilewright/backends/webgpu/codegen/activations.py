@@ -24,4 +24,8 @@ ACTIVATIONS = {
             let share = 1.0 / (1.0 + exp(-1.5957691216 * (z + 0.044715 * z * z * z)));
             return x * select(share, 0.0, x < -9.0);
         }""",
+    "silu": """
+        fn activated(x: f32) -> f32 {
+            return x * select(1.0 / (1.0 + exp(-clamp(x, -87.0, 87.0))), 0.0, x < -87.0);
+        }""",
 }
