@@ -54,6 +54,7 @@ def test_a_plan_tunes_the_problems_that_the_compiled_model_runs(compiled, monkey
         launcher, "load_kernel", lambda problem, *rest: loaded.add(problem) or original(problem, *rest)
     )
     monkeypatch.setattr(backend, "sibling_groups", lambda sites, constants: [(site,) for site in sites])
+    monkeypatch.setattr(backend, "with_whole_epilogue", lambda site: site)  # Those race against the planned.
     forget_choices()
     compiled(model, pack=True)(torch.randint(99, (2, 6)))
     assert loaded == planned

@@ -19,6 +19,7 @@ from tilewright.plan.fx.sites import Site, find_sites, is_never_written
 from tilewright.problem.dtypes import FLOAT32
 from tilewright.problem.errors import InputError
 from tilewright.torch.constants import Supply
+from tilewright.torch.epilogues import with_whole_epilogue
 from tilewright.torch.fused import backend_of
 from tilewright.torch.rewriting import Rewriter
 from tilewright.torch.selection import Selector, example_of, tune_groups
@@ -99,13 +100,16 @@ def _rewritten(module: GraphModule, inputs: Sequence[Any], options: Mapping[str,
     for name in {backend_of(example_of(site)) for site in sites if torch.backends.openmp.is_available()}:
         backend_named(name).share_threads(torch._C.__file__)
     groups = sibling_groups(sites, constants)
+    alone = [(group[0], with_whole_epilogue(group[0])) for group in groups if len(group) == 1]
+    longer = {site.node: whole for site, whole in alone if whole is not site and _may_replace(whole)}
     if options.get("tilewright.tune"):
-        tune_groups(groups)
-    if not options.get("tilewright.always"):
-        selector = Selector()
+        tune_groups([*groups, *((whole,) for whole in longer.values())])
+    selector = None if options.get("tilewright.always") else Selector()
+    if selector:
         groups = [winner for group in groups for winner in selector.winners(group)]
     for group in groups:
-        rewriter.replace(group)
+        whole = longer.get(group[0].node)
+        rewriter.replace((whole,) if whole and (not selector or selector.fuses(group[0], whole)) else group)
     _log.debug(
         "%d of %d operators go to our kernels, in %d calls", sum(map(len, groups)), len(sites), len(groups)
     )
@@ -147,7 +151,8 @@ def _may_replace(site: Site) -> bool:
     if example.requires_grad or any(getattr(tensor_of(node), "requires_grad", True) for node in site.fused):
         return False
     is_trivial = case.problem.is_empty or case.lowered.k == 0
-    devices = {getattr(tensor_of(node), "device", None) for node in (site.a, site.b, site.bias) if node}
+    operands = filter(None, (site.a, site.b, site.bias, site.residual))
+    devices = {getattr(tensor_of(node), "device", None) for node in operands}
     return example.device.type in ("cpu", "cuda") and devices == {example.device} and not is_trivial
 
 

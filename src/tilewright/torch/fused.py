@@ -19,7 +19,7 @@ from tilewright.kernel.calling import Packed
 
 LIBRARY.define(
     "_fused(Tensor a, Tensor b, Tensor? bias, int[] packed_shape, bool trans_b, float alpha, float beta,"
-    " str? activation, str precision) -> Tensor",
+    " str? activation, str precision, Tensor? residual) -> Tensor",
     tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides),
 )
 
@@ -44,6 +44,7 @@ def run_fused(
     beta: float,
     activation: str | None,
     precision: str,
+    residual: Tensor | None,
 ) -> Any:
     """With a `packed_shape`, `b` is from `packed_contents`."""
     backend = backend_of(a)
@@ -51,7 +52,8 @@ def run_fused(
         dtype = named_dtype(str(a.dtype).removeprefix("torch."), "a")
         b = Packed(backend, a.device.index or 0, dtype, tuple(packed_shape), trans_b, b)
     options = ("Gemm", backend, False, trans_b, True, precision, True, activation)
-    return LAUNCHER.run(options, {"a": a, "b": b, "bias": bias, "out": None}, {"alpha": alpha, "beta": beta})
+    arrays = {"a": a, "b": b, "bias": bias, "residual": residual, "out": None}
+    return LAUNCHER.run(options, arrays, {"alpha": alpha, "beta": beta})
 
 
 def _fake_fused(

@@ -69,13 +69,13 @@ class Race:
         if signature.b is None:
             calls = [partial(torch.ops.tilewright.trilu.default, a, case.diagonal, upper=signature.upper)]
         else:
-            bias = signature.bias and self._tensor(signature.bias)
+            bias, residual = (x and self._tensor(x) for x in (signature.bias, signature.residual))
             if signature.packed:
                 packed = packed_contents(self._tensor(signature.b), signature.trans_b)
                 weights = [packed, *(packed.clone() for _ in range(sets - 1))]
             else:
                 weights = [self._tensor(signature.b) for _ in range(sets)]
-            calls = [partial(FUSED, a, b, bias, *fused_options(case)) for b in weights]
+            calls = [partial(FUSED, a, b, bias, *fused_options(case), residual) for b in weights]
         calls[0]()  # Compiles the kernel, which a capture could not.
         return calls
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
+from tilewright.plan.fx.nodes import tensor_of
 from tilewright.plan.fx.sites import Site
 from tilewright.problem.case import Case
 from tilewright.problem.signature import Layout
@@ -15,7 +16,7 @@ from tilewright.torch.siblings import Group, joined_case
 
 
 def fused_options(case: Case) -> tuple[Any, ...]:
-    """The arguments of the fused op that follow its tensors."""
+    """The arguments of the fused op between its bias and its residual."""
     signature = case.signature
     assert signature.b is not None
     shape = list(signature.b.shape) if signature.packed else []
@@ -54,12 +55,18 @@ class Rewriter:
                     torch.ops.tilewright.trilu.default, (a, first.diagonal), {"upper": signature.upper}
                 )
             else:
-                ours = call(FUSED, (a, b, bias, *fused_options(case)))
+                ours = call(FUSED, (a, b, bias, *fused_options(case), self._residual(first)))
             parts = (
                 [call(getitem, (ours, index)) for index in range(len(group))] if len(group) > 1 else [ours]
             )
         for site, part in zip(group, parts, strict=True):
             self._substitute(site, part)
+
+    def _residual(self, site: Site) -> Node | None:
+        residual, wanted = self._current(site.residual), site.case.signature.residual
+        if wanted is None or len(wanted.shape) == getattr(tensor_of(site.residual), "ndim", None):
+            return residual
+        return self._graph.call_method("reshape", (residual, -1, wanted.shape[-1]))
 
     def _substitute(self, site: Site, result: Node) -> None:
         result.meta.update(site.node.meta)
@@ -67,6 +74,8 @@ class Rewriter:
         if site.activated is not None:
             # Only changes of shape lie between the product and its activation, and those stay.
             self._succeed(site.activated.steps[-1], self._current(site.activation_input))
+        if (total := site.residual_sum) is not None:
+            self._succeed(total, total.args[total.args[0] is self._current(site.residual)])
         for node in (*reversed(site.fused), site.node):
             self._graph.erase_node(node)
 

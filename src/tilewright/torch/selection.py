@@ -22,6 +22,7 @@ from tilewright.tuning.options import RunOptions
 from tilewright.tuning.run import run_cases
 
 _log = logging.getLogger(__name__)
+_FREE = 1.05
 
 
 def example_of(site: Site) -> torch.Tensor:
@@ -59,6 +60,12 @@ class Selector:
             if together_us < len(group) * min(ours_us, theirs_us):
                 return [group]
         return [(site,) for site in group] if ours_us < theirs_us else []
+
+    def fuses(self, plain: Site, whole: Site) -> bool:
+        """Inductor often does an activation or an addition in passing, so ours may cost next to nothing."""
+        return (
+            self._times_us(whole.case, whole, None)[0] < _FREE * self._times_us(plain.case, plain, plain)[0]
+        )
 
     def _times_us(self, case: Case, where: Site, rival: Site | None) -> tuple[float, float]:
         device = example_of(where).device

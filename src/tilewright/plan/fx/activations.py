@@ -1,4 +1,4 @@
-"""Finding the ReLU or GELU that is the only reader of a value."""
+"""Finding the activation that is the only reader of a value."""
 
 import math
 from collections.abc import Callable
@@ -9,10 +9,11 @@ import numpy as np
 from torch.fx import Node
 
 from tilewright.plan.fx.nodes import arguments, operation, tensor_of
+from tilewright.reference.operators import FUNCTIONS
+from tilewright.reference.toolkit import HostToolkit
 
 _MOST_STEPS = 12
-_erf = np.vectorize(math.erf)
-# All are analytic, so a formula that equals a GELU at the probes is that GELU.
+# All are analytic, so a formula that equals an activation at the probes is that activation.
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "mul": np.multiply,
@@ -20,13 +21,10 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "truediv": np.divide,
     "pow": np.power,
     "tanh": np.tanh,
-    "erf": _erf,
+    "erf": np.vectorize(math.erf),
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
 }
 _PROBES = np.linspace(-9.1, 9.3, 47)
-_GELUS: dict[str, Any] = {
-    "gelu": _PROBES / 2 * (1 + _erf(_PROBES / math.sqrt(2))),
-    "gelu_tanh": _PROBES / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (_PROBES + 0.044715 * _PROBES**3))),
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,15 +41,15 @@ def activation_of(value: Node) -> Activated | None:
 
 def _called(node: Node) -> str | None:
     name = operation(node)
-    if name in ("relu", "relu_") and arguments(node, ("input", "inplace")):
-        return "relu"
+    if name in ("relu", "relu_", "silu", "silu_") and arguments(node, ("input", "inplace")):
+        return name.rstrip("_")
     if name == "gelu" and (given := arguments(node, ("input", "approximate"))):
         return "gelu_tanh" if given.get("approximate") == "tanh" else "gelu"
     return None
 
 
 def _spelled_out(start: Node) -> Activated | None:
-    """Models write GELU as arithmetic in many orders, so a formula is known by its values."""
+    """Models write them as arithmetic in many orders, so a formula is known by its values."""
     values, example = {start: _PROBES}, tensor_of(start)
     while len(values) <= _MOST_STEPS and example is not None:
         waiting = [user for node in values for user in node.users if user not in values]
@@ -68,7 +66,7 @@ def _spelled_out(start: Node) -> Activated | None:
         with np.errstate(all="ignore"):
             values[step] = function(*(values[x] if isinstance(x, Node) else x for x in step.args))
         if all(user in values for node in values if node is not step for user in node.users):
-            for activation, wanted in _GELUS.items():
-                if np.allclose(values[step], wanted, rtol=0, atol=1e-8):
+            for activation, wanted in FUNCTIONS.items():
+                if np.allclose(values[step], wanted.of(HostToolkit(), _PROBES), rtol=0, atol=1e-8):
                     return Activated(activation, tuple(values)[1:])
     return None

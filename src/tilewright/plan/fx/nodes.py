@@ -1,7 +1,7 @@
 """What a node of an FX graph does, however it is spelled: as a function, a method or an ATen operator."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import torch
@@ -53,10 +53,12 @@ def only_reads(node: Node) -> bool:
     return name not in ("relu", "silu") or not any(node.args[1:])
 
 
-def only_reads_between(first: Node, last: Node) -> bool:
+def only_reads_between(first: Node, last: Node, besides: Container[Node] = ()) -> bool:
     """Whether `last` may be computed as early as `first`: nothing on the way changes any tensor."""
     node = first
-    while node is not last and (node.op in ("placeholder", "get_attr") or only_reads(node)):
+    while node is not last and (
+        node.op in ("placeholder", "get_attr") or node in besides or only_reads(node)
+    ):
         node = node.next
     return node is last
 
@@ -89,3 +91,16 @@ def layout_of(node: object) -> Layout | None:
     shape, steps = tuple(known[: tensor.ndim]), known[tensor.ndim : -1]
     strides = tuple(step if extent > 1 else 0 for extent, step in zip(shape, steps, strict=True))
     return Layout(dtype, shape, strides, aligned=known[-1] * dtype.size % 16 == 0)
+
+
+def reshapes_of(value: Node, dropouts: bool = False) -> list[Node]:
+    """The value, and after it each node that alone reads the one before and changes no element."""
+    user = next(iter(value.users)) if len(value.users) == 1 else None
+    if user is None or user.args[:1] != (value,):
+        return [value]
+    if dropouts and operation(user) == "dropout":
+        keeps = (arguments(user, ("input", "p", "training", "inplace")) or {}).get("training") is False
+    else:
+        types = [x for x in (*user.args, *user.kwargs.values()) if isinstance(x, torch.dtype)]
+        keeps = operation(user) in RESHAPES and not types
+    return [value, *(reshapes_of(user, dropouts) if keeps else ())]

@@ -2,10 +2,10 @@
 so the problems that one tunes are those that the other runs.
 """
 
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import Any
 
-import torch
 from torch.fx import Graph, Node
 
 from tilewright.plan.fx.activations import Activated, activation_of
@@ -17,6 +17,7 @@ from tilewright.plan.fx.nodes import (
     only_reads,
     only_reads_between,
     operation,
+    reshapes_of,
     tensor_of,
 )
 from tilewright.problem.case import Case
@@ -34,6 +35,8 @@ _PRODUCTS: dict[str, tuple[tuple[str, ...], tuple[int, ...]]] = {
     "baddbmm": (("input", "batch1", "batch2", "beta", "alpha"), (1, 2, 0)),
 }
 OPERATIONS = (*_PRODUCTS, "tril", "triu")
+# A longer list would change what the kernels exported from a model's plan compute.
+_PLANNED_ACTIVATIONS = ("relu", "gelu", "gelu_tanh")
 
 
 @dataclass(frozen=True)
@@ -47,11 +50,18 @@ class Site:
     added: Node | None = None  # The addition that supplies the bias, where the product has none of its own.
     activated: Activated | None = None
     activation_input: Node | None = None
+    residual: Node | None = None
+    residual_sum: Node | None = None  # The addition of the residual.
 
     @property
     def fused(self) -> tuple[Node, ...]:
         """The nodes that the product's kernel makes needless, in order."""
-        return (*filter(None, [self.added]), *(self.activated.steps if self.activated else ()))
+        steps = self.activated.steps if self.activated else ()
+        return tuple(filter(None, [self.added, *steps, self.residual_sum]))
+
+    def extended(self, **epilogue: Any) -> "Site":
+        signature = replace(self.case.signature, op="Gemm", extended=True, **epilogue)
+        return replace(self, case=replace(self.case, signature=signature))
 
 
 def find_sites(graph: Graph, constants: set[Node]) -> list[Site]:
@@ -106,19 +116,16 @@ def _product(node: Node, name: str, constants: set[Node]) -> Site | None:
     site = Site(node, Case("", Signature("MatMul", layouts[0])), a, b, bias)
     if bias is None and (addition := _bias_added_to(node)):
         site, beta = replace(site, added=addition[0], bias=addition[1]), 1
-    if result.dtype != FLOAT64:
-        site = _with_activation(site)
-    activation = site.activated.activation if site.activated else None
-    is_gemm = bool(name == "linear" or site.bias or trans_b or activation or alpha != 1)
+    is_gemm = bool(name == "linear" or site.bias or trans_b or alpha != 1)
     signature = Signature(
         "Gemm" if is_gemm else "MatMul",
         *(layouts[0], layouts[1], layout_of(site.bias)),
         trans_b=trans_b and len(layouts[1].shape) > 1,
         packed=b in constants and is_never_written(b),
-        extended=is_gemm and (activation is not None or len(layouts[1].shape) != 2),
-        activation=activation,
+        extended=is_gemm and len(layouts[1].shape) != 2,
     )
-    return replace(site, case=Case(_name(node), signature, alpha=float(alpha), beta=float(beta)))
+    site = replace(site, case=Case(_name(node), signature, alpha=float(alpha), beta=float(beta)))
+    return with_activation(site, _PLANNED_ACTIVATIONS)
 
 
 def is_never_written(node: Node) -> bool:
@@ -153,19 +160,14 @@ def _bias_added_to(product: Node) -> tuple[Node, Node] | None:
     return (addition, bias) if fits and only_reads_between(product, addition) else None
 
 
-def _with_activation(site: Site) -> Site:
-    value = site.added or site.node
-    while len(value.users) == 1 and operation(user := next(iter(value.users))) in RESHAPES:
-        if user.args[0] is not value or any(
-            isinstance(x, torch.dtype) for x in (*user.args, *user.kwargs.values())
-        ):
-            break
-        value = user
-    activated = activation_of(value)
-    dtype = getattr(tensor_of(site.node), "dtype", None)
-    if activated is None or getattr(tensor_of(activated.steps[-1]), "dtype", None) != dtype:
+def with_activation(site: Site, known: Container[str]) -> Site:
+    value, dtype = reshapes_of(site.added or site.node)[-1], site.case.signature.a.dtype
+    found = activation_of(value)
+    if found is None or found.activation not in known or dtype == FLOAT64:
         return site
-    return replace(site, activated=activated, activation_input=value)
+    if getattr(layout_of(found.steps[-1]), "dtype", None) != dtype:
+        return site
+    return replace(site, activated=found, activation_input=value).extended(activation=found.activation)
 
 
 def _name(node: Node) -> str:
