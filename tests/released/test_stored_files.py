@@ -18,6 +18,7 @@ from tilewright.formats.loading import load_cases
 from tilewright.formats.selection import Selection
 from tilewright.kernel.candidate import Candidate
 from tilewright.library.contents import library_winners
+from tilewright.library.rows import DeviceModel
 from tilewright.library.store import Library
 from tilewright.problem.keys import problem_from_key, problem_key
 from tilewright.report.saved import read_result
@@ -69,12 +70,14 @@ def test_every_trial_survives_a_merge_and_a_further_run(stored):
 
 def test_dispatch_gives_each_winner_to_its_problem_and_builds_it(stored):
     library = Library(stored / "library.sqlite")
-    devices = {x.backend: x for x in (read_result(path).device for path in OWN.glob("result*.json"))}
+    results = (OWN / "result-webgpu.json", stored / "result.json")
+    devices = {x.backend: x for x in (read_result(path).device for path in results)}
     winners = library_winners(library)
     assert len(winners) == len(lines_of(stored / "winners.jsonl")) - 1
     for winner in winners:
-        model = asdict(winner.device) | {"features": tuple(winner.device.features.split(","))}
-        device = replace(devices[winner.device.backend], **model)
+        if DeviceModel.of(device := devices[winner.device.backend]) != winner.device:
+            model = asdict(winner.device) | {"features": tuple(winner.device.features.split(","))}
+            device = replace(device, **model)
         problem, backend = problem_from_key(winner.key), backend_named(device.backend)
         assert problem_key(problem) == winner.key
         assert explained_choice(backend, problem, device, library).candidate == winner.candidate
