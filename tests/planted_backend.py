@@ -8,6 +8,7 @@ import time
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 from tilewright.kernel.backend import Backend
 from tilewright.kernel.device import Device
@@ -137,6 +138,9 @@ class Tiles(Family):
 
     def estimate_us(self, problem, config, device):
         return float(config.tile)
+
+    def program(self, problem, config, device):
+        return SimpleNamespace(workspace_bytes=0)
 
     def source(self, problem, config, device):
         self.plant.misbehave("source", config.tile)

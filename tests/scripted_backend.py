@@ -42,8 +42,10 @@ class ScriptedFamily(Family):
     def estimate_us(self, problem, config, device):
         return self.ranking.index(config.behaviour)
 
-    def source(self, problem, config, device):
+    def program(self, problem, config, device):
         return config.behaviour
+
+    source = program
 
     def workspace_bytes(self, problem, config, device):
         return 1 << 30 if config.behaviour == "hungry" else 0

@@ -41,6 +41,7 @@ MOST_PREPARED = 4096
 _UNSCALED: Bindings = {"alpha": 1.0, "beta": 1.0}
 _FAR = scalars.FARTHEST_DIAGONAL
 _OPTIONAL = ARGUMENTS.keys() - {"a", "b"}
+_NAMES = {role: argument.spoken for role, argument in ARGUMENTS.items()} | {"out": "out"}
 
 
 class Options(NamedTuple):
@@ -157,23 +158,11 @@ class Launcher:
 
     def _stage(self, given: tuple[Any, ...], arrays: Mapping[str, Any], numbers: Bindings) -> Array:
         options = Options(*given).checked()
-        names = (
-            {role: argument.spoken for role, argument in ARGUMENTS.items()}
-            | {"out": "out"}
-            | ({"a": "x"} if options.op == "Trilu" else {})
-        )
+        names = _NAMES | ({"a": "x"} if options.op == "Trilu" else {})
         packed = b if isinstance(b := arrays.get("b"), Packed) else None
         literals = {role: x for role, x in arrays.items() if role in _OPTIONAL and is_literal(x)}
-        views = {
-            role: view_of(as_array(x, names[role]), names[role])
-            for role, x in arrays.items()
-            if not (
-                role == "out"
-                or role in literals
-                or (x is None and role in _OPTIONAL)
-                or (role == "b" and packed)
-            )
-        }
+        unread = {"out", *literals, *(role for role in _OPTIONAL if arrays.get(role) is None), packed and "b"}
+        views = {r: view_of(as_array(x, names[r]), names[r]) for r, x in arrays.items() if r not in unread}
         target = None if arrays["out"] is None else out_view(arrays["out"])
         everything = views if target is None else views | {"out": target}
         device = self._device(

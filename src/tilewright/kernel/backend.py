@@ -160,6 +160,10 @@ class Backend(ABC):
         """The family's estimate, which a back end may correct."""
         return family.estimate_us(problem, config, device)
 
+    def program(self, problem: Problem, candidate: Candidate, device: Device) -> Any:
+        family, config = self.resolve(candidate)
+        return family.program(problem, config, device)
+
     def source(self, problem: Problem, candidate: Candidate, device: Device) -> str:
         family, config = self.resolve(candidate)
         return family.source(problem, config, device)

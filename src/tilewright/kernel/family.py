@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Generic, Self, TypeVar, get_args
+from typing import Any, Generic, Self, TypeVar, get_args
 
 from tilewright.kernel.device import Device
 from tilewright.kernel.sizes import ceil_div
@@ -75,11 +75,15 @@ class Family(ABC, Generic[ProblemT, ConfigT]):
         """A rough time that ranks configs, across families too. It is never reported as a measurement."""
 
     @abstractmethod
-    def source(self, problem: ProblemT, config: ConfigT, device: Device) -> str: ...
+    def program(self, problem: ProblemT, config: ConfigT, device: Device) -> Any:
+        """What the back end runs, as data of its own."""
+
+    def source(self, problem: ProblemT, config: ConfigT, device: Device) -> str:
+        return str(self.program(problem, config, device).source(f"{self.name}: {config}"))
 
     def workspace_bytes(self, problem: ProblemT, config: ConfigT, device: Device) -> int:
         """Memory that a call needs beyond its operands."""
-        return 0
+        return int(self.program(problem, config, device).workspace_bytes)
 
     def tile(self, problem: ProblemT, config: ConfigT) -> Tile | None:
         """Of a family that cuts a product into equal tiles."""

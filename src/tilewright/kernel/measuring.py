@@ -10,7 +10,7 @@ from tilewright.kernel.calling import Array
 from tilewright.kernel.sizes import ceil_div
 from tilewright.kernel.trial import Timing
 from tilewright.problem.case import Case
-from tilewright.problem.signature import Role
+from tilewright.problem.signature import Role, Signature
 
 Call = Callable[[], object]
 MOST_SETS = 64
@@ -23,6 +23,12 @@ class OperandSet:
     inputs: Mapping[Role, Array]
     out: Array
 
+    def factors(self, signature: Signature) -> tuple[Array, Array]:
+        """A and B, with their transposes applied."""
+        pairs = ((self.inputs["a"], signature.trans_a), (self.inputs["b"], signature.trans_b))
+        a, b = (x.swapaxes(-1, -2) if transposed and x.ndim > 1 else x for x, transposed in pairs)
+        return a, b
+
 
 @dataclass(frozen=True)
 class Peer:
@@ -34,13 +40,15 @@ class Peer:
 
 
 class Timer(ABC):
-    @abstractmethod
-    def sets_needed(self, set_bytes: int) -> int:
-        """How many operand sets the timed calls rotate through."""
+    cache_bytes: int
 
-    @abstractmethod
+    def sets_needed(self, set_bytes: int) -> int:
+        """Timed calls rotate through so many operand sets that twice the cache passes between two uses."""
+        return min(ceil_div(2 * self.cache_bytes, max(set_bytes, 1)) + 1, MOST_SETS)
+
     def fits_cache(self, set_bytes: int) -> bool:
         """Whether all of those sets together stay in the cache, so that the times are warm ones."""
+        return self.sets_needed(set_bytes) * set_bytes <= self.cache_bytes
 
     @abstractmethod
     def peers(self, case: Case) -> list[Peer]:
@@ -62,11 +70,6 @@ class Timer(ABC):
 def in_turns(count: int, round_number: int) -> list[int]:
     """Each round starts with another contender, so none always inherits the same one's clocks and cache."""
     return [(round_number + offset) % count for offset in range(count)]
-
-
-def sets_past(cache_bytes: int, set_bytes: int) -> int:
-    """So many that twice the cache passes between two uses of one, as far as the limit on sets allows."""
-    return min(ceil_div(2 * cache_bytes, max(set_bytes, 1)) + 1, MOST_SETS)
 
 
 @contextmanager

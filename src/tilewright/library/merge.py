@@ -3,11 +3,10 @@
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import closing
 from dataclasses import asdict, dataclass, field
 
 from tilewright.library.contents import TRIAL_COLUMNS, Contents, TrialRow, trial_rows
-from tilewright.library.database import explaining_errors, open_for_writing, transaction
+from tilewright.library.database import transaction
 from tilewright.library.rows import (
     DEVICE_ID,
     PROBLEM_ID,
@@ -40,11 +39,7 @@ def merge(library: Library, sources: Sequence[Contents]) -> Merged:
     The later of two winners stays, as it does in one library. Their times are not compared: they were taken
     apart, and maybe of different source.
     """
-    with (
-        explaining_errors(library.path),
-        closing(open_for_writing(library.path)) as connection,
-        transaction(connection),
-    ):
+    with library.writing() as connection, transaction(connection):
         merged = Merged(sum(_add_trials(connection, source.trials) for source in sources))
         own = {_slot(winner): winner for winner in stored_winners(connection, library.path)}
         rivals: dict[_Slot, dict[Winner, None]] = defaultdict(dict)

@@ -1,11 +1,10 @@
 """Removing what no run on this machine would use."""
 
 from collections import Counter
-from contextlib import closing
 from dataclasses import asdict, dataclass, field
 
 from tilewright.library.contents import TrialRow, library_trials, library_winners
-from tilewright.library.database import explaining_errors, open_for_writing, transaction
+from tilewright.library.database import transaction
 from tilewright.library.rows import SAME_PROBLEM, DeviceModel, stored_candidate
 from tilewright.library.standing import Standing, StandingCheck
 from tilewright.library.store import Library
@@ -57,7 +56,7 @@ def prune(library: Library, pruning: Pruning) -> None:
     """Whatever a run has stored since the plan was made stays."""
     if not (pruning.winners or pruning.trials):
         return
-    with explaining_errors(library.path), closing(open_for_writing(library.path)) as connection:
+    with library.writing() as connection:
         with transaction(connection):
             for winner in pruning.winners.keys() & stored_winners(connection, library.path):
                 names = {"key": winner.key, **asdict(winner.device)}

@@ -11,7 +11,7 @@ from platformdirs import user_data_path
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.kernel.trial import Trial
-from tilewright.library.database import explaining_errors, open_for_reading
+from tilewright.library.database import explaining_errors, open_for_reading, open_for_writing
 from tilewright.library.rows import SAME_PROBLEM, checked_rows, key_columns, stored_candidate
 from tilewright.library.schema import stored_version
 from tilewright.library.trials import SourceHash, stored_trials
@@ -41,6 +41,11 @@ class Library:
             if connection is None:
                 return []
             return list(stored_trials(connection, self.path, problem, device, source_hash).values())
+
+    @contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        with explaining_errors(self.path), closing(open_for_writing(self.path)) as connection:
+            yield connection
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection | None]:

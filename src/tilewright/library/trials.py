@@ -29,13 +29,11 @@ def stored_trials(
         key_columns(problem, device),
     )
     trials: dict[Candidate, Trial] = {}
-    for family, config, stored_hash, outcome, reason, median_us, spread_us, samples, error in checked_rows(
-        rows
-    ):
+    for family, config, stored_hash, outcome, reason, *times, error in checked_rows(rows):
         candidate = stored_candidate(family, config, path)
         if source_hash is not None and stored_hash != source_hash(candidate):
             continue
-        timing = None if median_us is None else Timing(median_us, spread_us, samples)
+        timing = None if times[0] is None else Timing(*times)
         trial = Trial(candidate, outcome, reason, timing, error)
         if candidate not in trials or _weight(trial) >= _weight(trials[candidate]):
             trials[candidate] = trial

@@ -7,7 +7,7 @@ from pathlib import Path
 from tilewright.formats.plan_file import SavedPlan, is_plan, read_plan
 from tilewright.formats.shark import Entry, SharkConfig, Sizes, is_shark, read_shark
 from tilewright.formats.text import read_text
-from tilewright.plan.model import is_batched, sizes_text
+from tilewright.plan.model import is_batched
 from tilewright.problem.asked import Asked
 from tilewright.problem.case import Case
 from tilewright.problem.errors import InputError
@@ -53,7 +53,7 @@ def assign(config: Config, operators: Sequence[Case], source: str) -> tuple[dict
 
 
 def described(case: Case) -> str:
-    return f"{case.name} ({sizes_text(case)})"
+    return f"{case.name} ({case.sizes})"
 
 
 def listed(items: Sequence[str]) -> str:

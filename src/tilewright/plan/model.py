@@ -34,12 +34,6 @@ def is_batched(case: Case) -> bool:
     return b is not None and len(b.shape) > 2
 
 
-def sizes_text(case: Case) -> str:
-    lowered = case.lowered
-    sizes = (lowered.batch,) * (lowered.batch != 1) + (lowered.m, lowered.n, lowered.k)
-    return "×".join(str(size) for size in sizes if size is not None)
-
-
 def depth_first(roots: Iterable[NodeT], inputs_of: Callable[[NodeT], Sequence[NodeT]]) -> list[NodeT]:
     """Each node after its inputs, and those from left to right. Models are too deep for recursion."""
     order: list[NodeT] = []

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 from tilewright.problem.asked import Asked
-from tilewright.problem.lowering import Lowered, lower
+from tilewright.problem.lowering import Lowered, lower, sizes_text
 from tilewright.problem.problem import Problem, Trilu
 from tilewright.problem.signature import Role, Signature
 
@@ -138,6 +138,17 @@ class Case:
     @property
     def problem(self) -> Problem:
         return self.lowered.problem
+
+    @property
+    def sizes(self) -> str:
+        """As the input names them."""
+        own = self.lowered
+        return sizes_text(own.batch, *(self.origin.sizes if self.origin else (own.m, own.n, own.k)))
+
+    @property
+    def near_diagonal(self) -> int:
+        """One that keeps the same elements, and that any library's integers can hold."""
+        return max(-self.lowered.m, min(self.diagonal, self.lowered.n))
 
     @property
     def bytes_moved(self) -> int:

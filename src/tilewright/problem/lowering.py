@@ -240,3 +240,7 @@ def _fold_batch_into_rows(
         for name, operand in operands.items()
     }
     return batch[:-1], m * batch[-1], folded
+
+
+def sizes_text(batch: int, *sizes: int | None) -> str:
+    return "×".join(str(size) for size in (batch if batch != 1 else None, *sizes) if size is not None)

@@ -137,15 +137,13 @@ def _identity(device: Device) -> str:
 def change_lines(found: Changes, width: int | None) -> list[str]:
     rows = [
         Row(
-            [
-                case.name,
-                duration(case.old_us) if case.old_us else "",
-                duration(case.new_us) if case.new_us else "",
-                "" if case.ratio is None else f"{case.ratio - 1:+.1%}",
-                "" if case.margin is None else f"±{case.margin:.0%}",
-                case.verdict,
-            ],
-            case.reason,
+            case.name,
+            duration(case.old_us) if case.old_us else "",
+            duration(case.new_us) if case.new_us else "",
+            "" if case.ratio is None else f"{case.ratio - 1:+.1%}",
+            "" if case.margin is None else f"±{case.margin:.0%}",
+            case.verdict,
+            remark=case.reason,
         )
         for case in found.cases
     ]

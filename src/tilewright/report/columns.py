@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tilewright.backends import unit_of
 from tilewright.kernel.device import Device
+from tilewright.problem.lowering import sizes_text
 from tilewright.report.summary import Summary, speedup
 from tilewright.report.units import counted, duration, figure, size
 from tilewright.tuning.results import CaseResult
@@ -25,14 +26,13 @@ class Cell:
 
 
 def cells(case: CaseResult) -> list[Cell]:
-    sizes = (case.batch,) * (case.batch != 1) + (case.m, case.n) + (case.k,) * (case.op != "Trilu")
-    time = case.time_us
+    time, sizes = case.time_us, sizes_text(case.batch, case.m, case.n, None if case.op == "Trilu" else case.k)
     spread = case.spread_us / time if time and case.spread_us is not None else None
     rates = (time and case.flops / time / 1e6, time and case.bytes / time / 1e3)
     ratios = (speedup(time, case.default_us), speedup(time, case.peer_us))
     return [
         *map(Cell, (case.name, case.op, case.dtype)),
-        Cell("×".join(map(str, sizes)), case.flops or case.bytes),
+        Cell(sizes, case.flops or case.bytes),
         Cell(case.status),
         Cell(case.kernel or ""),
         Cell(duration(time) if time else "", time),

@@ -16,7 +16,7 @@ def _space_lines(spaces: Sequence[Census], width: int | None) -> list[str]:
     def row(space: Census) -> Row:
         counts = (space.duplicates, sum(space.rejected.values()), space.distinct)
         return Row(
-            [space.label, f"{space.permutations:,}", *(f"{'~' * (not space.exact)}{n:,}" for n in counts)]
+            space.label, f"{space.permutations:,}", *(f"{'~' * (not space.exact)}{n:,}" for n in counts)
         )
 
     total = Census.total(spaces)

@@ -68,12 +68,7 @@ def _understood(case: Case) -> dict[str, object]:
     signature = case.signature
     trans_a, trans_b = case.origin.transposes if case.origin else (signature.trans_a, signature.trans_b)
     attributes = {
-        "Gemm": {
-            "alpha": case.alpha,
-            "beta": case.beta,
-            "trans_a": trans_a,
-            "trans_b": trans_b,
-        },
+        "Gemm": {"alpha": case.alpha, "beta": case.beta, "trans_a": trans_a, "trans_b": trans_b},
         "Trilu": {"upper": signature.upper},
     }
     return {

@@ -2,17 +2,15 @@
 
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from rich.cells import cell_len
 
 _GAP = "  "
 
 
-@dataclass(frozen=True, slots=True)
 class Row:
-    cells: Sequence[str]
-    remark: str | None = None  # A sentence under the row.
+    def __init__(self, *cells: str, remark: str | None = None) -> None:
+        self.cells, self.remark = cells, remark  # The remark is a sentence under the row.
 
 
 def printable(text: str) -> str:
@@ -41,7 +39,7 @@ def table_with_long_last_column(headings: Sequence[str], rows: Sequence[Row], wi
     lines = table(headings, rows, None)
     if width is None or max(map(cell_len, lines)) <= width:
         return lines
-    remarks = [Row(row.cells, row.cells[-1] and f"{headings[-1]}: {row.cells[-1]}") for row in rows]
+    remarks = [Row(*row.cells, remark=row.cells[-1] and f"{headings[-1]}: {row.cells[-1]}") for row in rows]
     return table(headings[:-1], remarks, width)
 
 
@@ -51,7 +49,7 @@ def table(headings: Sequence[str], rows: Sequence[Row], width: int | None) -> li
     No cell is ever cut. Where `width` is too small, a first cell that does not fit gets a line of its own.
     """
     used = [index for index in range(len(headings)) if any(row.cells[index] for row in rows)]
-    everything = [Row([heading.lstrip(">") for heading in headings]), *rows]
+    everything = [Row(*(heading.lstrip(">") for heading in headings)), *rows]
     grid = [[printable(row.cells[index]) for index in used] for row in everything]
     widths = [max(map(cell_len, column)) for column in zip(*grid, strict=True)]
     if width is not None:

@@ -95,15 +95,7 @@ def _tables(winners: Mapping[Winner, str], heading: str, width: int | None) -> l
     lines = []
     for device, group in groupby(sorted(winners, key=in_order), lambda winner: winner.device):
         rows = [
-            Row(
-                [
-                    *_problem_cells(w.key),
-                    duration(w.time_us),
-                    w.recorded_at[:10],
-                    winners[w],
-                    str(w.candidate),
-                ]
-            )
+            Row(*_problem_cells(w.key), duration(w.time_us), w.recorded_at[:10], winners[w], str(w.candidate))
             for w in group
         ]
         headings = ("problem", "type", "form", ">time", "tuned", heading, "kernel")

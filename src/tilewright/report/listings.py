@@ -6,6 +6,7 @@ from tilewright.backends import unit_of
 from tilewright.formats.loaded import Loaded, Refused
 from tilewright.kernel.device import Device
 from tilewright.problem.case import Case
+from tilewright.problem.lowering import sizes_text
 from tilewright.problem.signature import ARGUMENTS
 from tilewright.report.config_listing import config_lines
 from tilewright.report.layout import Row, paragraph, table_with_long_last_column
@@ -58,40 +59,32 @@ def _size_of(device: Device) -> str:
 
 
 def _problem_row(case: Case) -> Row:
-    lowered, signature = case.lowered, case.signature
-    named = case.origin.sizes if case.origin else (lowered.m, lowered.n, lowered.k)
-    sizes = (lowered.batch,) * (lowered.batch != 1) + named
+    signature = case.signature
     types = dict.fromkeys(layout.dtype.name for layout in (signature.a, signature.b) if layout)
-    cells = [
+    return Row(
         case.name,
         signature.op,
         "×".join(types),
-        "×".join(str(extent) for extent in sizes if extent is not None),
+        case.sizes,
         size(case.bytes_moved) if signature.op == "Trilu" else operations(case.problem.flops),
         (case.preset or "") + "*" * case.primary,
         ", ".join(_particulars(case)),
-    ]
-    return Row(cells)
+    )
 
 
 def _refused_row(case: Refused) -> Row:
-    sizes = (case.batch,) * (case.batch != 1) + (case.m, case.n, case.k)
-    shape = "×".join(map(str, sizes)) if any(sizes) else ""
-    return Row([case.name, case.op, case.dtype, shape, "", "", f"unsupported: {case.reason}"])
+    sizes = (case.m, case.n, case.k)
+    shape = sizes_text(case.batch, *sizes) if any(sizes) else ""
+    return Row(case.name, case.op, case.dtype, shape, "", "", f"unsupported: {case.reason}")
 
 
 def _particulars(case: Case) -> list[str]:
     signature = case.signature
     if signature.op == "Trilu":
         return ["upper" if signature.upper else "lower", f"k={case.diagonal}"]
-    extras = {
-        ARGUMENTS[r].spoken if ARGUMENTS[r].part else r: x
-        for r, x in signature.inputs.items()
-        if r not in ("a", "b")
-    }
+    roles = [] if case.origin else list(signature.inputs.items())[2:]
+    extras = {ARGUMENTS[role].spoken if ARGUMENTS[role].part else role: layout for role, layout in roles}
     trans_a, trans_b = case.origin.transposes if case.origin else (signature.trans_a, signature.trans_b)
-    if case.origin:
-        extras = {}
     marks = {
         "transA": trans_a,
         "transB": trans_b,

@@ -6,7 +6,6 @@ from dataclasses import asdict
 from pathlib import Path
 
 from tilewright.formats.saved_call import call_members
-from tilewright.plan.model import sizes_text
 from tilewright.plan.results import ModelCheck, Operator, PlanResult
 from tilewright.report.columns import notes_of
 from tilewright.report.documents import document
@@ -56,7 +55,7 @@ def plan_lines(result: PlanResult, width: int | None) -> list[str]:
     marks = {note: chr(ord("a") + index) for index, note in enumerate(notes)}
     rows = [_row(group, result, marks) for group in groups]
     totals = [result.total_us(column) for column in ("space_us", "time_us", "peer_us")]
-    rows.append(Row(["total", "", "", str(len(result.operators)), "", *_times(*totals, share=""), ""]))
+    rows.append(Row("total", "", "", str(len(result.operators)), "", *_times(*totals, share=""), ""))
     headings = ["operator", "batch×M×N×K", "type", ">count", "kernel"]
     headings += [">file", ">tuned", ">share", ">peer", ">vs file", ">vs peer", ""]
     sentences = [_legend(result), *(f"{mark}: {note}" for note, mark in marks.items())]
@@ -89,16 +88,16 @@ def _row(group: Group, result: PlanResult, marks: dict[str, str]) -> Row:
     (operator, row), count = group[0], len(group)
     signature = operator.case.signature
     share = f"{count * row.time_us / _spent_us(result):.1%}" if row.time_us else ""
-    cells = [
+    return Row(
         _common_name([member.name for _, member in group]),
-        sizes_text(operator.case),
+        operator.case.sizes,
         "×".join(dict.fromkeys(layout.dtype.name for layout in (signature.a, signature.b) if layout)),
         str(count),
         (row.kernel or "") if row.status == "ok" else row.status.upper(),
         *_times(row.space_us, row.time_us, row.peer_us, share=share),
         "".join(sorted(marks[note] for note in _notes(operator, row))),
-    ]
-    return Row(cells, row.reason)
+        remark=row.reason,
+    )
 
 
 def _common_name(names: Sequence[str]) -> str:

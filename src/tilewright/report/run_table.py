@@ -27,7 +27,7 @@ def run_lines(command: str, result: RunResult, width: int | None) -> list[str]:
 
 def _checks(cases: Sequence[CaseResult], width: int | None) -> list[str]:
     rows = [
-        Row([c.name, c.status, c.kernel or "", "" if c.error is None else f"{c.error:.1e}"], c.reason)
+        Row(c.name, c.status, c.kernel or "", "" if c.error is None else f"{c.error:.1e}", remark=c.reason)
         for c in cases
     ]
     notes = dict.fromkeys(note for case in cases for note in case.notes)
@@ -39,14 +39,12 @@ def _granularity(cases: Sequence[CaseResult], width: int | None) -> list[str]:
     """For the sizes of a Tensile config. The JSON has it for every product."""
     rows = [
         Row(
-            [
-                case.name,
-                f"{case.tile_m}×{case.tile_n}",
-                f"{case.tile_useful:.0%}",
-                str(case.waves or ""),
-                "" if case.last_wave_full is None else f"{case.last_wave_full:.0%}",
-                " ".join(f"{key}={value}".replace(" ", "") for key, value in case.solution.items()),
-            ]
+            case.name,
+            f"{case.tile_m}×{case.tile_n}",
+            f"{case.tile_useful:.0%}",
+            str(case.waves or ""),
+            "" if case.last_wave_full is None else f"{case.last_wave_full:.0%}",
+            " ".join(f"{key}={value}".replace(" ", "") for key, value in case.solution.items()),
         )
         for case in cases
         if case.column_major and case.tile_useful is not None
@@ -64,18 +62,16 @@ def _timings(cases: Sequence[CaseResult], width: int | None) -> list[str]:
     }
     rows = [
         Row(
-            [
-                case.name,
-                (case.kernel or "") if case.status == "ok" else case.status.upper(),
-                duration(case.time_us) if case.time_us else "",
-                _rate(case),
-                _file_metric(case),
-                _ratio(speedup(case.time_us, case.default_us)),
-                _ratio(speedup(case.time_us, case.space_us)),
-                _ratio(speedup(case.time_us, case.peer_us)),
-                "".join(sorted(marks[note] for note in own)),
-            ],
-            case.reason,
+            case.name,
+            (case.kernel or "") if case.status == "ok" else case.status.upper(),
+            duration(case.time_us) if case.time_us else "",
+            _rate(case),
+            _file_metric(case),
+            _ratio(speedup(case.time_us, case.default_us)),
+            _ratio(speedup(case.time_us, case.space_us)),
+            _ratio(speedup(case.time_us, case.peer_us)),
+            "".join(sorted(marks[note] for note in own)),
+            remark=case.reason,
         )
         for case, own in zip(cases, notes, strict=True)
     ]
@@ -108,7 +104,7 @@ def _ratio(speed: float | None) -> str:
 
 
 def _summaries(cases: Sequence[CaseResult], width: int | None) -> list[str]:
-    rows = [Row(summary_cells(entry)) for entry in summarize(cases)]
+    rows = [Row(*summary_cells(entry)) for entry in summarize(cases)]
     headings = ["against the peer", ">cases", ">geomean", ">worst", "worst case"]
     return table_with_long_last_column(headings, rows, width) if rows else []
 

@@ -12,7 +12,6 @@ import torch
 from tilewright.backends import find_device
 from tilewright.plan.fx.nodes import tensor_of
 from tilewright.plan.fx.sites import Site
-from tilewright.plan.model import sizes_text
 from tilewright.plan.run import importance_of
 from tilewright.problem.case import Case
 from tilewright.torch.fused import backend_of
@@ -74,7 +73,7 @@ class Selector:
             try:
                 self._times[key] = ours_us, theirs_us = Race(device).times_us(case, rival)
                 theirs = "" if rival is None else f", PyTorch {theirs_us:.1f} us"
-                _log.debug("%s (%s): ours %.1f us%s", case.name, sizes_text(case), ours_us, theirs)
+                _log.debug("%s (%s): ours %.1f us%s", case.name, case.sizes, ours_us, theirs)
             except Exception as error:  # Such as a lack of memory or of a compiler. The model must still run.
                 warnings.warn(
                     f"tilewright leaves {case.name} to PyTorch: {error}", RuntimeWarning, stacklevel=2

@@ -7,12 +7,10 @@ from tilewright.backends.cpu.codegen.jit import cached_object
 from tilewright.backends.cpu.families import gemm as gemm_families
 from tilewright.backends.cpu.families import trilu as trilu_families
 from tilewright.backends.cpu.families.asked import tiled_as
-from tilewright.backends.cpu.families.base import ProgramFamily
 from tilewright.backends.cpu.gemm.arithmetic import Arithmetic
 from tilewright.backends.cpu.gemm.prepacking import prepack, unpacked
 from tilewright.backends.cpu.runtime import host
 from tilewright.backends.cpu.runtime.binding import bind, borrow_openmp_team, runtime_routines
-from tilewright.backends.cpu.runtime.program import Program
 from tilewright.kernel.backend import Backend
 from tilewright.kernel.calling import Array, Kernel
 from tilewright.kernel.candidate import Candidate
@@ -46,13 +44,11 @@ class CpuBackend(Backend):
     def share_threads(self, library: str) -> None:
         borrow_openmp_team(library, host.features()[0])
 
-    def program(self, problem: Problem, candidate: Candidate, device: Device) -> Program:
+    def program(self, problem: Problem, candidate: Candidate, device: Device) -> Any:
         # Generated code checks nothing, so an illegal config must never get this far.
         if reason := self.why_illegal(problem, candidate, device):
             raise UnsupportedError(f"{candidate} cannot run: {reason}")
-        family, config = self.resolve(candidate)
-        assert isinstance(family, ProgramFamily)
-        return family.program(problem, config, device)
+        return super().program(problem, candidate, device)
 
     def compile(self, problem: Problem, candidate: Candidate, device: Device) -> None:
         routines = self.program(problem, candidate, device).routines

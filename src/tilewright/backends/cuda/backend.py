@@ -3,10 +3,8 @@
 from functools import lru_cache
 from typing import Any
 
-from tilewright.backends.cuda.codegen.program import Program
 from tilewright.backends.cuda.compiling import compile_program, compiles
 from tilewright.backends.cuda.families.as_written import AsWritten, tiled_as
-from tilewright.backends.cuda.families.base import CudaFamily
 from tilewright.backends.cuda.families.corrections import corrected_us
 from tilewright.backends.cuda.families.gemv import Gemv
 from tilewright.backends.cuda.families.repacked import Repacked
@@ -91,11 +89,6 @@ class CudaBackend(Backend):
         return AskedTiling(
             rows, columns, depth, 32 * config.warps, getattr(config, "stages", None), split, cores
         )
-
-    def program(self, problem: Problem, candidate: Candidate, device: Device) -> Program:
-        family, config = self.resolve(candidate)
-        assert isinstance(family, CudaFamily)
-        return family.program(problem, config, device)
 
     def source_hash(self, problem: Problem, candidate: Candidate, device: Device) -> str:
         return self._source_hashes(problem, candidate, device)

@@ -10,7 +10,6 @@ import psutil
 from tilewright.backends.webgpu.codegen.types import TYPES
 from tilewright.backends.webgpu.families import tunables
 from tilewright.backends.webgpu.families.asked import tiled_as
-from tilewright.backends.webgpu.families.base import WebGpuFamily
 from tilewright.backends.webgpu.families.few_rows import FewRows, Gemv
 from tilewright.backends.webgpu.families.matrix import SubgroupMatrix
 from tilewright.backends.webgpu.families.tiled import PackedDot, Square, Tiled
@@ -18,7 +17,6 @@ from tilewright.backends.webgpu.families.tilings import offered_space
 from tilewright.backends.webgpu.families.trilu import TriluFlat, TriluStrided
 from tilewright.backends.webgpu.runtime.adapters import find_devices
 from tilewright.backends.webgpu.runtime.capabilities import within_browser_limits
-from tilewright.backends.webgpu.runtime.program import Program
 from tilewright.kernel.backend import Backend
 from tilewright.kernel.calling import Array
 from tilewright.kernel.candidate import Candidate
@@ -97,12 +95,6 @@ class WebGpuBackend(Backend):
         depth = depth and depth * TYPES[problem.dtype].per_register
         threads = config.group_m * config.group_n if hasattr(config, "group_m") else None
         return AskedTiling(rows, columns, depth, threads, split=split, tensor_cores="matrix" in family.name)
-
-    def program(self, piece: Problem, candidate: Candidate, device: Device) -> Program:
-        """For a problem whose operands each fit one binding."""
-        family, config = self.resolve(candidate)
-        assert isinstance(family, WebGpuFamily)
-        return family.program(piece, config, device)
 
     def preload(self, problem: Problem, candidates: Sequence[Candidate], device: Device) -> None:
         from tilewright.backends.webgpu.runtime.gpu import gpu_of

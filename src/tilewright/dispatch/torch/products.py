@@ -13,6 +13,7 @@ from tilewright.dispatch.launcher import LAUNCHER
 from tilewright.dispatch.tensors import TORCH_TENSORS
 from tilewright.dispatch.view import named_dtype
 from tilewright.kernel.calling import Packed
+from tilewright.problem.signature import ARGUMENTS
 
 
 @dataclass(frozen=True)
@@ -55,14 +56,7 @@ class TensorProduct:
             dtype = named_dtype(self.packed_type, "b")
             b = Packed(self.backend, self.packed_index, dtype, tuple(self.packed_shape), False, b)
         options = (self.op, self.backend, self.trans_a, self.trans_b, True, self.precision, self.extended)
-        arrays = {
-            "a": self.a,
-            "b": b,
-            "bias": self.c,
-            "a_zero": self.a_zero,
-            "b_zero": self.b_zero,
-            "out": None,
-        }
+        arrays = dict(zip(ARGUMENTS, (self.a, b, self.c, self.a_zero, self.b_zero), strict=False), out=None)
         result: Tensor = LAUNCHER.run(options, arrays, {"alpha": self.alpha, "beta": self.beta})
         return result
 

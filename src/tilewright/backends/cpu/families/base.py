@@ -1,10 +1,6 @@
-"""What the families of this back end share: each turns a problem and a config into a program."""
+"""What the families of this back end share: the price and the count of threads."""
 
-from abc import abstractmethod
-
-from tilewright.backends.cpu.runtime.program import Program
 from tilewright.kernel.device import Device
-from tilewright.kernel.family import ConfigT, Family, ProblemT
 
 # Estimates count cycles. These turn them into a time, and price what every family pays for.
 CYCLES_PER_US = 3500
@@ -24,14 +20,3 @@ def thread_counts(device: Device, work: float, work_per_thread: float) -> list[i
 
 def why_illegal_threads(threads: int, device: Device) -> str | None:
     return None if 1 <= threads <= device.units else f"needs {threads} threads; {device.units} may be used"
-
-
-class ProgramFamily(Family[ProblemT, ConfigT]):
-    @abstractmethod
-    def program(self, problem: ProblemT, config: ConfigT, device: Device) -> Program: ...
-
-    def source(self, problem: ProblemT, config: ConfigT, device: Device) -> str:
-        return self.program(problem, config, device).source(f"{self.name}: {config}")
-
-    def workspace_bytes(self, problem: ProblemT, config: ConfigT, device: Device) -> int:
-        return self.program(problem, config, device).workspace_bytes

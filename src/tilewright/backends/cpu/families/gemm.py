@@ -9,7 +9,6 @@ from tilewright.backends.cpu.codegen.isa import Isa, isa_of
 from tilewright.backends.cpu.codegen.types import TYPES
 from tilewright.backends.cpu.families.base import (
     CYCLES_PER_US,
-    ProgramFamily,
     thread_counts,
     why_illegal_threads,
 )
@@ -18,7 +17,7 @@ from tilewright.backends.cpu.gemm.blocking import Blocking, Method, program_for
 from tilewright.backends.cpu.gemm.oriented import Oriented, oriented
 from tilewright.backends.cpu.runtime.program import Program
 from tilewright.kernel.device import Device
-from tilewright.kernel.family import Tile
+from tilewright.kernel.family import Family, Tile
 from tilewright.kernel.sizes import ceil_div, round_up
 from tilewright.problem.problem import Gemm
 
@@ -31,7 +30,7 @@ FEW_ROWS = 16
 Shape = tuple[int, int]
 
 
-class NestFamily(ProgramFamily[Gemm, Blocking]):
+class NestFamily(Family[Gemm, Blocking]):
     method: Method
 
     @abstractmethod

@@ -7,7 +7,6 @@ from tilewright.backends.cpu.codegen.isa import isa_of
 from tilewright.backends.cpu.codegen.routine import Routine
 from tilewright.backends.cpu.families.base import (
     CYCLES_PER_US,
-    ProgramFamily,
     sharing_cycles,
     thread_counts,
     why_illegal_threads,
@@ -22,6 +21,7 @@ from tilewright.backends.cpu.trilu.tasks import (
     ShortRows,
 )
 from tilewright.kernel.device import Device
+from tilewright.kernel.family import Family
 from tilewright.kernel.sizes import ceil_div
 from tilewright.problem.problem import Trilu
 
@@ -40,7 +40,7 @@ def _size(problem: Trilu) -> int:
     return problem.elements * problem.dtype.size
 
 
-class TriluFamily(ProgramFamily[Trilu, Sweep]):
+class TriluFamily(Family[Trilu, Sweep]):
     can_stream = False
 
     def configs(self, problem: Trilu, device: Device) -> Iterator[Sweep]:

@@ -11,38 +11,31 @@ import numpy as np
 
 from tilewright.kernel.calling import Array
 from tilewright.kernel.measuring import Call, OperandSet, Peer
+from tilewright.kernel.onnx_peer import inputs_read, operator_node, serialized
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import HALF_FLOATS
 from tilewright.problem.epilogue import ACTIVATIONS
 from tilewright.problem.signature import ADDENDS, Role
-
-_OPSET, _IR_VERSION = 21, 10
 
 
 def host_peers(case: Case, threads: int) -> list[Peer]:
     """The timer limits NumPy's threads, since that setting belongs to the process."""
     peers = []
     if case.signature.activation is None:
-        peers += [
-            Peer("NumPy", partial(_numpy_trilu if case.signature.op == "Trilu" else _numpy_product, case))
-        ]
+        bind = _numpy_trilu if case.signature.op == "Trilu" else _numpy_product
+        peers.append(Peer("NumPy", partial(bind, case)))
     if _onnx_runtime_has(case):
         peers.append(Peer("ONNX Runtime", partial(_onnx_runtime, case, threads)))
     return peers
 
 
 def _numpy_trilu(case: Case, operands: OperandSet) -> Call:
-    x = operands.inputs["a"]
-    diagonal = max(-x.shape[-2], min(case.diagonal, x.shape[-1]))
-    return partial(np.triu if case.signature.upper else np.tril, x, diagonal)
+    return partial(np.triu if case.signature.upper else np.tril, operands.inputs["a"], case.near_diagonal)
 
 
 def _numpy_product(case: Case, operands: OperandSet) -> Call:
     signature, inputs, out = case.signature, operands.inputs, operands.out
-    a, b = (
-        array.swapaxes(-1, -2) if transposed and array.ndim > 1 else array
-        for array, transposed in ((inputs["a"], signature.trans_a), (inputs["b"], signature.trans_b))
-    )
+    a, b = operands.factors(signature)
     # BLAS has neither 16-bit floats nor integers. Integer sums are exact while they fit the mantissa.
     too_long = signature.is_integer and a.shape[-1] * _largest_product(inputs) > 1 << 24
     wide = np.dtype(np.float64 if too_long or a.dtype == np.float64 else np.float32)
@@ -125,16 +118,15 @@ def _onnx_runtime(case: Case, threads: int, operands: OperandSet) -> Call:
         method(name, "cpu", 0, _element_type(array.dtype.name), shape, dense.ctypes.data)
         return dense
 
+    def as_matrix(array: Array) -> tuple[int, int]:
+        return array.size // max(array.shape[-1], 1), array.shape[-1]
+
     for role, array in inputs.items():
         is_matrix = signature.op == "Gemm" and role != "b" and len(signature.a.shape) != 2
-        shape = (
-            (array.size // max(array.shape[-1], 1), array.shape[-1])
-            if is_matrix and array.ndim
-            else array.shape
-        )
+        shape = as_matrix(array) if is_matrix and array.ndim else array.shape
         if (dense := bind(binding.bind_input, role, array, shape)) is not array:
             steps.append(partial(np.copyto, dense, array))
-    shape = (out.size // out.shape[-1], out.shape[-1]) if signature.op == "Gemm" else out.shape
+    shape = as_matrix(out) if signature.op == "Gemm" else out.shape
     steps.append(partial(session.run_with_iobinding, binding))
     if (dense := bind(binding.bind_output, "out", out, shape)) is not out:
         steps.append(partial(np.copyto, out, dense))
@@ -142,7 +134,7 @@ def _onnx_runtime(case: Case, threads: int, operands: OperandSet) -> Call:
 
 
 def _onnx_inputs(case: Case, inputs: Mapping[Role, Array]) -> dict[Role, Array]:
-    chosen = {role: array for role, array in inputs.items() if role != "bias" or case.beta != 0}
+    chosen = {role: inputs[role] for role in inputs_read(case)}
     for role in ADDENDS:
         if role in chosen and len(case.signature.a.shape) > 2 and chosen[role].ndim > 1:
             chosen[role] = np.broadcast_to(chosen[role], case.lowered.out.shape)
@@ -162,57 +154,40 @@ def _session(case: Case, threads: int, constant_b: Array | None) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4
-    model = _model(case, constant_b).SerializeToString()
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(_model(case, constant_b), options, providers=["CPUExecutionProvider"])
 
 
 def _model(case: Case, constant_b: Array | None) -> Any:
-    from onnx import TensorProto, helper, numpy_helper
+    from onnx import TensorProto, helper
 
-    signature = case.signature
-    layouts = {role: x for role, x in signature.inputs.items() if role != "bias" or case.beta != 0}
-    constants = [] if constant_b is None else [numpy_helper.from_array(np.ascontiguousarray(constant_b), "b")]
-    names = {role: str(role) for role in layouts}
+    signature, layouts = case.signature, inputs_read(case)
     # Its 16-bit products are missing, or far slower than widening first.
     widens = signature.op in ("Gemm", "MatMul") and signature.a.dtype in HALF_FLOATS
-    nodes = []
-    if widens:
-        names = {role: f"wide_{role}" for role in layouts}
-        nodes += [helper.make_node("Cast", [role], [names[role]], to=TensorProto.FLOAT) for role in layouts]
-    arguments = [name for role, name in names.items() if role not in signature.late_addends]
-    attributes: dict[str, Any] = {}
-    if signature.op == "Gemm":
-        attributes = {"alpha": float(case.alpha), "beta": float(case.beta)}
-        attributes |= {
-            "transA": int(signature.trans_a and len(signature.a.shape) > 1),
-            "transB": int(signature.trans_b),
-        }
-    elif signature.op == "Trilu":
-        attributes = {"upper": int(signature.upper)}
-        diagonal = max(-signature.a.shape[-2], min(case.diagonal, signature.a.shape[-1]))
-        constants.append(numpy_helper.from_array(np.array(diagonal, np.int64), "k"))
-        arguments.append("k")
-    elif "b_zero" in names and "a_zero" not in names:
-        arguments.insert(2, "")
-    out_type = _element_type(case.lowered.out.dtype.name)
-    # Each link is an operator, its attributes, and what it takes beside the result so far.
-    chain: list[tuple[str, dict[str, Any], list[str]]] = [(signature.op, attributes, [])]
-    if signature.activation:
-        activation = ACTIVATIONS[signature.activation]
-        chain.append((activation.onnx, {**activation.options, **activation.onnx_options}, []))
-    chain += [("Add", {}, [names[role]]) for role in signature.late_addends]
-    chain += [("Cast", {"to": out_type}, [])] * widens
-    for link, (op, settings, more) in enumerate(chain, 1):
-        results = ["out" if link == len(chain) else f"step_{link}"]
-        nodes.append(helper.make_node(op, arguments + more, results, **settings))
-        arguments = results
-    inputs = [
-        helper.make_tensor_value_info(role, _element_type(layout.dtype.name), None)
-        for role, layout in layouts.items()
-        if role != "b" or constant_b is None
+    names = {role: f"wide_{role}" if widens else role for role in layouts}
+    nodes = [
+        helper.make_node("Cast", [role], [names[role]], to=TensorProto.FLOAT) for role in names if widens
     ]
-    graph = helper.make_graph(
-        nodes, "peer", inputs, [helper.make_tensor_value_info("out", out_type, None)], constants
+    arguments = [name for role, name in names.items() if role not in signature.late_addends]
+    if "b_zero" in names and "a_zero" not in names:
+        arguments.insert(2, "")
+    nodes.append(operator_node(case, arguments, "sums"))
+
+    def follow(op: str, *more: str, **attributes: Any) -> None:
+        nodes.append(helper.make_node(op, [*nodes[-1].output, *more], [f"step_{len(nodes)}"], **attributes))
+
+    if activation := ACTIVATIONS.get(signature.activation or ""):
+        follow(activation.onnx, **activation.options, **activation.onnx_options)
+    for role in signature.late_addends:
+        follow("Add", names[role])
+    if widens:
+        follow("Cast", to=_element_type(case.lowered.out.dtype.name))
+    nodes[-1].output[0], constants = (
+        "out",
+        {} if constant_b is None else {"b": np.ascontiguousarray(constant_b)},
     )
-    opsets = [helper.make_opsetid("", _OPSET), helper.make_opsetid("com.microsoft", 1)]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
+    *inputs, out = (
+        helper.make_tensor_value_info(role, _element_type(layout.dtype.name), None)
+        for role, layout in (layouts | {"out": case.lowered.out}).items()
+        if role not in constants
+    )
+    return serialized(case, nodes, inputs, [out], **constants)

@@ -27,13 +27,10 @@ _THREADS = Path("/proc/self/task")
 
 class HostTimer(Timer):
     def __init__(self, device: Device) -> None:
-        self._device = device
+        self._device, self.cache_bytes = device, device.cache_bytes[-1]
 
     def sets_needed(self, set_bytes: int) -> int:
         return 1
-
-    def fits_cache(self, set_bytes: int) -> bool:
-        return set_bytes <= self._device.cache_bytes[-1]
 
     def peers(self, case: Case) -> list[Peer]:
         return host_peers(case, self._device.units)

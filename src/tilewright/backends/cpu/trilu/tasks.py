@@ -86,12 +86,8 @@ class ShortRows(Routine):
         params, call, task, scratch = task_parameters(f, PARAMETERS)
         x, out, first, last = _task_share(params, call, task)
         size, vector = self.isa.vector_bytes, I8.times(self.isa.vector_bytes)
-        length, upper, x_row, out_row = (
-            params.columns * params.size,
-            params.upper.differs(0),
-            params.x_row,
-            params.out_row,
-        )
+        length, upper = params.columns * params.size, params.upper.differs(0)
+        x_row, out_row = params.x_row, params.out_row
         # Every row's mask is a window on one step between zeros and ones.
         step = scratch + (2 * CACHE_LINE + LONGEST_SHORT_ROW)
         with f.when(scratch.load(I64, "has_mask").equals(0)):

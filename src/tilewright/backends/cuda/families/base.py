@@ -1,26 +1,18 @@
 """What every cuda family shares: its kernel is a program of launches."""
 
 import textwrap
-from abc import abstractmethod
 
-from tilewright.backends.cuda.codegen.program import Program
 from tilewright.backends.cuda.codegen.rendering import render
 from tilewright.kernel.device import Device
 from tilewright.kernel.family import ConfigT, Family, ProblemT, Tile
 
 
 class CudaFamily(Family[ProblemT, ConfigT]):
-    @abstractmethod
-    def program(self, problem: ProblemT, config: ConfigT, device: Device) -> Program: ...
-
     def source(self, problem: ProblemT, config: ConfigT, device: Device) -> str:
         settings = ", ".join(f"{name}={value}" for name, value in vars(config).items())
         heading = textwrap.fill(f"{self.name}: {settings}", 100, initial_indent="# ", subsequent_indent="# ")
         launches = self.program(problem, config, device).launches
         return "\n\n".join([heading, *(render(launch).source for launch in launches)])
-
-    def workspace_bytes(self, problem: ProblemT, config: ConfigT, device: Device) -> int:
-        return self.program(problem, config, device).workspace_bytes
 
     def tile(self, problem: ProblemT, config: ConfigT) -> Tile | None:
         named = vars(config)  # The tiled families all name these alike.

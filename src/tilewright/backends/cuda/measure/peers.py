@@ -25,34 +25,24 @@ def torch_peers(case: Case) -> list[Peer]:
 
 
 def _trilu(case: Case, operands: OperandSet) -> Call:
-    x = operands.inputs["a"]
-    out: torch.Tensor = operands.out
+    x, out, diagonal = operands.inputs["a"], operands.out, case.near_diagonal
     keep = torch.triu if case.signature.upper else torch.tril
-    diagonal = min(max(case.diagonal, -x.shape[-2]), x.shape[-1])
     if x.dtype.is_complex or x.dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64):
         return lambda: keep(x, diagonal, out=out)
     # torch lacks Trilu for some types, and signed integers of the same size move the same bits.
     word = getattr(torch, f"int{8 * x.element_size()}")
     source, target = x.view(word), out.view(word)
 
-    def call() -> torch.Tensor:
+    def call() -> object:
         keep(source, diagonal, out=target)
         return out
 
     return call
 
 
-def _matrices(case: Case, operands: OperandSet) -> tuple[torch.Tensor, torch.Tensor]:
-    a, b = operands.inputs["a"], operands.inputs["b"]
-    return (
-        a.mT if case.signature.trans_a and a.ndim > 1 else a,
-        b.mT if case.signature.trans_b and b.ndim > 1 else b,
-    )
-
-
 def _float_product(case: Case, operands: OperandSet) -> Call:
     torch.backends.cuda.matmul.allow_tf32 = case.signature.precision == "tf32"
-    (a, b), bias = _matrices(case, operands), operands.inputs.get("bias")
+    (a, b), bias = operands.factors(case.signature), operands.inputs.get("bias")
     product = _scaled_product(case, a, b, bias, operands.out)
     steps: list[Callable[[torch.Tensor], torch.Tensor]] = []
     if case.signature.activation:
@@ -99,7 +89,7 @@ def _batched_product(
 
 
 def _bare_product(case: Case, operands: OperandSet) -> Call:
-    a, b = _matrices(case, operands)
+    a, b = operands.factors(case.signature)
     a, b = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
     if prod(b.shape[:-2]) == 1:
         a, b = a.reshape(prod(a.shape[:-1]), a.shape[-1]), b.reshape(b.shape[-2:])

@@ -9,7 +9,7 @@ import torch
 
 from tilewright.backends.cuda.measure.peers import torch_peers
 from tilewright.kernel.device import Device
-from tilewright.kernel.measuring import Call, Peer, Timer, in_turns, sets_past
+from tilewright.kernel.measuring import Call, Peer, Timer, in_turns
 from tilewright.kernel.trial import Timing
 from tilewright.problem.case import Case
 
@@ -22,16 +22,9 @@ _CAPTURE_MODE = "thread_local"
 
 class CudaTimer(Timer):
     def __init__(self, device: Device) -> None:
-        self._device = device
-        self._cache_bytes = device.cache_bytes[-1]
+        self.cache_bytes = device.cache_bytes[-1]
         if not device.emulated:
             torch.cuda.set_device(device.index)
-
-    def sets_needed(self, set_bytes: int) -> int:
-        return sets_past(self._cache_bytes, set_bytes)
-
-    def fits_cache(self, set_bytes: int) -> bool:
-        return self.sets_needed(set_bytes) * set_bytes <= self._cache_bytes
 
     def peers(self, case: Case) -> list[Peer]:
         return torch_peers(case)

@@ -78,13 +78,8 @@ class MatrixKernel:
             declare_dot(self.shader, device)
 
     def program(self) -> Program:
-        shader, tiling, shape, memory, product = (
-            self.shader,
-            self.tiling,
-            self.shape,
-            self.memory,
-            self.product,
-        )
+        shader, tiling, shape = self.shader, self.tiling, self.shape
+        memory, product = self.memory, self.product
         self._declare_types()
         # The halves of a split factor lie along a K that is twice as long.
         looped = replace(product, k=memory.factors[0].line_stride) if memory.is_split else product

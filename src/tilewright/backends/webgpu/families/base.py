@@ -1,11 +1,10 @@
-"""What the families share: each judges and generates one piece, and the rest follows for any problem."""
+"""What the families share: each judges and generates a piece that fits the bindings, and the rest follows."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import cast
 
 from tilewright.backends.webgpu.runtime.pieces import distinct_problems, pieces_of
-from tilewright.backends.webgpu.runtime.program import Program
 from tilewright.kernel.device import Device
 from tilewright.kernel.family import ConfigT, Family, ProblemT
 
@@ -19,9 +18,6 @@ class WebGpuFamily(Family[ProblemT, ConfigT]):
 
     @abstractmethod
     def piece_us(self, piece: ProblemT, config: ConfigT, device: Device) -> float: ...
-
-    @abstractmethod
-    def program(self, piece: ProblemT, config: ConfigT, device: Device) -> Program: ...
 
     def piece_workspace(self, piece: ProblemT, config: ConfigT) -> Mapping[str, int]:
         return {}

@@ -10,9 +10,9 @@ import numpy as np
 from tilewright.kernel.calling import Array
 from tilewright.kernel.device import Device
 from tilewright.kernel.measuring import OperandSet, Peer
+from tilewright.kernel.onnx_peer import inputs_read, operator_node, serialized
 from tilewright.problem.case import Case
 
-_OPSET, _IR_VERSION = 21, 10
 _TRILU_TYPES = ("float32", "float16")
 
 
@@ -53,11 +53,11 @@ class PeerReplay:
         options.intra_op_num_threads = 1
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
         options.add_provider_for_devices([_provider()], {"enableGraphCapture": "1", "preserveDevice": "1"})
-        self._session = onnxruntime.InferenceSession(_model(case, len(calls)).SerializeToString(), options)
+        self._session = onnxruntime.InferenceSession(_model(case, len(calls)), options)
         self._binding = self._session.io_binding()
         self._values: list[Any] = []  # The binding does not keep them alive.
         for index, call in enumerate(calls):
-            for role in _roles(case):
+            for role in inputs_read(case):
                 array = call.operands.inputs[role]
                 value = self._on_device(array.shape, array.dtype)
                 value.update_inplace(np.ascontiguousarray(array).reshape(array.shape))
@@ -104,30 +104,14 @@ def _provider() -> Any:
     )
 
 
-def _roles(case: Case) -> list[Any]:
-    return [role for role in case.signature.inputs if role != "bias" or case.beta != 0]
-
-
 def _model(case: Case, count: int) -> Any:
-    from onnx import helper, numpy_helper
+    from onnx import helper
 
-    signature = case.signature
-    element = helper.np_dtype_to_tensor_dtype(np.dtype(signature.a.dtype.name))
-    attributes: dict[str, Any] = {}
-    constants = []
-    if signature.op == "Gemm":
-        attributes = {"alpha": float(case.alpha), "beta": float(case.beta)}
-        attributes |= {"transA": int(signature.trans_a), "transB": int(signature.trans_b)}
-    elif signature.op == "Trilu":
-        attributes = {"upper": int(signature.upper)}
-        diagonal = max(-signature.a.shape[-2], min(case.diagonal, signature.a.shape[-1]))
-        constants.append(numpy_helper.from_array(np.array(diagonal, np.int64), "k"))
+    element = helper.np_dtype_to_tensor_dtype(np.dtype(case.signature.a.dtype.name))
     nodes, inputs, outputs = [], [], []
     for index in range(count):
-        shapes = {f"{role}{index}": signature.inputs[role].shape for role in _roles(case)}
-        arguments = [*shapes, *(constant.name for constant in constants)]
-        nodes.append(helper.make_node(signature.op, arguments, [f"out{index}"], **attributes))
+        shapes = {f"{role}{index}": layout.shape for role, layout in inputs_read(case).items()}
+        nodes.append(operator_node(case, list(shapes), f"out{index}"))
         inputs += [helper.make_tensor_value_info(name, element, shape) for name, shape in shapes.items()]
         outputs.append(helper.make_tensor_value_info(f"out{index}", element, case.lowered.out.shape))
-    graph = helper.make_graph(nodes, "peer", inputs, outputs, constants)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION)
+    return serialized(case, nodes, inputs, outputs)

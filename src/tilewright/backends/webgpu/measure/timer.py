@@ -14,11 +14,10 @@ from tilewright.backends.webgpu.measure.peers import PeerCall, PeerReplay, webgp
 from tilewright.backends.webgpu.measure.stopwatch import HOST_CLOCK, TIMESTAMPS, Stopwatch
 from tilewright.backends.webgpu.runtime.gpu import Dispatch, Gpu, gpu_of
 from tilewright.kernel.device import Device
-from tilewright.kernel.measuring import Call, Peer, Timer, in_turns, sets_past
+from tilewright.kernel.measuring import Call, Peer, Timer, in_turns
 from tilewright.kernel.trial import Timing
 from tilewright.problem.case import Case
 
-_ASSUMED_CACHE_BYTES = 48 << 20  # WebGPU does not tell. This is about the L2 of a large GPU.
 _CLOCKED_PROBES = 48  # They take about as long as a batch on the host's clock.
 _FAR_BEHIND = 1.25
 
@@ -48,17 +47,16 @@ class _OwnReplay:
 
 
 class WebGpuTimer(Timer):
+    cache_bytes = 48 << 20  # WebGPU does not tell. This is about the L2 of a large GPU.
+
     def __init__(self, device: Device) -> None:
         self._device, self._gpu = device, gpu_of(device)
 
     def sets_needed(self, set_bytes: int) -> int:
         """A software adapter is too slow to care."""
-        if self._device.software or set_bytes > 2 * _ASSUMED_CACHE_BYTES:
-            return 1
-        return sets_past(_ASSUMED_CACHE_BYTES, set_bytes)
-
-    def fits_cache(self, set_bytes: int) -> bool:
-        return self.sets_needed(set_bytes) * set_bytes <= _ASSUMED_CACHE_BYTES
+        return (
+            1 if self._device.software or set_bytes > 2 * self.cache_bytes else super().sets_needed(set_bytes)
+        )
 
     def peers(self, case: Case) -> list[Peer]:
         return webgpu_peers(case, self._device)
@@ -86,11 +84,9 @@ class WebGpuTimer(Timer):
     def clock_caveat(self, contenders: Sequence[Sequence[Call]]) -> str | None:
         if any(isinstance(calls[0], PeerCall) for calls in contenders):
             return "both sides were timed by the host's clock, since the peer gives no timestamps"
-        return (
-            None
-            if self._gpu.has_timestamps
-            else "timed by the host's clock, since the adapter has no timestamps"
-        )
+        if not self._gpu.has_timestamps:
+            return "timed by the host's clock, since the adapter has no timestamps"
+        return None
 
     def _stopwatch(
         self, calls: Sequence[Call], raise_clock: Callable[[GpuClock], None], *, stamped: bool
