@@ -12,7 +12,7 @@ from tilewright.backends.cpu.codegen import jit
 from tilewright.backends.cpu.codegen.isa import ISAS, portable_isa
 from tilewright.backends.cpu.codegen.routine import Routine, module_text
 from tilewright.backends.cpu.runtime.pool import POOL, RunJob
-from tilewright.backends.cpu.runtime.program import CALL, OPERANDS
+from tilewright.backends.cpu.runtime.program import CALL
 
 QEMU, LINKER = shutil.which("qemu-aarch64"), shutil.which("ld.lld")
 pytestmark = pytest.mark.skipif(
@@ -50,7 +50,7 @@ def run_emulated(drawn, candidate, device, isa, folder):
             escaped = "\\" + contents.hex("\\") if contents else ""
             lines.append(f'@{name} = global [{len(contents)} x i8] c"{escaped}", align 64')
             call[name] = f"ptr getelementptr (i8, ptr @{name}, i64 {offset})"
-    if len(drawn.operands) == len(OPERANDS):
+    if "b" in drawn.operands:
         call["alpha"], call["beta"] = (f"double 0x{struct.pack('>d', x).hex()}" for x in drawn.scalars)
     else:
         call["diagonal"] = f"i64 {max(drawn.scalars[0], -(2**61))}"

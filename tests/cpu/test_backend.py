@@ -2,6 +2,8 @@
 
 import ctypes
 import mmap
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -187,3 +189,22 @@ def test_an_illegal_config_is_refused_with_its_reason(change, reason):
     config = next(c for c in BACKEND.ranked(problem, HOST) if c.family == "tiled").config
     with pytest.raises(UnsupportedError, match=reason):
         BACKEND.load(problem, Candidate.of("tiled", config | change), HOST)
+
+
+FRAGMENTED = """
+import mmap, numpy as np, tilewright as tw
+def reserved(size):
+    return mmap.mmap(-1, size, mmap.MAP_PRIVATE, prot=0)
+tw.trilu(np.ones((2, 2)))
+pages, wall = [reserved(mmap.PAGESIZE) for _ in range(50000)], reserved(5 << 30)
+for n in range(2, 12):
+    pages.pop(-100 * n).close()  # The only gap on this side of the wall.
+    a = np.random.default_rng(n).integers(-9, 9, (n, 9 * n), "int8")
+    assert (tw.matmul_integer(a, a.T, 1, 2) == (a.astype(int) - 1) @ (a.T - 2)).all()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="relies on where Linux puts new mappings")
+def test_kernels_load_into_a_fragmented_address_space():
+    done = subprocess.run([sys.executable, "-c", FRAGMENTED], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

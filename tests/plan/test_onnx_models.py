@@ -8,7 +8,6 @@ import pytest
 from tilewright.backends import backend_named, find_device
 from tilewright.dispatch.dispatcher import Dispatcher
 from tilewright.plan.dimensions import bind_dimensions, parse_shape
-from tilewright.plan.model import sizes_text
 from tilewright.plan.onnx import check
 from tilewright.plan.results import PlanResult
 from tilewright.plan.run import importance_of, with_model_check
@@ -24,7 +23,7 @@ def ones(*shape, dtype=np.float32):
 
 
 def summary(model):
-    return [(case.name, sizes_text(case), case.signature.packed) for case in model.operators]
+    return [(case.name, case.sizes, case.signature.packed) for case in model.operators]
 
 
 def checked(model):
@@ -98,7 +97,7 @@ def test_a_switch_among_the_inputs_chooses_the_branch(onnx_file):
     with pytest.raises(InputError, match="cached=N"):
         open_model(path, {})
     models = [open_model(path, {"cached": value}) for value in (1, 0)]
-    assert [sizes_text(model.operators[0]) for model in models] == ["2×3×4", "2×9×4"]
+    assert [model.operators[0].sizes for model in models] == ["2×3×4", "2×9×4"]
     assert checked(models[0]).checks[0].checked == 1
 
 

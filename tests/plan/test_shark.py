@@ -8,7 +8,7 @@ from tilewright.formats.loading import load_cases
 from tilewright.formats.selection import Selection
 from tilewright.formats.shark import read_shark
 from tilewright.plan.configs import assign, read_config
-from tilewright.plan.model import is_batched, sizes_text
+from tilewright.plan.model import is_batched
 from tilewright.plan.sources import open_model
 from tilewright.problem.asked import AskedTiling
 from tilewright.problem.errors import InputError
@@ -96,7 +96,7 @@ RECORDS = [keyed(8, 16, 32), keyed(4, 5, 6, None, identifier="bmm", b=3), keyed(
 def test_a_keyed_config_is_an_input_however_it_was_saved(tmp_path, text):
     (tmp_path / "keyed").write_text(text, encoding="utf-8", newline="")
     loaded = load_cases([tmp_path / "keyed"], Selection(dtypes=("f16",)))
-    assert [(sizes_text(case), case.asked) for case in loaded.cases] == [
+    assert [(case.sizes, case.asked) for case in loaded.cases] == [
         ("8×16×32", TILING),
         ("3×4×5×6", None),
     ]
@@ -152,7 +152,7 @@ def test_the_reference_config_lands_on_minilms_operators(shared, minilm, name):
     assert [assignments[place].entry for place in range(97)] == list(range(97))
     for entry, case in zip(config.entries, minilm.operators, strict=True):
         assert bool(entry.batched) == is_batched(case)
-        assert (entry.tiling.split == 8) == (sizes_text(case) == "128×384×1536")
+        assert (entry.tiling.split == 8) == (case.sizes == "128×384×1536")
     assert assignments[96].asked == AskedTiling(1, 32, 128, threads=32, tensor_cores=False)
 
 

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from tilewright.plan.model import sizes_text
 from tilewright.plan.sources import open_model
 from tilewright.problem.errors import InputError
 
@@ -24,7 +23,7 @@ LAYER = [
 
 def test_minilm_has_sharks_97_operators_in_sharks_order(minilm):
     layers = [(f"encoder.layer.{layer}.{name}", sizes) for layer in range(12) for name, sizes in LAYER]
-    assert [(case.name, sizes_text(case)) for case in minilm.operators] == [
+    assert [(case.name, case.sizes) for case in minilm.operators] == [
         *layers,
         ("pooler.dense", "1×384×384"),
     ]
@@ -35,7 +34,7 @@ def test_minilm_has_sharks_97_operators_in_sharks_order(minilm):
 
 def test_a_language_model_has_its_head_and_takes_another_type(model_folder):
     model = open_model(model_folder(GPT2), {"batch": 2, "sequence": 3}, "bf16")
-    assert [(sizes_text(case), case.signature.activation) for case in model.operators] == [
+    assert [(case.sizes, case.signature.activation) for case in model.operators] == [
         ("6×96×32", None),
         ("4×3×3×16", None),
         ("4×3×16×3", None),
@@ -51,7 +50,7 @@ def test_an_image_model_takes_its_size_from_its_config(model_folder):
     folder = model_folder({"model_type": "vit", "image_size": 32, "patch_size": 8, **SMALL})
     model = open_model(folder, {"batch": 1})
     assert model.shape == {"batch": 1, "height": 32, "width": 32}
-    assert sizes_text(model.operators[0]) == "17×32×32"
+    assert model.operators[0].sizes == "17×32×32"
 
 
 def test_an_unbound_dimension_is_named(model_folder):

@@ -93,7 +93,8 @@ def _engine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    # The default memory manager can put code more than 2 GiB from its constants, and then aborts the process.
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
     engine.finalize_object()
     # Threads of the pool may still be running this code while the interpreter exits.
     engine.close = lambda: None
