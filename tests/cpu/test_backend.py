@@ -206,5 +206,6 @@ for n in range(2, 12):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="relies on where Linux puts new mappings")
 def test_kernels_load_into_a_fragmented_address_space():
-    done = subprocess.run([sys.executable, "-c", FRAGMENTED], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    for _ in range(2):  # Compiling leaves gaps of its own, and the second run only loads.
+        done = subprocess.run([sys.executable, "-c", FRAGMENTED], capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
