@@ -193,12 +193,21 @@ def test_an_illegal_config_is_refused_with_its_reason(change, reason):
 
 FRAGMENTED = """
 import mmap, numpy as np, tilewright as tw
-def reserved(size):
-    return mmap.mmap(-1, size, mmap.MAP_PRIVATE, prot=0)
+from tilewright.backends.cpu.codegen import jit
+
+def reserved(pages):
+    return mmap.mmap(-1, pages * mmap.PAGESIZE, mmap.MAP_PRIVATE, prot=0)
+
+def after_opening_one_gap(routine, cached_object=jit.cached_object):
+    code = cached_object(routine)
+    held.extend(reserved(1) for _ in range(64))
+    held.pop(30000).close()  # One section fits here, and the next lands beyond the 5 GiB.
+    return code
+
 tw.trilu(np.ones((2, 2)))
-pages, wall = [reserved(mmap.PAGESIZE) for _ in range(50000)], reserved(5 << 30)
+held = [*(reserved(1) for _ in range(40000)), reserved(5 << 18)]
+jit.cached_object = after_opening_one_gap
 for n in range(2, 12):
-    pages.pop(-100 * n).close()  # The only gap on this side of the wall.
     a = np.random.default_rng(n).integers(-9, 9, (n, 9 * n), "int8")
     assert (tw.matmul_integer(a, a.T, 1, 2) == (a.astype(int) - 1) @ (a.T - 2)).all()
 """
@@ -206,6 +215,5 @@ for n in range(2, 12):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="relies on where Linux puts new mappings")
 def test_kernels_load_into_a_fragmented_address_space():
-    for _ in range(2):  # Compiling leaves gaps of its own, and the second run only loads.
-        done = subprocess.run([sys.executable, "-c", FRAGMENTED], capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
+    done = subprocess.run([sys.executable, "-c", FRAGMENTED], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
