@@ -24,7 +24,7 @@ def torch_sees_a_gpu():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--thorough", action="store_true", help="Also run the tests that take minutes.")
+    parser.addoption("--thorough", action="store_true", help="Also run the slow tests.")
     parser.addoption(
         "--public-launch", action="store_true", help="Launch as on a Triton that was not tested."
     )
@@ -32,7 +32,7 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     for item in () if config.getoption("thorough") else items:
-        if item.get_closest_marker("thorough"):
+        if item.get_closest_marker("thorough") or item.get_closest_marker("slow"):
             item.add_marker(pytest.mark.skip(reason="runs with --thorough"))
 
 

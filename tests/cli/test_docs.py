@@ -54,6 +54,7 @@ def test_the_readmes_examples_run(tmp_path):
         ("tensile.md", "results/3_LibraryLogic"),
     ],
 )
+@pytest.mark.slow
 def test_a_pages_first_commands_run(tmp_path, page, made):
     script = blocks(page, "sh")[0]
     if "webgpu" in script:

@@ -39,6 +39,7 @@ def test_check_passes_the_demo():
     assert [(case["status"], case["time_us"]) for case in cases] == [("ok", None)] * 6
 
 
+@pytest.mark.slow
 def test_tune_stores_a_winner_that_bench_uses_and_a_second_tune_resumes(tmp_path):
     case = gemm_case(
         inputs={"a": tensor([48, 64]), "b": tensor([64, 80])},

@@ -28,6 +28,7 @@ def is_loopback(text):
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
+@pytest.mark.slow
 def test_a_local_ray_tunes_keeps_to_loopback_and_leaves_nothing_behind(monkeypatch):
     others, environment = set(psutil.Process().children(recursive=True)), dict(os.environ)
     processes, addresses, call = {}, set(), ServiceProcess.call

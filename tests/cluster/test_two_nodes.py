@@ -23,6 +23,7 @@ pytest.importorskip("ray")
 LIMIT_S = 300.0
 
 
+@pytest.mark.slow
 def test_every_case_is_tuned_and_no_trial_lost_when_a_node_is_killed(tmp_path):
     cases = [gemm_case(f"rows-{m}", m) for m in (8, 12, 16, 20)]
     log, library, over = tmp_path / "notes", Library(), threading.Event()
@@ -60,6 +61,7 @@ def test_every_case_is_tuned_and_no_trial_lost_when_a_node_is_killed(tmp_path):
     assert [each["node"] for each in compared if each["case"] == stalled["case"]] == ["head"]
 
 
+@pytest.mark.slow
 def test_each_model_of_gpu_gets_its_own_winners_even_across_an_interruption(tmp_path):
     cases = [gemm_case(f"rows-{m}", m) for m in (8, 12, 16, 20)]
     plant, library = Plant(tmp_path, tiles=4, trial_s=0.05), Library()

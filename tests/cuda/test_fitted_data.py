@@ -57,6 +57,7 @@ def test_the_forest_scales_the_estimates_of_recorded_types_only(monkeypatch, pro
         assert BACKEND.estimate_us(problem, candidate, H100) == pytest.approx(factor * plain_us)
 
 
+@pytest.mark.slow
 def test_the_default_search_leads_a_random_one_in_the_replay():
     command = [sys.executable, REPLAY / "score.py", REPLAY / "h100.json.gz"]
     table = subprocess.run(command, capture_output=True, text=True, check=True).stdout

@@ -44,6 +44,7 @@ def use(page, folder, entries, *, plain_device=False, on_gpu=False):
     return [result["config"] for result in answer["results"].values()]
 
 
+@pytest.mark.slow
 def test_results_match_the_reference_and_the_example_runs(page, tmp_path):
     entries = export_kernels(CASES, LARGE_GPU, tmp_path)
     use(page, tmp_path, entries)
@@ -71,6 +72,7 @@ def test_a_winner_runs_only_where_the_device_offers_what_it_needs(page, tmp_path
     ]
 
 
+@pytest.mark.slow
 def test_a_winner_past_the_default_limits_runs_where_the_adapter_allows_it(page, tmp_path):
     case, backend = gemm("f32", 128, 128, 128), backend_named("webgpu")
     default_limits, raised = (replace(LARGE_GPU, shared_bytes=n << 10, group_threads=256) for n in (16, 32))
@@ -83,6 +85,7 @@ def test_a_winner_past_the_default_limits_runs_where_the_adapter_allows_it(page,
     assert use(page, tmp_path, entries, plain_device=True) != [str(winner)]
 
 
+@pytest.mark.slow
 def test_tensors_past_the_largest_binding_are_cut_up(page, tmp_path):
     cases = [CASES[0], CASES[4], CASES[6], CASES[8], trilu("f32", (2, 40, 50), "upper")]
     entries = export_kernels(cases, replace(LARGE_GPU, binding_bytes=1024), tmp_path)

@@ -44,6 +44,7 @@ def export_with_hopper_winners(cases, device, folder):
 
 
 @pytest.mark.parametrize("tuned_on", ["this GPU", "another GPU"])
+@pytest.mark.slow
 def test_results_match_the_reference(tmp_path, tuned_on):
     if tuned_on == "this GPU" and INTERPRETING:
         pytest.skip("needs a GPU")
@@ -60,6 +61,7 @@ def test_results_match_the_reference(tmp_path, tuned_on):
     assert python(tmp_path, "example.py", interpret=False).count(", right") == 6
 
 
+@pytest.mark.slow
 def test_hopper_gets_the_winners_and_another_card_plain_triton(tmp_path):
     export_with_hopper_winners([], H100, tmp_path)
     for architecture, on_hopper in (("sm_90", True), ("sm_80", False)):

@@ -219,6 +219,7 @@ def edited(text, old, new):
 
 
 @pytest.mark.parametrize("table", ["problems", "devices", "winners", "trials"])
+@pytest.mark.slow
 def test_a_malformed_row_gives_a_message_and_calls_still_run(tmp_path, monkeypatch, table):
     case = gemm_case(m=8)
     sound = store(tmp_path / "sound", CPU.ranked(SMALL, HERE)[0], device=find_device("cpu"))

@@ -44,6 +44,7 @@ def onnx_runtime(path, feeds):
     return onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]).run(None, feeds)[0]
 
 
+@pytest.mark.slow
 def test_float_embeddings_match_pytorch_and_onnx_runtime(hub_file, feeds):
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
     path = hub_file(EXPORTED, "onnx/model.onnx")

@@ -56,6 +56,7 @@ def test_show_counts_the_space_and_lists_what_is_unsupported(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_an_exhaustive_run_resumes_and_exports(tmp_path, adapter):
     path, options = saved(tmp_path, TWO_SIZES), ("--backend", "webgpu")
     result = tilewright("tune", path, *options, "--exhaustive", "--json", "-")
@@ -91,6 +92,7 @@ def test_equal_kernels_are_built_once_for_all_sizes(tmp_path, adapter, monkeypat
     assert len(built) == 4
 
 
+@pytest.mark.slow
 def test_space_chooses_whose_kernels_are_tried(tmp_path, adapter):
     path = saved(tmp_path, config(problem(group((28, 16, 2, 8), **FORK | {"ThreadTile": [[7, 8]]}))))
     (checked,) = json.loads(tilewright("check", path, "--backend", "webgpu", "--json", "-").stdout)["cases"]

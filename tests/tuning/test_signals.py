@@ -62,6 +62,7 @@ def is_running(process):
 
 @pytest.mark.parametrize("stage", ["random", "compile"])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["SIGINT", "SIGKILL"])
+@pytest.mark.slow
 def test_a_signal_leaves_no_process_and_loses_no_trial(tmp_path, start_run, stage, number):
     # On the host, 12 trials open with 8, so tile 9 is compiled after those are stored.
     plant = Plant(tmp_path, tiles=10, runs_on_host=True, faults={(stage, 9): "hang"})
@@ -80,6 +81,7 @@ def test_a_signal_leaves_no_process_and_loses_no_trial(tmp_path, start_run, stag
     assert (row.status, row.trials, row.config) == ("ok", 2, {"tile": 10})
 
 
+@pytest.mark.slow
 def test_two_runs_share_a_library(tmp_path, start_run):
     plant = Plant(tmp_path, trial_s=0.005)
     cases = [gemm_case(f"m{m}", m=m) for m in range(1, 9)]

@@ -53,6 +53,7 @@ def test_a_second_run_repeats_nothing_and_a_larger_budget_goes_on(tmp_path):
     ],
     ids=["driver", "compiler", "source"],
 )
+@pytest.mark.slow
 def test_stale_times_are_measured_again_starting_from_the_old_winner(tmp_path, change):
     Plant(tmp_path).run("tune", [CASE])
     changed = Plant(tmp_path, **change)

@@ -34,6 +34,7 @@ def tensor(*shape):
     return {"dtype": "float32", "shape": shape}
 
 
+@pytest.mark.slow
 def test_tune_measures_the_files_space_and_obeys_a_pin(device, tmp_path):
     product = {"op": "Gemm", "inputs": {"a": tensor(16, 24), "b": tensor(24, 16)}}
     cases = [
