@@ -35,7 +35,8 @@ class Dispatcher:
     ) -> Array:
         """ONNX Gemm: alpha·a·b + beta·c. c broadcasts to the result, and is ignored when beta is 0."""
         options = ("Gemm", backend, trans_a, trans_b, True, precision)
-        return self._run(options, {"a": a, "b": b, "bias": c, "out": out}, {"alpha": alpha, "beta": beta})
+        arrays = {"a": a, "b": b, "out": out} if c is None else {"a": a, "b": b, "bias": c, "out": out}
+        return self._run(options, arrays, {"alpha": alpha, "beta": beta})
 
     def extended(
         self, options: Options, arrays: dict[str, Any], alpha: Scalar = 1.0, beta: Scalar = 1.0

@@ -38,9 +38,9 @@ from tilewright.problem.lowering import lower
 from tilewright.problem.signature import ARGUMENTS, Layout, Op, Precision, Signature
 
 MOST_PREPARED = 4096
-_UNSCALED: Bindings = {"alpha": 1.0, "beta": 1.0}
+_ABSENT = (None, 0)
 _FAR = scalars.FARTHEST_DIAGONAL
-_OPTIONAL = ARGUMENTS.keys() - {"a", "b"}
+_OPTIONAL = tuple(role for role in ARGUMENTS if role not in ("a", "b"))
 _NAMES = {role: argument.spoken for role, argument in ARGUMENTS.items()} | {"out": "out"}
 
 
@@ -101,14 +101,20 @@ class Launcher:
         numbers: Bindings,
         device: Device | None = None,
     ) -> Array:
-        """`arrays` are by role, `out` included, and None where absent. Only staging gives a `device`."""
-        bindings, parts = _UNSCALED | numbers, [options]
+        """`arrays` are by role, `out` included. Some may be None or absent. Only staging gives a `device`."""
+        a, b, out = arrays["a"], arrays.get("b"), arrays["out"]
         try:
-            for role, array in arrays.items():
-                if array is not None:
+            # These three are written out, since a loop over them would take as long as a small product.
+            a_part, a_at = _PROBES[type(a)](a)
+            b_part, b_at = _ABSENT if b is None else _PROBES[type(b)](b)
+            out_part, out_at = _ABSENT if out is None else _PROBES[type(out)](out)
+            key: tuple[Any, ...] = (options, a_part, b_part, out_part)
+            bindings: Bindings = {"a": a_at, "b": b_at, "out": out_at, "alpha": 1.0, "beta": 1.0}
+            for role in _OPTIONAL if len(arrays) > 2 + (b is not None) else ():
+                if (array := arrays.get(role)) is not None:
                     part, bindings[role] = _PROBES[type(array)](array)
-                    parts += (role, part)  # type: ignore[arg-type]
-            prepared = self._prepared.get(key := tuple(parts))
+                    key += (role, part)
+            prepared = self._prepared.get(key)
         except (TypeError, RuntimeError):  # An option that cannot be hashed, or a tensor with no strides.
             if device is not None:
                 raise
@@ -118,16 +124,17 @@ class Launcher:
                 return self._stage(options, arrays, numbers)
             prepared = self._prepare(key, Options(*options), arrays, device)
 
-        for name, number in numbers.items():
+        for name in numbers:
+            bindings[name] = number = numbers[name]
             if type(number) is not prepared.plain_scalar or (name == "diagonal" and abs(number) > _FAR):
-                bindings[name] = prepared.scalar(number, name, bindings.get("out", 0))
-        if (out := arrays["out"]) is None:
+                bindings[name] = prepared.scalar(number, name, out_at)
+        if out is None:
             out = prepared.allocate()
             bindings["out"] = prepared.address(out)
         else:
             prepared.claim(out)
             for role, span in prepared.input_bytes:
-                if -prepared.out_bytes < bindings["out"] - bindings[role] < span:
+                if -prepared.out_bytes < out_at - bindings[role] < span:
                     target = view_of(out)
                     target.library.fill(target, view_of(self.run(options, {**arrays, "out": None}, numbers)))
                     return out

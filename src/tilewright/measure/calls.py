@@ -7,7 +7,7 @@ from tilewright.dispatch.dispatcher import Dispatcher
 from tilewright.dispatch.launcher import Options
 from tilewright.kernel.calling import Array
 from tilewright.kernel.measuring import Call
-from tilewright.problem.signature import ARGUMENTS, Role, Signature
+from tilewright.problem.signature import Role, Signature
 from tilewright.reference.sample import Scalars
 
 
@@ -23,16 +23,18 @@ def with_packed_b(
 def bind(
     dispatcher: Dispatcher, signature: Signature, inputs: Mapping[Role, Array], out: Array, scalars: Scalars
 ) -> Call:
-    """Everything is looked up beforehand, since on `cpu` the closure's own time is measured too."""
+    """On `cpu` the closure's own time is measured too, and a `partial` with keywords is slow."""
+    alpha, beta, k = scalars.alpha, scalars.beta, scalars.diagonal
+    options = Options(**{name: getattr(signature, name, None) for name in Options._fields})  # type: ignore[arg-type]
     if signature.extended:
-        options = Options(**{name: getattr(signature, name, None) for name in Options._fields})  # type: ignore[arg-type]
-        return partial(dispatcher.extended, options, {**inputs, "out": out}, scalars.alpha, scalars.beta)
-    if signature.op == "Trilu":
-        return partial(dispatcher.trilu, inputs["a"], scalars.diagonal, upper=signature.upper, out=out)
-    named = {ARGUMENTS[role].spoken: array for role, array in inputs.items()} | {"out": out}
-    if signature.op == "MatMulInteger":
-        return partial(dispatcher.matmul_integer, **named)
-    if signature.op == "MatMul":
-        return partial(dispatcher.matmul, **named, precision=signature.precision)
-    named |= {name: getattr(signature, name) for name in ("trans_a", "trans_b", "precision")}
-    return partial(dispatcher.gemm, **named, alpha=scalars.alpha, beta=scalars.beta)
+        return partial(dispatcher.extended, options, {**inputs, "out": out}, alpha, beta)
+    a, b, c, a_zero, b_zero = map(inputs.get, ("a", "b", "bias", "a_zero", "b_zero"))
+    _, _, trans_a, trans_b, upper, precision, *_ = options
+    return {
+        "Gemm": lambda: dispatcher.gemm(
+            a, b, c, alpha=alpha, beta=beta, trans_a=trans_a, trans_b=trans_b, precision=precision, out=out
+        ),
+        "MatMul": lambda: dispatcher.matmul(a, b, precision=precision, out=out),
+        "MatMulInteger": lambda: dispatcher.matmul_integer(a, b, a_zero, b_zero, out=out),
+        "Trilu": lambda: dispatcher.trilu(a, k, upper=upper, out=out),
+    }[signature.op]

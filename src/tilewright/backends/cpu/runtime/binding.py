@@ -3,55 +3,54 @@
 import ctypes
 import mmap
 import os
-import struct
 import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
-from operator import itemgetter
+
+import numpy as np
 
 from tilewright.backends.cpu.codegen import jit
-from tilewright.backends.cpu.codegen.isa import portable_isa
+from tilewright.backends.cpu.codegen.isa import Isa, portable_isa
 from tilewright.backends.cpu.codegen.records import WORD, Record
 from tilewright.backends.cpu.codegen.routine import Routine
-from tilewright.backends.cpu.runtime import pool, workspace
+from tilewright.backends.cpu.runtime import entry, pool, workspace
 from tilewright.backends.cpu.runtime.program import CALL, Program
-from tilewright.kernel.calling import Bindings, Kernel
+from tilewright.kernel.calling import Kernel
 from tilewright.kernel.sizes import round_up
 from tilewright.problem.errors import UnsupportedError
 
 # Long enough to bridge the Python between two calls; waking a sleeper takes tens of microseconds.
 SPIN_SECONDS = 300e-6
+_METH_O = 8
+_new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
 
 
 def runtime_routines(machine: str) -> list[Routine]:
-    kinds = (pool.Spin, pool.TakePart, pool.Worker, pool.RunJob, workspace.Run)
+    kinds = (pool.Spin, pool.TakePart, pool.Worker, pool.RunJob, workspace.Run, entry.Entry)
     return [kind(portable_isa(machine)) for kind in kinds]
 
 
 def bind(program: Program, scalars: Sequence[str]) -> Kernel:
-    """ctypes lets go of the GIL. It is quickest where it has no parameter's type to check."""
-    machine = program.stages[0].task.isa.machine
+    isa = portable_isa(program.stages[0].task.isa.machine)
+    keys = {name: id(name) if name in (*program.operands, *scalars) else 0 for name in CALL.fields}
     with jit.LOCK:
-        words = [jit.address_of(word) if isinstance(word, Routine) else word for word in program.words()]
-        job, services = struct.pack(f"{len(words)}q", *words), ctypes.c_void_p(_services(machine))
-        run = ctypes.CFUNCTYPE(ctypes.c_int)(jit.address_of(workspace.Run(portable_isa(machine))))
-    used = {
-        name: "d" if kind.is_float else "q"
-        for name, kind in CALL.fields.items()
-        if name in (*program.operands, *scalars)
-    }
-    call, read = (
-        struct.Struct("".join(used.get(name, f"{WORD}x") for name in CALL.fields)).pack,
-        itemgetter(*used),
-    )
-
-    def kernel(bindings: Bindings) -> None:
-        if run(services, job, call(*read(bindings))):
-            raise MemoryError
-
+        job = [jit.address_of(word) if isinstance(word, Routine) else word for word in program.words()]
+        fields, definition = _entry(isa)
+    owner = np.array([*entry.OWNER.ordered(fields | keys), *job], np.int64)
+    kernel: Kernel = _new_function(definition, owner, __name__)
     return kernel
+
+
+@cache
+def _entry(isa: Isa) -> tuple[dict[str, int], int]:
+    """What the owners of all kernels share, and the address of their PyMethodDef."""
+    fields = {name: _address(name) for name in entry.PYTHON.split()}
+    fields |= {"run": jit.address_of(workspace.Run(isa)), "services": _services(isa.machine)}
+    return fields, _lasting_words([_lasting(1), jit.address_of(entry.Entry(isa)), _METH_O, 0])
 
 
 def borrow_openmp_team(library: str, machine: str) -> None:

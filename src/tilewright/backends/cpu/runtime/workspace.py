@@ -8,7 +8,7 @@ from tilewright.backends.cpu.codegen.ir import I32, I64, POINTER, VOID, Function
 from tilewright.backends.cpu.codegen.records import WORD, Record, View, pointers
 from tilewright.backends.cpu.codegen.routine import Routine
 from tilewright.backends.cpu.runtime.pool import peek, replace_if, update
-from tilewright.backends.cpu.runtime.program import CALL, JOB
+from tilewright.backends.cpu.runtime.program import JOB
 
 # `spares` has SPARE_WORKSPACES slots, each empty or holding a workspace that no call is using.
 SERVICES = Record(**pointers("malloc free madvise pool run_job spares"))
@@ -22,12 +22,10 @@ class Run(Routine):
 
     def write(self, f: Function) -> None:
         f.result = I32
-        services_at, job_at, given = f.parameters(services=POINTER, job=POINTER, call=POINTER)
-        call = CALL.allocate(f, "call")  # The caller's own is only read.
-        call.set(**{name: getattr(CALL.at(given), name) for name in CALL.fields})
+        services_at, job_at, call = f.parameters(services=POINTER, job=POINTER, call=POINTER)
         services, job = SERVICES.at(services_at), JOB.at(job_at)
         block = _take_workspace(services, job.shared_bytes + job.threads * job.scratch_bytes)
-        f.call(services.run_job, VOID, services.pool, job_at, call.address, _workspace_in(block))
+        f.call(services.run_job, VOID, services.pool, job_at, call, _workspace_in(block))
         _keep_workspace(services, block)
         f.leave(f.constant(I32, 0))
 
