@@ -15,19 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.backends import BACKEND_NAMES, backend_for, backend_named, find_device
-from tilewright.dispatch import scalars
+from tilewright.dispatch import scalars, staging
 from tilewright.dispatch.arrays import NUMPY_ARRAYS, is_tensor, torch_tensors, view_of, view_on
 from tilewright.dispatch.loading import load_kernel
 from tilewright.dispatch.recorder import record
-from tilewright.dispatch.staging import (
-    as_array,
-    common_gpu,
-    flag,
-    is_literal,
-    literal_as,
-    literal_on,
-    out_view,
-)
 from tilewright.dispatch.view import View
 from tilewright.kernel.calling import Array, Bindings, Held, Kernel, Packed, Scalar
 from tilewright.kernel.candidate import Candidate
@@ -60,8 +51,8 @@ class Options(NamedTuple):
         if not (isinstance(self.precision, str) and self.precision in ("full", "tf32")):
             raise InputError(f"precision is 'full' or 'tf32', not {self.precision!r}")
         _check_backend(self.backend)
-        trans_a, trans_b = flag(self.trans_a, "trans_a"), flag(self.trans_b, "trans_b")
-        return self._replace(trans_a=trans_a, trans_b=trans_b, upper=flag(self.upper, "upper"))
+        trans_a, trans_b = staging.flag(self.trans_a, "trans_a"), staging.flag(self.trans_b, "trans_b")
+        return self._replace(trans_a=trans_a, trans_b=trans_b, upper=staging.flag(self.upper, "upper"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,7 +133,7 @@ class Launcher:
         return out
 
     def pack(self, b: Array, trans_b: bool, backend: str | None) -> Packed:
-        view, trans_b = view_of(as_array(b, "b"), "b"), flag(trans_b, "trans_b")
+        view, trans_b = view_of(staging.as_array(b, "b"), "b"), staging.flag(trans_b, "trans_b")
         if view.dtype not in (allowed := (*PRODUCT_FLOATS, *PRODUCT_INTEGERS)):
             raise InputError(f"b is {view.dtype}; pack takes {', '.join(map(str, allowed))}")
         if not view.shape:
@@ -167,20 +158,21 @@ class Launcher:
         options = Options(*given).checked()
         names = _NAMES | ({"a": "x"} if options.op == "Trilu" else {})
         packed = b if isinstance(b := arrays.get("b"), Packed) else None
-        literals = {role: x for role, x in arrays.items() if role in _OPTIONAL and is_literal(x)}
+        literals = {role: x for role, x in arrays.items() if role in _OPTIONAL and staging.is_literal(x)}
         unread = {"out", *literals, *(role for role in _OPTIONAL if arrays.get(role) is None), packed and "b"}
-        views = {r: view_of(as_array(x, names[r]), names[r]) for r, x in arrays.items() if r not in unread}
-        target = None if arrays["out"] is None else out_view(arrays["out"])
+        views = {
+            r: view_of(staging.as_array(x, names[r]), names[r]) for r, x in arrays.items() if r not in unread
+        }
+        target = None if arrays["out"] is None else staging.out_view(arrays["out"])
         everything = views if target is None else views | {"out": target}
-        device = self._device(
-            options.backend, common_gpu({names[r]: v for r, v in everything.items()}), packed
-        )
+        held_on = staging.common_gpu({names[role]: view for role, view in everything.items()})
+        device = self._device(options.backend, held_on, packed)
         gpu = backend_named(device.backend).gpu(device)
 
         staged: dict[str, Any] = {role: view_on(view, gpu).array for role, view in views.items()}
         for role, literal in literals.items():
             dtype = (packed or views["b"]).dtype if ARGUMENTS[role].follows == "b" else views["a"].dtype
-            staged[role] = literal_on(literal_as(literal, dtype, names[role]), gpu).array
+            staged[role] = staging.literal_on(staging.literal_as(literal, dtype, names[role]), gpu).array
         writable = target is not None and target.strides is not None and target.gpu == gpu
         staged |= {"out": target.array if target and writable else None} | ({"b": packed} if packed else {})
         result = self.run(options[: len(given)], {role: staged.get(role) for role in arrays}, numbers, device)

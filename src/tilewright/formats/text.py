@@ -13,9 +13,8 @@ _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
 
 def read_text(path: Path, *, times_the_limits: int = 1) -> str:
     """The file's text, with every line ending as a line feed."""
-    most_bytes, most_lines, most_values = (
-        times_the_limits * n for n in (MAX_FILE_BYTES, MAX_LINES, MAX_VALUES)
-    )
+    most_bytes, most_lines = times_the_limits * MAX_FILE_BYTES, times_the_limits * MAX_LINES
+    most_values = times_the_limits * MAX_VALUES
     try:
         with path.open("rb") as file:
             raw = file.read(most_bytes + 1)
@@ -40,9 +39,8 @@ def read_text(path: Path, *, times_the_limits: int = 1) -> str:
 def decoded(raw: bytes) -> str:
     import chardet  # It takes longer to load than the rest of this package's readers.
 
+    encoding = chardet.detect(raw, include_encodings=_ENCODINGS, max_bytes=len(raw) + 1)["encoding"]
     try:
-        return raw.decode(
-            chardet.detect(raw, include_encodings=_ENCODINGS, max_bytes=len(raw) + 1)["encoding"] or "utf-8"
-        )
+        return raw.decode(encoding or "utf-8")
     except UnicodeDecodeError:
         raise InputError("is not text in UTF-8, UTF-16 or Windows-1252") from None

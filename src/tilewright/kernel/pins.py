@@ -23,15 +23,12 @@ def pin_used(case: Case, device: Device) -> set[str]:
 def pinned_space(backend: Backend, case: Case, device: Device) -> InputSpace | None:
     if not pin_used(case, device):
         return None
-    (spelled,) = case.tunables[pin_name(device)]
+    (spelled,) = case.tunables[name := pin_name(device)]
     family, *settings = str(spelled).split() or [""]
     pairs = (setting.partition("=") for setting in settings)
-    candidate = Candidate.of(family, {name: _setting(value) for name, _, value in pairs})
-    reason = _why_unusable(backend, case, candidate, device)
-    if reason is not None:
-        raise UnsupportedError(
-            f"the pinned {pin_name(device)} cannot run: {reason}; remove it, or export again"
-        )
+    candidate = Candidate.of(family, {key: _setting(value) for key, _, value in pairs})
+    if (reason := _why_unusable(backend, case, candidate, device)) is not None:
+        raise UnsupportedError(f"the pinned {name} cannot run: {reason}; remove it, or export again")
     return InputSpace(pinned=(candidate,))
 
 
@@ -43,9 +40,8 @@ def _why_unusable(backend: Backend, case: Case, candidate: Candidate, device: De
         return f"{backend.name} has no kernel {candidate}"
     for name, kind in get_type_hints(family.config_type).items():
         value = candidate.config.get(name)
-        if kind in (int, bool) and value is not None and type(value) is not kind:
-            return f"{name} cannot be {value!r}"
-        if isinstance(value, str) and not re.fullmatch(r"\w*", value, re.ASCII):
+        is_mistyped = kind in (int, bool) and value is not None and type(value) is not kind
+        if is_mistyped or (isinstance(value, str) and not re.fullmatch(r"\w*", value, re.ASCII)):
             return f"{name} cannot be {value!r}"
     return backend.why_illegal(case.problem, candidate, device)
 

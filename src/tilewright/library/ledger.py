@@ -7,20 +7,13 @@ from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.kernel.trial import Trial
 from tilewright.library.database import explaining_errors, open_for_writing, transaction
-from tilewright.library.rows import (
-    DEVICE_ID,
-    PROBLEM_ID,
-    SAME_PROBLEM,
-    add_names,
-    candidate_columns,
-    key_columns,
-)
+from tilewright.library.rows import SAME_PROBLEM, candidate_columns, key_columns, row_numbers
 from tilewright.library.store import Library
 from tilewright.library.trials import DISQUALIFYING, SourceHash, stored_trials
 from tilewright.problem.problem import Problem
 
 _KEY_NAMES = "problem, device, driver, compiler, family, config, source_hash"
-_KEY_VALUES = f"{PROBLEM_ID}, {DEVICE_ID}, :driver, :compiler, :family, :config, :source_hash"
+_KEY_VALUES = ":problem, :device, :driver, :compiler, :family, :config, :source_hash"
 
 
 class Ledger:
@@ -79,5 +72,5 @@ class Ledger:
     ) -> Iterator[dict[str, object]]:
         key = key_columns(problem, self._device) | candidate_columns(candidate) | {"source_hash": source_hash}
         with explaining_errors(self._path), transaction(self._connection):
-            add_names(self._connection, key)
+            key["problem"], key["device"] = row_numbers(self._connection, key)
             yield key

@@ -7,14 +7,7 @@ from dataclasses import asdict, dataclass, field
 
 from tilewright.library.contents import TRIAL_COLUMNS, Contents, TrialRow, trial_rows
 from tilewright.library.database import transaction
-from tilewright.library.rows import (
-    DEVICE_ID,
-    PROBLEM_ID,
-    SAME_PROBLEM,
-    DeviceModel,
-    add_names,
-    candidate_columns,
-)
+from tilewright.library.rows import SAME_PROBLEM, DeviceModel, candidate_columns, row_numbers
 from tilewright.library.store import Library
 from tilewright.library.trials import DISQUALIFYING
 from tilewright.library.winners import Winner, stored_winners
@@ -59,7 +52,7 @@ def _slot(winner: Winner) -> _Slot:
 def _add_trials(connection: sqlite3.Connection, trials: Sequence[TrialRow]) -> int:
     slots = dict.fromkeys((trial.device, trial.key) for trial in trials)
     present = Counter(trial_rows(connection, dict.fromkeys(key for _, key in slots)).values())
-    numbers = {slot: _numbers(connection, *slot) for slot in slots}
+    numbers = {slot: row_numbers(connection, _names(*slot)) for slot in slots}
     rows = []
     for trial in trials:
         present[trial] -= 1
@@ -89,13 +82,13 @@ def _contest(
             _add_trials(connection, [as_trial])
     if best == own:
         return
-    connection.execute(f"DELETE FROM winners WHERE {SAME_PROBLEM}", {"key": key, **asdict(device)})
+    connection.execute(f"DELETE FROM winners WHERE {SAME_PROBLEM}", _names(device, key))
     if best is not None:
         row = _as_trial(best)
         connection.execute(
             "INSERT INTO winners (problem, device, driver, compiler, family, config, source_hash,"
             " median_us, recorded_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (*_numbers(connection, device, key), *_kernel(row), row.median_us, row.recorded_at),
+            (*row_numbers(connection, _names(device, key)), *_kernel(row), row.median_us, row.recorded_at),
         )
         if own is None:
             merged.added.append(best)
@@ -121,9 +114,5 @@ def _as_trial(winner: Winner) -> TrialRow:
     return TrialRow(*_slot(winner), *kernel, "ok", None, winner.time_us, 0.0, 1, None, winner.recorded_at)
 
 
-def _numbers(connection: sqlite3.Connection, device: DeviceModel, key: str) -> tuple[int, int]:
-    """Of the problem's and the device's rows, which are made if need be."""
-    names = {"key": key, **asdict(device)}
-    add_names(connection, names)
-    problem, model = connection.execute(f"SELECT {PROBLEM_ID}, {DEVICE_ID}", names).fetchone()
-    return problem, model
+def _names(device: DeviceModel, key: str) -> dict[str, object]:
+    return {"key": key, **asdict(device)}

@@ -46,14 +46,15 @@ def device_columns(device: Device) -> dict[str, object]:
     return asdict(DeviceModel.of(device)) | {"driver": device.driver, "compiler": device.compiler}
 
 
-def add_names(connection: sqlite3.Connection, names: Mapping[str, object]) -> None:
-    """Makes the problem's and the device's rows, if need be."""
+def row_numbers(connection: sqlite3.Connection, names: Mapping[str, object]) -> tuple[int, ...]:
+    """Of the problem and the device, whose rows are made if need be."""
     connection.execute("INSERT OR IGNORE INTO problems (key) VALUES (:key)", names)
     connection.execute(
         "INSERT OR IGNORE INTO devices (backend, name, architecture, units, features)"
         " VALUES (:backend, :name, :architecture, :units, :features)",
         names,
     )
+    return tuple(connection.execute(f"SELECT {PROBLEM_ID}, {DEVICE_ID}", names).fetchone())
 
 
 def candidate_columns(candidate: Candidate) -> dict[str, object]:

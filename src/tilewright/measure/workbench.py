@@ -192,11 +192,9 @@ class Workbench:
             verdict = data.sample.check_peer(calls[0])
         except Exception as error:
             return self._survived(error)
-        return (
-            f"its result is wrong: {verdict.fault}"
-            if verdict.fault
-            else _Contender(peer, calls, verdict.error)
-        )
+        if verdict.fault:
+            return f"its result is wrong: {verdict.fault}"
+        return _Contender(peer, calls, verdict.error)
 
     def _time(self, contenders: list[_Contender]) -> list[Timing | str]:
         """Each one's timing, or the reason that it has none."""

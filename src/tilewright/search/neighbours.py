@@ -90,9 +90,8 @@ def _kind(problem: Problem) -> object:
 
 def _sizes(problem: Problem) -> list[float]:
     *_, rows, columns = problem.extents
-    depth = (
-        [(problem.k, 0.5)] if isinstance(problem, Gemm) else []
-    )  # K changes no tile's place, so it counts half.
+    # K changes no tile's place, so it counts half.
+    depth = [(problem.k, 0.5)] if isinstance(problem, Gemm) else []
     return [
         weight * math.log2(max(size, 1))
         for size, weight in ((rows, 1), (columns, 1), *depth, (problem.batches, 1))

@@ -64,10 +64,8 @@ class CpuBackend(Backend):
             raise UnsupportedError(
                 f"this processor cannot run {isa!r}: it lacks {', '.join(sorted(missing))}"
             )
-        return bind(
-            self.program(problem, candidate, device),
-            ["diagonal"] if isinstance(problem, Trilu) else ["alpha", "beta"],
-        )
+        scalars = ["diagonal"] if isinstance(problem, Trilu) else ["alpha", "beta"]
+        return bind(self.program(problem, candidate, device), scalars)
 
     def pack(self, b: Array, device: Device) -> Any:
         return prepack(isa_of(device), b, portable_isa(host.features()[0]))

@@ -63,14 +63,12 @@ class WebGpuBackend(Backend):
         return psutil.virtual_memory().available
 
     def ranked(self, problem: Problem, device: Device) -> list[Candidate]:
-        if isinstance(problem, Gemm):
-            _require_wgsl_type(problem.dtype)
+        _require_wgsl_type(problem)
         return list(self._ranked(problem, device))
 
     def why_illegal(self, problem: Problem, candidate: Candidate, device: Device) -> str | None:
         try:
-            if isinstance(problem, Gemm):
-                _require_wgsl_type(problem.dtype)
+            _require_wgsl_type(problem)
             return super().why_illegal(problem, candidate, device)
         except UnsupportedError as error:
             return str(error)
@@ -79,10 +77,9 @@ class WebGpuBackend(Backend):
         return tunables.used_by(case, device)
 
     def input_space(self, case: Case, device: Device) -> InputSpace:
-        if isinstance(case.problem, Gemm):
-            _require_wgsl_type(case.problem.dtype)
-            if case.tilings is not None:
-                return offered_space(case.tilings, case.problem, device)
+        _require_wgsl_type(case.problem)
+        if isinstance(case.problem, Gemm) and case.tilings is not None:
+            return offered_space(case.tilings, case.problem, device)
         return tunables.input_space(case, device)
 
     def tiled_as(self, problem: Gemm, asked: AskedTiling, device: Device) -> tuple[Candidate, str | None]:
@@ -130,9 +127,9 @@ class WebGpuBackend(Backend):
         return Runner(problem, lambda piece: self.program(piece, candidate, device), device)
 
 
-def _require_wgsl_type(dtype: DType) -> None:
-    if dtype not in TYPES:
-        raise UnsupportedError(f"WGSL has no {dtype}; the cpu and cuda back ends multiply it")
+def _require_wgsl_type(problem: Problem) -> None:
+    if isinstance(problem, Gemm) and problem.dtype not in TYPES:
+        raise UnsupportedError(f"WGSL has no {problem.dtype}; the cpu and cuda back ends multiply it")
 
 
 BACKEND = WebGpuBackend()

@@ -159,11 +159,8 @@ def _any_foreign(*tensors: Tensor | None) -> bool:
 
 def _factor(value: Any, name: str) -> Any:
     if not isinstance(value, Tensor):
-        return (
-            float(value)
-            if type(value) in (float, int) and abs(value) < 1e300
-            else scalars.factor(value, name)
-        )
+        is_usual = type(value) in (float, int) and abs(value) < 1e300
+        return float(value) if is_usual else scalars.factor(value, name)
     if value.numel() != 1 or value.is_complex() or value.dtype == torch.bool:
         raise InputError(f"{name} is {_type_name(value)} {list(value.shape)}; it must be one real number")
     return value.reshape(())

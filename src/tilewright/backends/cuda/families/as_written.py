@@ -83,11 +83,8 @@ class AsWritten(CudaFamily[Gemm, WrittenTiling]):
         def loop(split: Split | None) -> Launch:
             launch = pointer_loop.loop_launch(factors_of(problem), config.loop, device, split)
             is_plain = not config.tensor_cores and problem.dtype != FLOAT64
-            return (
-                replace(launch, settings={**launch.settings, "arithmetic": "plain_f32"})
-                if is_plain
-                else launch
-            )
+            plain = {**launch.settings, "arithmetic": "plain_f32"}
+            return replace(launch, settings=plain) if is_plain else launch
 
         return split_program(factors_of(problem), config.split, config.depth, device, loop)
 

@@ -153,11 +153,8 @@ class MatrixKernel:
         stage = Stage(shader, block, memory.sides[side], depth, self.threads, edge="shift", summed=summed)
 
         def store(raws: list[str]) -> None:
-            place = (
-                f"line * {pitch}u + unit / {units}u"
-                if memory.along_k[side]
-                else f"unit * {pitch}u + line / {lines}u"
-            )
+            along, across = f"line * {pitch}u + unit / {units}u", f"unit * {pitch}u + line / {lines}u"
+            place = along if memory.along_k[side] else across
             shader.line(f"let at = {plus(f'stage * {memory.stage_cells}u', memory.starts[side])} + {place};")
             cells = block.values(raws, "k") if self.product.is_integer else [block.halves(raws[0], "k")]
             for line, words in enumerate(cells):

@@ -133,11 +133,8 @@ class TiledKernel:
             values = block.values(raws, "k")
             for unit in range(units):
                 at = plus("unit", unit)
-                where = (
-                    f"[0][{at}]"
-                    if tiling.group_k == 1
-                    else f"[({at}) / {self.share}u][({at}) % {self.share}u]"
-                )
+                shared = f"[({at}) / {self.share}u][({at}) % {self.share}u]"
+                where = f"[0][{at}]" if tiling.group_k == 1 else shared
                 for first in range(0, lines, width):
                     value = vector(self.register, [line[unit] for line in values[first : first + width]])
                     place = plus(f"line / {width}u", first // width)

@@ -107,9 +107,7 @@ def clock_of(gpu: Gpu) -> GpuClock:
     replay = _OwnReplay(gpu, [gpu.bind(PROBE, {}, {})])
     if gpu.has_timestamps:
         return GpuClock(lambda count: replay.stamped_us(count) / count)
-    return GpuClock(
-        lambda count: replay.clocked_us(max(count, _CLOCKED_PROBES)) / max(count, _CLOCKED_PROBES)
-    )
+    return GpuClock(lambda count: replay.clocked_us(enough := max(count, _CLOCKED_PROBES)) / enough)
 
 
 TIMER = WebGpuTimer

@@ -71,11 +71,9 @@ class Transfer:
 
     def _host_bytes(self, count: int) -> Array:
         start = self._address + self._host.offset * self._host.size
-        return (
-            np.ctypeslib.as_array((ctypes.c_uint8 * count).from_address(start))
-            if count
-            else np.empty(0, "u1")
-        )
+        if not count:
+            return np.empty(0, "u1")
+        return np.ctypeslib.as_array((ctypes.c_uint8 * count).from_address(start))
 
 
 def _elements(memory: Array, region: Region) -> Array:
