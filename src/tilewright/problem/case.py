@@ -126,6 +126,7 @@ class Case:
     tilings: TilingSpace | None = None
     asked: Asked | None = None  # One kernel to measure beside the search's.
     importance: float = 1.0  # The part of the usual trials that its problem deserves.
+    calls: int | None = None  # How often a program made this call, where the input tells.
 
     @cached_property
     def lowered(self) -> Lowered:
