@@ -11,6 +11,10 @@ def tensor(shape, dtype="float32", **data):
     return {"shape": shape, "dtype": dtype, **data}
 
 
+def listed(values, dtype="float32"):
+    return tensor([len(values), len(values[0])], dtype, data={"kind": "values", "values": values})
+
+
 def gemm_case(name="first", **keys):
     return {"name": name, "inputs": {"a": tensor([2, 3]), "b": tensor([3, 4])}, **keys}
 

@@ -2,12 +2,16 @@
 
 import json
 import math
+from dataclasses import astuple
 
+import numpy as np
 import pytest
-from bench_files import gemm_case, load, suite, tensor
+from bench_files import gemm_case, listed, load, suite, tensor
 
-from tilewright.problem.case import AnyData, Cycle, Linspace, Metric, Normal, Uniform
+from tilewright.problem.case import AnyData, Cycle, Expectation, Linspace, Metric, Normal, Uniform
 from tilewright.problem.errors import InputError
+from tilewright.reference.sample import Sample
+from tilewright.reference.toolkit import HostToolkit
 
 
 def only_case(tmp_path, case, **file_keys):
@@ -132,7 +136,9 @@ def with_a(**keys):
         (with_a(shape="2x3"), 'inputs.a.shape: expected a list, found "2x3"'),
         (with_a(shape=[10**30, 10**30]), "inputs.a.shape: has more elements than the limit"),
         (with_a(shape=None, shap=[2, 3]), "inputs.a.shape: missing; is 'shap' a misspelling of it?"),
-        (with_a(dist="normall"), "inputs.a.dist: unknown value \"normall\"; did you mean 'normal'?"),
+        (with_a(dist="linearMod", mod=0), "inputs.a.mod: must be at least 1"),
+        ({"outputs": {"y": {"tolerance": -1}}}, "outputs.y.tolerance: a tolerance cannot be negative"),
+        ({"outputs": {"y": {"data": {"kind": "values", "values": [1]}}}}, "outputs.y.data.values: has 1 val"),
         (with_a(dist="normal", scale=-1), "inputs.a.scale: a standard deviation cannot be negative"),
         (with_a(dist="uniform", min=2, max=1), "inputs.a.min: 2 is above max"),
         (with_a(dtype="u8", dist="randint", max=256), "inputs.a.max: 256 does not fit uint8"),
@@ -184,3 +190,122 @@ def test_a_duplicate_name_is_reported_and_no_case_is_lost(tmp_path):
     loaded = load(tmp_path, suite(gemm_case("x"), gemm_case("x"), gemm_case("x#2")))
     assert [case.name for case in loaded.cases] == ["x", "x#3", "x#2"]
     assert ["duplicate case name 'x'" in notice for notice in loaded.notices] == [True]
+
+
+def data_of(tmp_path, dtype, count, **keys):
+    case = only_case(tmp_path, {"inputs": {"input": tensor([1, count], dtype, **keys)}})
+    return Sample(HostToolkit(), case, random=False).inputs["a"][0]
+
+
+def test_waves_have_their_steps_scale_and_offset(tmp_path):
+    data = {"kind": "fillFloat32", "sinStep": 0.5, "cosStep": 0.25, "scale": 4, "offset": 10}
+    waves = [10 + 2 * (math.sin(i / 2) + math.cos(i / 4)) for i in range(50)]
+    assert data_of(tmp_path, "f32", 50, data=data) == pytest.approx(waves)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "keys", "values"),
+    [
+        ("u8", {"dist": "linearMod", "mod": 10, "step": 7, "seed": 3}, [0, 7, 4, 1, 8]),
+        ("bool", {"dist": "linearMod", "mod": 2}, [0, 1, 0, 1, 0]),
+        ("f64", {"data": {"kind": "linspace", "start": -13, "end": 14}}, range(-13, 15)),
+        (
+            "f16",
+            {"data": {"kind": "cycle", "values": [1, 2], "nanStart": 1, "nanCount": 2}},
+            [1, math.nan, math.nan, 2, 1],
+        ),
+    ],
+)
+def test_data_that_follows_a_rule(tmp_path, dtype, keys, values):
+    np.testing.assert_array_equal(data_of(tmp_path, dtype, len(values), **keys), values)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "keys", "bounds"),
+    [
+        ("u8", {"dist": "q4pair", "seed": 1}, (0, 255)),
+        ("f32", {"dist": "uniform", "offset": 4, "scale": 2}, (2, 6)),
+        ("f32", {"dist": "uniform", "offset": 4, "scale": 2, "signed": False}, (4, 6)),
+    ],
+)
+def test_drawn_data_spans_its_range(tmp_path, dtype, keys, bounds):
+    data = data_of(tmp_path, dtype, 5000, **keys)
+    assert (data.min(), data.max()) == pytest.approx(bounds, abs=0.01)
+
+
+def test_an_unknown_kind_is_seeded_data_with_one_note(tmp_path):
+    cases = [gemm_case(name, **with_a(dist="normall", seed=4)) for name in ("one", "two")]
+    loaded = load(tmp_path, suite(*cases))
+    assert [case.fills["a"] for case in loaded.cases] == [AnyData(4)] * 2
+    assert [notice.partition(": ")[2] for notice in loaded.notices] == [
+        "case 'one' and 1 more: inputs.a.dist 'normall' is unknown, so seeded data stands in; "
+        "did you mean 'normal'?"
+    ]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        {"kind": "fillFloat32"},
+        {"kind": "stripes"},
+        {"kind": "cycle", "values": [1], "shuffled": True},
+    ],
+)
+def test_nothing_is_expected_of_data_that_cannot_be_reproduced(tmp_path, data):
+    case = {"inputs": {"x": tensor([1, 1], data=data)}, "outputs": {"y": listed([[5]])}}
+    loaded = load(tmp_path, suite(case))
+    assert loaded.cases[0].expectation is None
+    assert "the expected values are not compared, since the data of inputs.x" in loaded.notices[-1]
+
+
+def test_the_keys_of_a_test_file_and_its_references(tmp_path):
+    values = {"kind": "values", "values": {"$ref": "#/fixtureArrays/alias"}}
+    case = {
+        "skipGpu": {"category": "permanent", "reason": "any"},
+        "requires": {"features": ["subgroups"]},
+        "tolerance": 0.5,
+        "inputs": {"input": {"$ref": "#/tensors/0", "dtype": "f16"}},
+        "outputs": {"output": tensor([2, 2], "f16", data=values, relTolerance=0.25, allowNaN=True)},
+    }
+    arrays = {"a/b c": [1, 2, 0, 4], "alias": {"$ref": "#/fixtureArrays/a~1b%20c"}, "unused": []}
+    case = only_case(
+        tmp_path, case, fixtureArrays=arrays, usageCase="x", tensors=[tensor([2, 2], data=values)]
+    )
+    assert (case.signature.a.dtype.name, case.fills) == ("float16", {"a": Cycle((1, 2, 0, 4))})
+    assert case.expectation == Expectation(Cycle((1, 2, 0, 4)), (0.5, 0.25))
+
+
+@pytest.mark.parametrize(
+    ("reference", "message"),
+    [
+        (
+            {"$ref": "#/fixtureArrays/ping"},
+            "cycle: #/fixtureArrays/ping -> #/fixtureArrays/pong -> #/fixtureArrays/ping",
+        ),
+        ({"$ref": "#/fixtureArrays/sixx"}, "leads nowhere: there is no 'sixx'; did you mean 'six'?"),
+        ({"$ref": "#/fixtureArrays/six/0/deeper"}, "leads nowhere: there is no 'deeper'"),
+        ({"$ref": "other.json#/fixtureArrays/six"}, "names no place inside this file"),
+        ({"$ref": 5}, "must be text"),
+        ({"$ref": "#/fixtureArrays/six", "scale": 2}, "the key 'scale' stands beside a $ref"),
+    ],
+)
+def test_a_bad_reference_is_an_error_at_its_place(tmp_path, reference, message):
+    arrays = {
+        "six": [1] * 6,
+        "ping": {"$ref": "#/fixtureArrays/pong"},
+        "pong": {"$ref": "#/fixtureArrays/ping"},
+    }
+    case = gemm_case(**with_a(data={"kind": "values", "values": reference}))
+    with pytest.raises(InputError, match=r"case 'first': inputs\.a\.data\.values: ") as caught:
+        load(tmp_path, suite(case, fixtureArrays=arrays))
+    assert message in str(caught.value)
+
+
+def test_a_product_of_wide_integers_is_unsupported_and_the_other_cases_load(tmp_path):
+    inputs = {"a": tensor([5, 2, 3], "uint32"), "b": tensor([3, 4], "uint32")}
+    wide = {"name": "wide", "inputs": inputs, "outputs": {"y": tensor([5, 2, 4], "uint32")}}
+    loaded = load(tmp_path, suite(wide, gemm_case()))
+    assert ([(case.name, case.entry) for case in loaded.cases], loaded.notices) == ([("first", 1)], ())
+    (refused,) = loaded.refused
+    assert astuple(refused)[:7] == ("wide", "MatMul", "uint32", 5, 2, 4, 3)
+    assert "uint32" in refused.reason

@@ -1,5 +1,6 @@
 """The workbench's verdicts, with scripted kernels, peers and times."""
 
+import ctypes
 from dataclasses import replace
 
 import numpy as np
@@ -158,3 +159,27 @@ def test_bytes_needed_bounds_the_peak(cpu, timer, monkeypatch):
         tracemalloc.stop()
     largest_workspace = 1 << 30
     assert peak <= bytes_needed(case, cpu.device) - largest_workspace <= 2 * peak
+
+
+@pytest.mark.parametrize(
+    ("flushing", "outcomes"), [({"frugal", "slow"}, ["ok", "ok"]), ({"frugal"}, ["wrong", "ok"])]
+)
+def test_flushed_subnormals_count_against_a_kernel_only_if_another_keeps_them(cpu, timer, flushing, outcomes):
+    load = cpu.load
+
+    def load_flushing(problem, candidate, device):
+        kernel = load(problem, candidate, device)
+
+        def flushing_kernel(bindings):
+            kernel(bindings)
+            out = np.ctypeslib.as_array((ctypes.c_float * 35).from_address(bindings["out"]))
+            out[abs(out) < np.finfo(np.float32).smallest_normal] = 0
+
+        return flushing_kernel if candidate.config["behaviour"] in flushing else kernel
+
+    cpu.load = load_flushing
+    bench = Workbench(replace(CASE, fills=dict.fromkeys("ab", Cycle((1e-20,)))), cpu.device)
+    assert bench.check(scripted("frugal")).objection.startswith("the device flushes subnormal numbers")
+    trials = bench.compare([scripted("frugal"), scripted("slow")]).trials
+    assert [trial.outcome for trial in trials] == outcomes
+    assert [bool(trial.objection) for trial in trials] == [len(flushing) == 2] * 2

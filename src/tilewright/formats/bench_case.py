@@ -3,13 +3,17 @@
 import math
 import random
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from tilewright.formats.bench_tensors import Tensor, as_dtype, as_shape, read_tensor
+from tilewright.formats.bench_expectation import read_expectation
+from tilewright.formats.bench_tensors import Note, Tensor, as_dtype, as_shape, read_tensor
 from tilewright.formats.expression import Scope, evaluate
 from tilewright.formats.fields import Fields, as_finite, as_flag, as_is, as_number, as_text, one_of, shown
+from tilewright.formats.loaded import Refused
 from tilewright.formats.spelling import hint
 from tilewright.problem.case import Case, Cycle, Linspace, Metric, Normal, Pin, Uniform
+from tilewright.problem.dtypes import FLOAT32, DType
 from tilewright.problem.errors import InputError
 from tilewright.problem.lowering import lower
 from tilewright.problem.signature import Layout, Op, Role, Signature
@@ -26,14 +30,27 @@ _INPUTS: dict[Op, dict[str, Role | None]] = {
 _as_metric_type = one_of("gflops", "bandwidth")
 
 
-def read_case(fields: Fields, name: str, source: str, file_op: Op | None, file_tunables: Tunables) -> Case:
+def read_case(
+    fields: Fields,
+    entry: int,
+    name: str,
+    source: str,
+    file_op: Op | None,
+    file_tunables: Tunables,
+    note: Note,
+) -> Case | Refused:
     inputs, attrs = fields.child("inputs", required=True), fields.child("attrs")
-    tensors = {key: read_tensor(inputs.child(key)) for key in inputs}
+    tensors = {key: read_tensor(inputs.child(key), note) for key in inputs}
     op = fields.get("op", as_op, file_op) or _told_op(tensors, attrs)
     keys = _keys_by_role(op, inputs)
     diagonal_key = keys.pop(None, None)
     by_role = {role: tensors[key] for role, key in keys.items() if role}
     layouts: dict[str, Any] = {role: tensor.layout for role, tensor in by_role.items()}
+    dtype = layouts["a"].dtype
+    # ONNX allows these and no back end has them. The case is read to its end as one of floats.
+    refused = op in ("Gemm", "MatMul") and all(x.dtype == dtype for x in layouts.values()) and _is_wide(dtype)
+    if refused:
+        layouts = {role: replace(layout, dtype=FLOAT32) for role, layout in layouts.items()}
 
     is_gemm = op == "Gemm"
     signature = Signature(
@@ -52,7 +69,9 @@ def read_case(fields: Fields, name: str, source: str, file_op: Op | None, file_t
     except InputError as error:
         raise fields.error("inputs", str(error)) from None
     shapes = {key: tensor.layout.shape for key, tensor in tensors.items()}
-    shapes |= dict.fromkeys(_output_names(op, fields.child("outputs"), lowered.out), lowered.out.shape)
+    result = replace(lowered.out, dtype=dtype) if refused else lowered.out
+    output_name, output = _output(op, fields.child("outputs"), result)
+    shapes[output_name] = result.shape
     groups = (fields.child("vars"), fields.child("args"))
     arguments = {key: group.need(key, as_is) for group in groups for key in group}
     case = Case(
@@ -67,9 +86,17 @@ def read_case(fields: Fields, name: str, source: str, file_op: Op | None, file_t
         primary=bench.get("primary", as_flag, False),
         tunables={**file_tunables, **read_tunables(fields)},
         source=source,
+        expectation=read_expectation(fields, output, result, tensors, note),
+        entry=entry,
     )
     vars(case)["lowered"] = lowered  # Fills the case's cache: lowering is a third of a large suite's load.
     bench.ignore_rest()
+    output.ignore_rest()
+    if refused:
+        reason = f"no back end multiplies {dtype}; the products take floats and 8-bit integers"
+        return Refused(
+            name, op, dtype.name, lowered.batch, lowered.m, lowered.n, lowered.k or 0, reason, source
+        )
     return case
 
 
@@ -96,10 +123,16 @@ def _told_op(tensors: Mapping[str, Tensor], attrs: Fields) -> Op:
     factors = [layouts[key] for key in ("a", "b") if key in layouts]
     if not factors and (layouts.keys() & _INPUTS["Trilu"] or "upper" in attrs):
         return "Trilu"
-    if layouts.keys() & {"a_zero_point", "b_zero_point"} or any(f.dtype.is_integer for f in factors):
+    if layouts.keys() & {"a_zero_point", "b_zero_point"} or any(
+        factor.dtype.is_integer and not _is_wide(factor.dtype) for factor in factors
+    ):
         return "MatMulInteger"
     plain = len(layouts) == len(factors) and not any(attrs)
     return "MatMul" if plain and any(len(factor.shape) != 2 for factor in factors) else "Gemm"
+
+
+def _is_wide(dtype: DType) -> bool:
+    return dtype.is_integer and dtype.bits >= 32
 
 
 def _keys_by_role(op: Op, inputs: Fields) -> dict[Role | None, str]:
@@ -116,20 +149,18 @@ def _keys_by_role(op: Op, inputs: Fields) -> dict[Role | None, str]:
     return keys
 
 
-def _output_names(op: Op, outputs: Fields, result: Layout) -> list[str]:
-    """What expressions may call the result, once the file's own description of it is checked."""
-    names = list(outputs)
-    if len(names) > 1:
-        raise outputs.error(names[1], f"{op} has one output, and {names[0]!r} is that one")
-    for name in names:
-        output = outputs.child(name)
-        if (shape := output.get("shape", as_shape, result.shape)) != result.shape:
-            raise output.error("shape", f"is {list(shape)}, but the inputs give {list(result.shape)}")
-        if (dtype := output.get("dtype", as_dtype, result.dtype)) != result.dtype:
-            raise output.error("dtype", f"is {dtype}, but the inputs give {result.dtype}")
-        output.has("dist")  # Every output starts poisoned, whatever the file says.
-        output.ignore_rest()
-    return names or ["output" if op == "Trilu" else "y"]
+def _output(op: Op, outputs: Fields, result: Layout) -> tuple[str, Fields]:
+    """What expressions call the result, and the file's own description of it, checked against the inputs."""
+    name, *others = list(outputs) or ["output" if op == "Trilu" else "y"]
+    if others:
+        raise outputs.error(others[0], f"{op} has one output, and {name!r} is that one")
+    output = outputs.child(name)
+    if (shape := output.get("shape", as_shape, result.shape)) != result.shape:
+        raise output.error("shape", f"is {list(shape)}, but the inputs give {list(result.shape)}")
+    if (dtype := output.get("dtype", as_dtype, result.dtype)) != result.dtype:
+        raise output.error("dtype", f"is {dtype}, but the inputs give {result.dtype}")
+    output.has("dist")  # Every output starts poisoned, whatever the file says.
+    return name, output
 
 
 def _diagonal(inputs: Fields, key: str, k: Tensor) -> int:

@@ -24,11 +24,14 @@ _ABSENT: Any = object()
 class Fields:
     """One JSON object. A key whose value is null counts as absent."""
 
-    __slots__ = ("_asked", "_ignore", "_members", "path")
+    __slots__ = ("_asked", "_follow", "_ignore", "_members", "path")
 
-    def __init__(self, members: object, path: str, ignore: Ignore) -> None:
+    def __init__(
+        self, members: object, path: str, ignore: Ignore, follow: Callable[[Any], Any] | None = None
+    ) -> None:
+        """`follow` gives the value that an object with a `$ref` stands for."""
         self.path = path
-        self._ignore = ignore
+        self._ignore, self._follow = ignore, follow
         self._asked: dict[str, None] = {}
         if not isinstance(members, dict):
             raise InputError(f"{path}{path and ': '}expected an object, found {shown(members)}")
@@ -48,7 +51,7 @@ class Fields:
         if (value := self._members.get(key)) is None:
             return default
         try:
-            return convert(value)
+            return convert(self._follow(value) if self._follow and isinstance(value, dict) else value)
         except InputError as error:
             raise self.error(key, str(error)) from None
 
@@ -60,16 +63,19 @@ class Fields:
 
     def child(self, key: str, *, required: bool = False) -> "Fields":
         members: object = self.need(key, as_is) if required else self.get(key, as_is, {})
-        return Fields(members, self._path_of(key), self._ignore)
+        return Fields(members, self._path_of(key), self._ignore, self._follow)
 
     def children(self, key: str) -> list["Fields"]:
-        path, entries = self._path_of(key), self.get(key, as_list, ())
-        return [Fields(entry, f"{path}[{index}]", self._ignore) for index, entry in enumerate(entries)]
+        path, follow = self._path_of(key), self._follow
+        entries = self.get(key, lambda listed: list(map(follow or as_is, as_list(listed))), ())
+        return [Fields(entry, f"{path}[{i}]", self._ignore, follow) for i, entry in enumerate(entries)]
 
-    def ignore_rest(self) -> None:
-        for key in self._members:
-            if key not in self._asked:
-                self._ignore(self._path_of(key), self._asked)
+    def ignore_rest(self) -> bool:
+        """Whether any key was left."""
+        left = [key for key in self._members if key not in self._asked]
+        for key in left:
+            self._ignore(self._path_of(key), self._asked)
+        return bool(left)
 
     def refuse_rest(self, complaint: str) -> None:
         """For objects where a key that is dropped would change the problem."""

@@ -31,3 +31,6 @@ class Trial:
     reason: str | None = None
     timing: Timing | None = None  # Only a candidate that passed the check has one.
     error: float | None = None  # Relative Frobenius error against the reference, for floats.
+    # Why the case is wrong although the kernel is sound: the file expects another result, or the device
+    # flushes subnormals. It holds for one case's data, so the library never stores it.
+    objection: str | None = None

@@ -11,6 +11,7 @@ from tilewright.reference.storage import guard_bytes
 
 _CACHES_ROTATED = 4  # No timer rotates through more than this many times the last cache.
 _GPU_CHUNK_BYTES = 1 << 30  # The temporaries of comparing one chunk on a GPU.
+_EXPECTATION_BYTES = 64  # For each element that is compared with a file's: a few float64 temporaries.
 
 
 def set_bytes(case: Case) -> int:
@@ -31,6 +32,8 @@ def bytes_needed(case: Case, device: Device) -> int:
     else:
         references = 2 * outputs * (4 if signature.is_integer else 16)
         transient = 16 * inputs + 16 * outputs * signature.is_integer + _expanded_bytes(case, device)
+    if case.expectation is not None:
+        transient += _EXPECTATION_BYTES * outputs
     held = 2 * (one_set + sum(2 * guard_bytes(layout) for layout in _layouts(case))) + references
 
     sets = 1

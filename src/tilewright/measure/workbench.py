@@ -24,6 +24,8 @@ from tilewright.reference.toolkit import HostToolkit, Toolkit
 
 __all__ = ["DeviceLost", "Workbench", "bytes_needed", "toolkit_for"]
 
+_FLUSHED = "the device flushes subnormal numbers to zero, which explains the difference"
+
 
 class DeviceLost(Exception):
     """An error has left this process unable to use the device."""
@@ -91,6 +93,11 @@ class Workbench:
     def compare(self, candidates: Sequence[Candidate]) -> Comparison:
         timer = self._timer
         trials = {candidate: self.check(candidate) for candidate in dict.fromkeys(candidates)}
+        flushing = [trial for trial in trials.values() if (trial.objection or "").startswith(_FLUSHED)]
+        if len(flushing) < sum(trial.outcome == "ok" for trial in trials.values()):
+            # Another kernel keeps them, so the device is not to blame.
+            reason = "on the case's own data: it flushes subnormal numbers to zero, and other kernels do not"
+            trials |= {t.candidate: Trial(t.candidate, "wrong", reason, error=t.error) for t in flushing}
         data, notes = self._rotating(random=False), list[str]()
         contenders = [
             _Contender(candidate, self._calls(candidate, data), trial.error)
@@ -159,10 +166,14 @@ class Workbench:
 
         try:
             verdict = data.sample.check(run)
+            if verdict.fault is None:
+                objection = None if random else data.sample.unmet_expectation()
+                return Trial(candidate, "ok", error=verdict.error, objection=objection)
+            if not random and data.sample.flushing_explains_fault():
+                objection = f"{_FLUSHED}: {verdict.fault}"
+                return Trial(candidate, "ok", error=verdict.error, objection=objection)
         except Exception as error:
             return Trial(candidate, "failed", self._survived(error))
-        if verdict.fault is None:
-            return Trial(candidate, "ok", error=verdict.error)
         # A wrong kernel may have written to the inputs or the reference, and must not fail the next one.
         del self._samples[random]
         where = "random data" if random else "the case's own data"

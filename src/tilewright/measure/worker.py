@@ -152,7 +152,9 @@ class Worker:
 
     def _alone(self, case: Case, candidate: Candidate) -> Trial:
         checked = self.check(case, candidate)
-        return self.trial(case, candidate, None) if checked.outcome == "ok" else checked
+        if checked.outcome != "ok":
+            return checked
+        return replace(self.trial(case, candidate, None), objection=checked.objection)
 
     def _attempt(self, case: Case, phase: str, method: str, candidate: Candidate, *more: object) -> Trial:
         self.open(case)

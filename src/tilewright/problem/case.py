@@ -34,6 +34,7 @@ class Cycle:
     """The values in row-major order, repeated as often as needed. One value is a constant."""
 
     values: tuple[float, ...]
+    nans: range = range(0)  # Elements that are NaN instead.
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,13 +44,32 @@ class Linspace:
 
 
 @dataclass(frozen=True, slots=True)
+class Waves:
+    """The mean of a sine and a cosine of the element's index, scaled and then moved."""
+
+    sin_step: float
+    cos_step: float
+    scale: float = 1.0
+    offset: float = 0.0
+    seed: int = 0  # Shifts the phase.
+
+
+@dataclass(frozen=True, slots=True)
 class AnyData:
     """Seeded data of both signs: normal for floats, and the whole range for integers."""
 
     seed: int = 0
 
 
-Fill = Normal | Uniform | Cycle | Linspace | AnyData
+Fill = Normal | Uniform | Cycle | Linspace | Waves | AnyData
+
+
+@dataclass(frozen=True, slots=True)
+class Expectation:
+    """What an input file asks of the result on the case's own data. It is no judge of a kernel."""
+
+    values: Fill | None  # None stands for the reference's.
+    tolerances: tuple[float, float] | None = None  # Absolute and relative. The two add up.
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +147,8 @@ class Case:
     asked: Asked | None = None  # One kernel to measure beside the search's.
     importance: float = 1.0  # The part of the usual trials that its problem deserves.
     calls: int | None = None  # How often a program made this call, where the input tells.
+    expectation: Expectation | None = None
+    entry: int | None = field(default=None, compare=False)  # Its index in the `cases` of a bench.json.
 
     @cached_property
     def lowered(self) -> Lowered:

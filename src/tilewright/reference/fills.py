@@ -7,7 +7,7 @@ import numpy as np
 
 from tilewright.kernel.calling import Array
 from tilewright.kernel.sizes import ceil_div
-from tilewright.problem.case import AnyData, Cycle, Fill, Linspace, Normal, Uniform
+from tilewright.problem.case import AnyData, Cycle, Fill, Linspace, Normal, Uniform, Waves
 from tilewright.problem.dtypes import DType
 from tilewright.reference.storage import signed
 from tilewright.reference.toolkit import HostToolkit, Toolkit, word_size, word_type
@@ -26,7 +26,10 @@ def filled(toolkit: Toolkit, fill: Fill, dtype: DType, count: int, salt: str) ->
         case Cycle():
             period = toolkit.upload(_exact_words(fill.values, dtype))
             repeats = ceil_div(count, len(fill.values))
-            return toolkit.xp.tile(period, (repeats,))[: count * dtype.size // word_size(dtype)]
+            words = toolkit.xp.tile(period, (repeats,))[: count * dtype.size // word_size(dtype)]
+            if fill.nans:
+                words[fill.nans.start : fill.nans.stop] = int(_exact_words((math.nan,), dtype)[0])
+            return words
         case Normal():
             precise = dtype.size > 4 or _is_whole(dtype)
             values = toolkit.normal(count, _seed(f"{salt} {fill.seed}"), "float64" if precise else "float32")
@@ -35,8 +38,18 @@ def filled(toolkit: Toolkit, fill: Fill, dtype: DType, count: int, salt: str) ->
         case Uniform():
             values = _spread(toolkit, toolkit.uniform(count, _seed(f"{salt} {fill.seed}")), fill, dtype)
         case Linspace():
-            share = toolkit.cast(toolkit.arange(count), "float64") / max(count - 1, 1)
-            values = fill.start * (1 - share) + fill.stop * share
+            index, last = toolkit.cast(toolkit.arange(count), "float64"), max(count - 1, 1)
+            # Dividing last keeps whole steps exact. The power of two only keeps the sum in range.
+            unit = 2.0 ** -last.bit_length()
+            values = (fill.start * unit * (last - index) + fill.stop * unit * index) / (last * unit)
+        case Waves():
+            index = toolkit.cast(toolkit.arange(count), "float64") + fill.seed % 2**20
+            values = toolkit.xp.sin(index * fill.sin_step)
+            index *= fill.cos_step
+            values += toolkit.xp.cos(index, out=index)
+            del index
+            values *= fill.scale / 2
+            values += fill.offset
     return _encoded(toolkit, values, dtype)
 
 

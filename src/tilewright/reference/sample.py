@@ -9,8 +9,16 @@ import numpy as np
 from tilewright.kernel.calling import Array
 from tilewright.problem.case import AnyData, Case
 from tilewright.problem.signature import Role, Signature
-from tilewright.reference.expected import Expected, ExpectedBits, ExpectedFloats, Verdict
+from tilewright.reference.expectation import unmet
+from tilewright.reference.expected import (
+    Expected,
+    ExpectedBits,
+    ExpectedFloats,
+    Verdict,
+    _values_and_magnitude,
+)
 from tilewright.reference.fills import any_bits, filled
+from tilewright.reference.flushing import flushing_explains
 from tilewright.reference.operators import Inputs, integer_product, output_layout, triangle
 from tilewright.reference.storage import INPUT_POISON, OUTPUT_POISON, Storage, distinct_shape
 from tilewright.reference.toolkit import Toolkit
@@ -38,7 +46,7 @@ class Sample:
     """Random data of both signs, or else the case's own."""
 
     def __init__(self, toolkit: Toolkit, case: Case, *, random: bool) -> None:
-        self._toolkit, self._signature = toolkit, case.signature
+        self._toolkit, self._case, self._signature = toolkit, case, case.signature
         with np.errstate(all="ignore"):
             self._inputs = {role: _input(toolkit, case, role, random) for role in case.signature.inputs}
             self.inputs: Mapping[Role, Array] = {role: stored.array for role, stored in self._inputs.items()}
@@ -57,6 +65,35 @@ class Sample:
             if verdict.fault and self._signature.op == "Trilu":
                 return replace(verdict, fault=f"with k={scalars.diagonal}, {verdict.fault}")
         return verdict
+
+    def unmet_expectation(self) -> str | None:
+        """After a check on the case's own data has passed: how `out` differs from what the file expects."""
+        toolkit, signature, expectation = self._toolkit, self._signature, self._case.expectation
+        ((scalars, reference),) = self._expected.items()
+        layout = output_layout(signature)
+        if expectation is None or (expectation.values is None and isinstance(reference, ExpectedBits)):
+            return None
+        with np.errstate(all="ignore"):
+            if expectation.values is None:
+                values, _ = _values_and_magnitude(
+                    toolkit, signature, self.inputs, scalars.alpha, scalars.beta
+                )
+                words = toolkit.words(toolkit.cast(values, layout.dtype.name), layout.dtype)
+            else:
+                words = filled(toolkit, expectation.values, layout.dtype, prod(layout.shape), "expected")
+            noun = "result" if signature.op == "Trilu" else "product"
+            return unmet(toolkit, expectation, layout, self.out, words, reference, noun)
+
+    def flushing_explains_fault(self) -> bool:
+        """After a check on the case's own data has failed."""
+        toolkit, signature = self._toolkit, self._signature
+        ((scalars, reference),) = self._expected.items()
+        if not isinstance(reference, ExpectedFloats) or toolkit.fetch([self._out.trespassed()])[0]:
+            return False
+        with np.errstate(all="ignore"):
+            # A wrong kernel may have written to its inputs.
+            inputs = {role: _input(toolkit, self._case, role, random=False).array for role in self.inputs}
+            return flushing_explains(toolkit, signature, inputs, scalars.alpha, scalars.beta, self.out)
 
     def check_peer(self, run: Callable[[], Array]) -> Verdict:
         """For the case's own data. `run` returns its result, which need not be `out`."""

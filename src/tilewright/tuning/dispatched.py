@@ -61,7 +61,7 @@ class CheckJob(_DispatchedJob):
                 compiled = yield Needs(batch)
                 self.preload(batch)
                 others = [self._check(candidate, compiled[candidate].failure) for candidate in batch]
-                trial = next((each for each in (trial, *others) if each.outcome != "ok"), trial)
+                trial = min(trial, *others, key=lambda each: (each.outcome == "ok", not each.objection))
                 count += len(batch)
             self.station.scoreboard.notice(f"{case.name}: kernels checked: {count}")
         self.settle(place, trial)

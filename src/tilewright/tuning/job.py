@@ -137,6 +137,8 @@ class Job(ABC):
     ) -> None:
         space = self.space  # It is worked out from a case that has no result yet.
         case = self.cases.pop(place)
+        if trial.outcome == "ok" and trial.objection:
+            trial = replace(trial, outcome="wrong", reason=trial.objection)
         self.station.scoreboard.settle(place, trial, comparison, default)
         if comparison is not None:
             self.station.scoreboard.compare_with_space(place, space, comparison)
