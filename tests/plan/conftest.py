@@ -22,7 +22,7 @@ def onnx_file(tmp_path):
     """From ONNX's text syntax, with weights by name."""
 
     def save(graph, *, opset=17, **weights):
-        header = f'<ir_version: 9, opset_import: ["": {opset}, "com.example": 1]>\n'
+        header = f'<ir_version: 9, opset_import: ["": {opset}, "com.example": 1, "com.microsoft": 1]>\n'
         model = onnx.parser.parse_model(header + graph)
         model.graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in weights.items())
         for node in model.graph.node:

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+from onnx_plans import optimised
 
 from tilewright.backends import backend_named, find_device
 from tilewright.plan.onnx import check
@@ -28,9 +29,7 @@ def run_on_our_kernels(path, feeds):
     defaults = {case.problem: None for case in model.operators}
     defaults = {problem: backend_named("cpu").ranked(problem, device)[0] for problem in defaults}
     kernels = [defaults[case.problem] for case in model.operators]
-    run = check.run_with_kernels(
-        check.runnable(model.onnx), model.onnx, model.operators, kernels, device, feeds
-    )
+    run = check.run_with_kernels(model.onnx, model.operators, kernels, device, feeds)
     assert (len(model.operators), run.checked, run.faults, model.notices) == (48, 48, {}, ())
     return model, run.outputs["last_hidden_state"]
 
@@ -55,6 +54,17 @@ def test_float_embeddings_match_pytorch_and_onnx_runtime(hub_file, feeds):
         states = transformers.AutoModel.from_pretrained(folder)(**tensors).last_hidden_state.numpy()
     for theirs in (states, onnx_runtime(path, feeds)):
         np.testing.assert_allclose(ours, embeddings(theirs, feeds), rtol=0, atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["model", "model_quantized"])
+@pytest.mark.parametrize("level", ["BASIC", "EXTENDED", "ALL"])
+def test_every_product_is_found_after_onnx_runtimes_optimiser(hub_file, feeds, name, level, tmp_path):
+    path = optimised(hub_file(EXPORTED, f"onnx/{name}.onnx"), level, tmp_path)
+    ours, theirs = (
+        embeddings(x, feeds) for x in (run_on_our_kernels(path, feeds)[1], onnx_runtime(path, feeds))
+    )
+    assert ((ours * theirs).sum(axis=1) > (0.99999 if name == "model" else 0.98)).all()
 
 
 def test_each_integer_product_of_the_quantised_model_is_exact(hub_file, feeds):

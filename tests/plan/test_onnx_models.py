@@ -1,39 +1,22 @@
 """Finding the operators of ONNX files, and running a model with a plan's kernels."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
+from onnx_plans import checked, summary
 
-from tilewright.backends import backend_named, find_device
+from tilewright.backends import find_device
 from tilewright.dispatch.dispatcher import Dispatcher
 from tilewright.plan.dimensions import bind_dimensions, parse_shape
 from tilewright.plan.onnx import check
-from tilewright.plan.results import PlanResult
-from tilewright.plan.run import importance_of, with_model_check
+from tilewright.plan.run import importance_of
 from tilewright.plan.sources import open_model
 from tilewright.problem.errors import InputError
-from tilewright.tuning.results import RunResult, describe
 
 SHAPE = {"batch": 2, "sequence": 5}
 
 
 def ones(*shape, dtype=np.float32):
     return np.ones(shape, dtype)
-
-
-def summary(model):
-    return [(case.name, case.sizes, case.signature.packed) for case in model.operators]
-
-
-def checked(model):
-    device = find_device("cpu")
-    kernels = [backend_named("cpu").ranked(case.problem, device)[0] for case in model.operators]
-    rows = [
-        replace(describe(case), kernel=kernel.family, config=kernel.config)
-        for case, kernel in zip(model.operators, kernels, strict=True)
-    ]
-    return with_model_check(model, PlanResult("", {}, None, (), RunResult(device=device, cases=tuple(rows))))
 
 
 def test_operators_come_depth_first_with_their_shapes_and_constants(attention_file):
@@ -129,7 +112,7 @@ def test_the_check_runs_every_operator_and_catches_a_wrong_one(attention_file, m
     model = open_model(attention_file, SHAPE)
     (sound,) = checked(model).checks
     assert (sound.checked, sound.wrong) == (7, 0)
-    assert sound.difference < 1e-6
+    assert sound.difference < 1e-6 < sound.expected_difference < 1e-4
 
     gemm = Dispatcher.gemm
     monkeypatch.setattr(
@@ -142,10 +125,10 @@ def test_the_check_runs_every_operator_and_catches_a_wrong_one(attention_file, m
 
 def test_an_operator_with_no_kernel_is_left_to_the_evaluator(attention_file):
     model = open_model(attention_file, SHAPE)
-    weighted, feeds = check.runnable(model.onnx), check.seeded_inputs(model.onnx.inputs)
-    run = check.run_with_kernels(weighted, model.onnx, model.operators, [None] * 7, find_device("cpu"), feeds)
+    feeds = check.seeded_inputs(model.onnx.inputs)
+    run = check.run_with_kernels(model.onnx, model.operators, [None] * 7, find_device("cpu"), feeds)
     assert run.checked == 0
-    np.testing.assert_array_equal(run.outputs["y"], check.reference_outputs(weighted, feeds)["y"])
+    np.testing.assert_array_equal(run.outputs["y"], check.reference_outputs(model.onnx, feeds)["y"])
 
 
 def test_the_budget_follows_size_and_count(onnx_file):

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 from tilewright.backends import backend_named
 from tilewright.cli.app import app
+from tilewright.dispatch.dispatcher import Dispatcher
 from tilewright.formats.plan_file import read_plan
 from tilewright.formats.saved_call import call_members
 from tilewright.kernel.asked import asked_candidate
@@ -48,6 +49,7 @@ def test_a_model_is_planned_beside_a_config_saved_and_exported(onnx_file, tmp_pa
     options = ["--shape", "batch=8", "--backend", "cpu", "--trials", 2, "--threads", 1]
     result = tilewright("plan", model, *options, "--config", config, "-o", saved := tmp_path / "plan.json")
     assert "3 operators, 2 distinct problems" in result.stdout
+    assert "which is to be expected" in " ".join(result.stdout.split())
     assert "on cpu, the file's tile sizes" in result.stdout
 
     document = json.loads(saved.read_text())
@@ -88,6 +90,16 @@ def test_an_illegal_entry_is_reported_by_entry_and_operator_and_the_run_goes_on(
     assert [(case["status"], case["space_us"]) for case in json.loads(result.stdout)["cases"]] == [
         ("ok", None)
     ]
+
+
+def test_a_difference_beyond_rounding_is_called_unexpected(onnx_file, monkeypatch):
+    model = onnx_file("g (float[2, 8] x) => (float[2, 8] y) { y = MatMul(x, w) }", w=np.eye(8, dtype="f4"))
+    matmul = Dispatcher.matmul
+    monkeypatch.setattr(
+        Dispatcher, "matmul", lambda *args, **options: matmul(*args, **options) * np.float32(2)
+    )
+    result = tilewright("plan", model, "--backend", "cpu", "--trials", 1, status=1)
+    assert "by 1.0e+00, which is more than expected" in " ".join(result.stdout.split())
 
 
 def test_bad_input_ends_before_any_tuning(attention_file, tmp_path):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeVar
 
 from tilewright.problem.case import Case
@@ -12,10 +11,12 @@ NodeT = TypeVar("NodeT", bound=Hashable)
 
 @dataclass(frozen=True)
 class OnnxGraph:
-    """What a run of the model needs."""
+    """What a run of the model needs, in the ONNX reader's types."""
 
-    path: Path
-    inputs: Mapping[str, Any]  # As the ONNX reader describes each.
+    inputs: Mapping[str, Any]
+    weights: Mapping[str, Any]
+    steps: tuple[Any, ...]
+    outputs: tuple[str, ...]
     results: tuple[str, ...]  # The tensor that each of the plan's operators gives.
 
 

@@ -22,6 +22,7 @@ class ModelCheck:
     checked: int
     wrong: int
     difference: float  # Of the outputs from those of the evaluator alone.
+    expected_difference: float  # The most that the rounding of correct products explains.
 
 
 @dataclass(frozen=True, slots=True)

@@ -76,11 +76,12 @@ def with_model_check(model: Model, result: PlanResult) -> PlanResult:
     run, start, rows = result.run, time.monotonic(), list(result.run.cases)
     notices, checks = list(run.notices), []
     try:
-        weighted, feeds = check.runnable(model.onnx), check.seeded_inputs(model.onnx.inputs)
-        reference = check.reference_outputs(weighted, feeds)
+        feeds = check.seeded_inputs(model.onnx.inputs)
+        reference = check.reference_outputs(model.onnx, feeds)
+        expected = check.expected_difference(model.onnx, model.operators, feeds, reference)
     except Exception as error:  # No kernel of ours has run yet.
-        reason = " ".join(str(error).split())[:200] or type(error).__name__
-        notice = f"no end-to-end check, since ONNX's reference evaluator cannot run this model: {reason}"
+        reason = " ".join(str(error).split())[:300] or type(error).__name__
+        notice = f"no end-to-end check, since the model does not run: {reason}"
         return replace(result, run=replace(run, notices=(*notices, notice)))
     choices: dict[str, Callable[[CaseResult], Candidate | None]] = {
         "tuned": lambda row: (
@@ -91,9 +92,9 @@ def with_model_check(model: Model, result: PlanResult) -> PlanResult:
     for plan, choose in choices.items():
         if not any(kernels := [choose(row) for row in run.cases]):
             continue
-        ours = check.run_with_kernels(weighted, model.onnx, model.operators, kernels, run.device, feeds)
+        ours = check.run_with_kernels(model.onnx, model.operators, kernels, run.device, feeds)
         difference = check.largest_difference(ours.outputs, reference)
-        checks.append(ModelCheck(plan, ours.checked, len(ours.faults), difference))
+        checks.append(ModelCheck(plan, ours.checked, len(ours.faults), difference, expected))
         for place, fault in ours.faults.items():
             if plan == "tuned":
                 rows[place] = replace(rows[place], status="wrong", reason=f"on the model's own data: {fault}")

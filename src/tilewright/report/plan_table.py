@@ -127,8 +127,18 @@ def _check_sentence(check: ModelCheck) -> str:
     verdict = f"{check.wrong} wrong" if check.wrong else "all correct"
     return (
         f"The {plan} plan ran the model in ONNX's reference evaluator: {counted(check.checked, 'operator')}, "
-        f"{verdict}. The outputs differ from the evaluator's own by {check.difference:.1e}."
+        f"{verdict}. The outputs differ from the evaluator's own by {check.difference:.1e}, "
+        f"{_expectation(check)}."
     )
+
+
+def _expectation(check: ModelCheck) -> str:
+    limit = f"{check.expected_difference:.1e}"
+    if not check.difference <= check.expected_difference:
+        return f"which is more than expected: in this model, rounding explains only {limit}"
+    if check.wrong:
+        return "which is too little to show the wrong results"
+    return f"which is to be expected: in this model, rounding explains up to {limit}"
 
 
 def _counts(result: PlanResult) -> str:

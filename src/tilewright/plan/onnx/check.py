@@ -1,15 +1,11 @@
-"""The end-to-end check of a plan: its kernels run the model, inside ONNX's reference evaluator."""
+"""The end-to-end check of a plan: its kernels run the model's products, and ONNX's evaluator the rest."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
+import ml_dtypes
 import numpy as np
-import onnx
-import onnx.version_converter
 from onnx import helper
-from onnx.reference import ReferenceEvaluator
-from onnx.reference.op_run import OpRun
 
 from tilewright.dispatch.dispatcher import Dispatcher
 from tilewright.kernel.calling import Array
@@ -17,16 +13,22 @@ from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.measure.calls import bind, with_packed_b
 from tilewright.plan.model import OnnxGraph
-from tilewright.plan.onnx.model import load_onnx
-from tilewright.plan.onnx.shapes import Tensor, evaluate_node
+from tilewright.plan.onnx.nodes import Tensor, evaluate_node
+from tilewright.plan.onnx.steps import Step
 from tilewright.problem.case import Case
-from tilewright.problem.errors import TilewrightError
-from tilewright.problem.signature import ONNX_INPUTS, Signature
+from tilewright.problem.errors import InputError, TilewrightError
+from tilewright.problem.signature import Signature
 from tilewright.reference.operators import Inputs
 from tilewright.reference.sample import Scalars, expected_of
 from tilewright.reference.toolkit import HostToolkit
 
-_COMPLETE_OPSET = 21
+# How far apart two correct products may be: in roundings of their sums, or with TF32's factors.
+_SUM_ROUNDINGS, _TF32_ERROR = 32, 2.0**-10
+# One sample of rounding errors may happen to move the outputs less than another.
+_MARGIN = 4
+
+# From an operator's place in the plan, its step and what it reads, to its result. None leaves it as it is.
+Substitute = Callable[[int, Step, Mapping[str, Array]], Array | None]
 
 
 @dataclass
@@ -51,20 +53,8 @@ def seeded_inputs(inputs: Mapping[str, Tensor]) -> dict[str, Array]:
     return feeds
 
 
-def runnable(graph: OnnxGraph) -> onnx.ModelProto:
-    """The model with its weights. The evaluator lacks the older versions of some operators."""
-    model = load_onnx(graph.path, weights=True)
-    try:
-        ReferenceEvaluator(model)
-    except (RuntimeError, NotImplementedError):
-        if max(entry.version for entry in model.opset_import) >= _COMPLETE_OPSET:
-            raise
-        return onnx.version_converter.convert_version(model, _COMPLETE_OPSET)
-    return model
-
-
-def reference_outputs(model: onnx.ModelProto, feeds: Mapping[str, Array]) -> dict[str, Array]:
-    return _outputs(ReferenceEvaluator(model), feeds)
+def reference_outputs(graph: OnnxGraph, feeds: Mapping[str, Array]) -> dict[str, Array]:
+    return _outputs(graph, feeds, lambda place, step, read: None)
 
 
 def largest_difference(ours: Mapping[str, Array], reference: Mapping[str, Array]) -> float:
@@ -79,8 +69,28 @@ def largest_difference(ours: Mapping[str, Array], reference: Mapping[str, Array]
     return float(np.max(errors))
 
 
+def expected_difference(
+    graph: OnnxGraph, operators: Sequence[Case], feeds: Mapping[str, Array], reference: Mapping[str, Array]
+) -> float:
+    """What rounding explains, found by adding such errors to each product. Quantising magnifies them."""
+    random = np.random.default_rng(0)
+
+    def disturbed(place: int, step: Step, read: Mapping[str, Array]) -> Array | None:
+        signature = operators[place].signature
+        if signature.op == "Trilu" or signature.is_integer:
+            return None
+        result = np.asarray(_evaluated(step, read)[step.node.output[0]])
+        sums = np.finfo(np.promote_types(result.dtype, np.float32))
+        tf32 = signature.precision == "tf32" and result.dtype == np.float32
+        error = max(
+            float(ml_dtypes.finfo(result.dtype).eps), _SUM_ROUNDINGS * float(sums.eps), tf32 * _TF32_ERROR
+        )
+        return (result * random.choice([1 - error, 1 + error], result.shape)).astype(result.dtype)
+
+    return _MARGIN * largest_difference(_outputs(graph, feeds, disturbed), reference)
+
+
 def run_with_kernels(
-    model: onnx.ModelProto,
     graph: OnnxGraph,
     operators: Sequence[Case],
     kernels: Sequence[Candidate | None],
@@ -89,45 +99,59 @@ def run_with_kernels(
 ) -> PlannedRun:
     """An operator with no kernel is left to the evaluator."""
     run, dispatchers = PlannedRun(), {kernel: Dispatcher(kernel, device) for kernel in set(kernels) if kernel}
-    places = {result: place for place, result in enumerate(graph.results) if kernels[place]}
 
-    def planned(place: int, node: onnx.NodeProto, arrays: Sequence[Array]) -> Array:
-        case, kernel = operators[place], kernels[place]
-        assert kernel is not None
-        given = dict(zip(ONNX_INPUTS[case.signature.op], arrays, strict=False))
-        # The plan's kernels were made for dense, aligned operands, and the evaluator passes views.
-        inputs = {role: np.array(given[role], order="C") for role in case.signature.inputs}
-        has_k = node.op_type == "Trilu" and len(arrays) > 1 and arrays[1] is not None
-        scalars = Scalars(case.alpha, case.beta, int(arrays[1].item()) if has_k else 0)
-        operands = with_packed_b(dispatchers[kernel], case.signature, inputs)
-        result = bind(dispatchers[kernel], case.signature, operands, None, scalars)()
+    def planned(place: int, step: Step, read: Mapping[str, Array]) -> Array | None:
+        case, kernel, product = operators[place], kernels[place], step.product
+        if kernel is None or product is None:
+            return None
+        # The plan's kernels were made for dense, aligned operands, and the evaluator gives views.
+        inputs = {role: np.array(read[product.operands[role]], order="C") for role in case.signature.inputs}
+        inputs |= {role: inputs[role].transpose(axes) for role, axes in product.axes.items()}
+        k = "".join(step.node.input[1:]) if product.op == "Trilu" else ""
+        scalars = Scalars(case.alpha, case.beta, int(read[k].item()) if k else 0)
+        try:
+            operands = with_packed_b(dispatchers[kernel], case.signature, inputs)
+            result = bind(dispatchers[kernel], case.signature, operands, None, scalars)()
+        except TilewrightError as error:  # Its operands are not those that the plan expected.
+            run.faults[place] = str(error)
+            return None
         run.checked += 1
         if fault := _fault_in(result, case.signature, inputs, scalars):
-            run.faults.setdefault(place, fault)
+            run.faults[place] = fault
         return result
 
-    def plugged(op_type: str) -> type[OpRun]:
-        def _run(self: Any, *arrays: Array, **_: Any) -> tuple[Array, ...]:
-            node = self.onnx_node
-            if (place := places.get(node.output[0])) is not None:
-                try:
-                    return (planned(place, node, arrays),)
-                except TilewrightError as error:  # Its operands are not those that the plan expected.
-                    run.faults.setdefault(place, str(error))
-            inputs = dict(zip(node.input, arrays, strict=True))
-            return tuple(evaluate_node(node, inputs, self.run_params["opsets"]))
-
-        return type(op_type, (OpRun,), {"op_domain": "", "_run": _run})
-
-    run.outputs = _outputs(
-        ReferenceEvaluator(model, new_ops=[plugged(op_type) for op_type in ONNX_INPUTS]), feeds
-    )
+    run.outputs = _outputs(graph, feeds, planned)
     return run
 
 
-def _outputs(evaluator: ReferenceEvaluator, feeds: Mapping[str, Array]) -> dict[str, Array]:
+def _outputs(graph: OnnxGraph, feeds: Mapping[str, Array], substitute: Substitute) -> dict[str, Array]:
+    """A weight is read when a step needs it, and a tensor is dropped after its last use."""
+    values, places = dict(feeds), {result: place for place, result in enumerate(graph.results)}
+    needs = [{*step.reads, *(step.product.operands.values() if step.product else ())} for step in graph.steps]
+    last_use = {name: index for index, names in enumerate([*needs, graph.outputs]) for name in names}
+
+    def value_of(name: str) -> Array:
+        if name not in values and name not in graph.weights:
+            raise InputError(f"nothing makes the tensor {name!r}")
+        return values[name] if name in values else graph.weights[name].numpy()
+
     with np.errstate(all="ignore"):  # Masks overflow on purpose.
-        return dict(zip(evaluator.output_names, evaluator.run(None, dict(feeds)), strict=True))
+        for index, (step, names) in enumerate(zip(graph.steps, needs, strict=True)):
+            read, first = {name: value_of(name) for name in names}, "".join(step.node.output[:1])
+            result = substitute(places[first], step, read) if first in places else None
+            values |= _evaluated(step, read) if result is None else {first: result}
+            for name in names:
+                if last_use[name] == index:
+                    values.pop(name, None)
+    return {name: value_of(name) for name in graph.outputs}
+
+
+def _evaluated(step: Step, read: Mapping[str, Array]) -> dict[str, Array]:
+    try:
+        return evaluate_node(step.node, {name: read[name] for name in step.reads}, step.opsets)
+    except Exception as error:
+        node = f"the {step.node.op_type} node {step.node.name or ''.join(step.node.output[:1])}"
+        raise InputError(f"neither ONNX's evaluator nor ONNX Runtime can run {node}: {error}") from None
 
 
 def _fault_in(result: Array, signature: Signature, inputs: Inputs, scalars: Scalars) -> str | None:
