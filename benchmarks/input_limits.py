@@ -1,8 +1,8 @@
-"""How long a large suite takes to load, and what it costs to refuse a file that is past a limit.
+"""How long a large suite and a long log take to load, and what it costs to refuse a file past a limit.
 
     python benchmarks/input_limits.py
 
-Each refusal is a whole `tilewright show`, with its start. Exits with 1 if a target is missed.
+Each log and each refusal is a whole `tilewright show`, with its start. Exits with 1 if a target is missed.
 """
 
 import json
@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 MOST_SECONDS, MOST_MEGABYTES, MOST_SECONDS_TO_LOAD = 2, 200, 3
+MOST_SECONDS_FOR_A_LOG, LOG_LINES, LOG_SHAPES = 10, 10**6, 500
 TENSILE = "BenchmarkProblems:\n  - - {OperationType: GEMM, DataType: s}\n"
 LOAD = """
 import sys, time
@@ -62,9 +63,47 @@ def past_a_limit() -> Iterator[tuple[str, Iterator[str] | list[str]]]:
     yield "YAML: aliases", [TENSILE, "  - &a0 [x]\n", *laughs]
 
 
-def refusal(path: Path) -> tuple[float, float, str]:
-    start, command = time.perf_counter(), [sys.executable, "-m", "tilewright", "show", str(path)]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+def log_lines(number: int) -> dict[str, str]:
+    """One line of each kind of log. As in real ones, times and addresses make each line differ."""
+    m, address = number % LOG_SHAPES + 1, f"0X7F{number:08X}"
+    layouts = {"A": (64, m), "B": (64, 32), "C": (m, 32), "D": (m, 32)}
+    return {
+        "cuBLASLt": f"[2025-01-01 10:00:{number % 60:02}][cublasLt][7][Trace][cublasLtMatmul] "
+        + "".join(
+            f"{x}={address} {x}desc=[type=R_16F rows={r} cols={c} ld={r}] " for x, (r, c) in layouts.items()
+        )
+        + "computeDesc=[computeType=COMPUTE_32F scaleType=R_32F transa=OP_T] algo=[algoId=21] beta=0",
+        "rocblas-bench": f"[{number}] ./rocblas-bench -f gemm -r f32_r --transposeA T --transposeB N -m {m} "
+        f"-n 32 -k 64 --alpha 1 --lda 64 --ldb 64 --beta 0 --ldc {m}",
+        "oneDNN": "onednn_verbose,v1,primitive,exec,cpu,matmul,gemm:jit,undef,src:f32::blocked:ab::f0 "
+        f"wei:f32::blocked:ba::f0 dst:f32::blocked:ab::f0,,,{m}x64:64x96,0.{number}",
+        "TunableOp": f"GemmTunableOp_float_TN,tn_{m}_32_64_ld_64_64_{m}",
+        "benchdnn": f"--reset --wtag=ba {m}x64:64x96",
+        "table": f"{m},96,64",
+    }
+
+
+def read_logs(path: Path) -> int:
+    """Returns how many miss a target."""
+    misses, result = 0, path.with_name("result.json")
+    stretch = list(map(log_lines, range(20_000)))
+    for kind in stretch[0]:
+        with path.open("w") as file:
+            file.write("M,N,K\n" * (kind == "table"))
+            file.writelines(f"{stretch[n % len(stretch)][kind]}\n" for n in range(LOG_LINES))
+        seconds, megabytes, _ = shown(path, "--json", str(result))
+        calls = [case["calls"] for case in json.loads(result.read_text())["cases"]]
+        is_right = calls == [LOG_LINES // LOG_SHAPES] * LOG_SHAPES
+        missed = seconds > MOST_SECONDS_FOR_A_LOG or megabytes > MOST_MEGABYTES or not is_right
+        misses += missed
+        name = f"{kind}: {LOG_LINES:,} lines, {path.stat().st_size / 1e6:.0f} MB"
+        print(f"{name:38} {seconds:4.1f} s {megabytes:4.0f} MB {'MISSED' * missed}")
+    return misses
+
+
+def shown(path: Path, *options: str) -> tuple[float, float, str]:
+    start, command = time.perf_counter(), [sys.executable, "-m", "tilewright", "show", str(path), *options]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
         assert process.stderr is not None
         message = process.stderr.read()
         _, _, usage = os.wait4(process.pid, 0)
@@ -78,12 +117,13 @@ def main() -> int:
         for name, parts in past_a_limit():
             with path.open("w") as file:
                 file.writelines(parts)
-            seconds, megabytes, message = refusal(path)
+            seconds, megabytes, message = shown(path)
             missed = seconds > MOST_SECONDS or megabytes > MOST_MEGABYTES or "limit" not in message
             misses += missed
             print(
                 f"{name:38} {seconds:4.1f} s {megabytes:4.0f} MB {'MISSED ' * missed} {message.strip()[:70]}"
             )
+        misses += read_logs(path)
         path.write_text(json.dumps({"cases": list(map(case, range(10_000)))}, indent=2))
         seconds = float(subprocess.check_output([sys.executable, "-c", LOAD, str(path)]))
         print(f"10,000 cases ({path.stat().st_size / 1e6:.1f} MB) load in {seconds:.1f} s")

@@ -33,7 +33,10 @@ def bench_files(request: Request) -> dict[str, str]:
     everything = load_cases(request.inputs, Selection(request.selection.gemm, request.selection.dtypes)).cases
     for source in dict.fromkeys(case.source for case in chosen.values()):
         cases = [case for case in everything if case.source == source]
-        document = _document(source, cases) if source in request.inputs else _written(cases)
+        is_listed = cases[0].calls is not None
+        if is_listed:
+            cases = _expressible(request, [case for case in chosen.values() if case.source == source])
+        document = _document(source, cases) if source in request.inputs and not is_listed else _written(cases)
         for entry, name in zip(document["cases"], (case.name for case in cases), strict=True):
             if name in chosen and not chosen[name].problem.is_empty:
                 choice = request.choice(chosen[name])
@@ -46,6 +49,23 @@ def bench_files(request: Request) -> dict[str, str]:
         files[_file_name(source, files)] = json.dumps(document, indent=2) + "\n"
     request.notice_untuned(untuned, len(chosen), "nothing is pinned for them")
     return files
+
+
+def _expressible(request: Request, cases: list[Case]) -> list[Case]:
+    """Of a shape list's cases, those that ONNX's operators on dense tensors can say."""
+    kept = []
+    for case in cases:
+        signature = case.signature
+        is_dense = signature.out is None and all(layout.is_dense for layout in signature.inputs.values())
+        if is_dense and not signature.extended:
+            kept.append(case)
+        else:
+            request.leave_out(
+                case.name, "a bench.json Gemm has no strides, batch, activation or wider result"
+            )
+    if not kept:
+        raise request.nothing_to_export()
+    return kept
 
 
 def _pinned(request: Request, case: Case, winner: Candidate, earlier: Mapping[str, object]) -> Document:

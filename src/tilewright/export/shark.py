@@ -8,7 +8,7 @@ from pathlib import Path
 from tilewright.backends import backend_named
 from tilewright.export.request import Request
 from tilewright.formats.plan_file import SavedPlan, is_plan, read_plan
-from tilewright.formats.text import read_text
+from tilewright.formats.text import opened
 from tilewright.kernel.asked import asked_candidate
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
@@ -36,8 +36,10 @@ def shark_files(request: Request) -> dict[str, str]:
 
 def _saved_plans(inputs: Sequence[str]) -> Iterator[SavedPlan]:
     for name in inputs:
-        if Path(name).is_file() and is_plan(text := read_text(Path(name))):
-            yield read_plan(text, name)
+        if Path(name).is_file():
+            with opened(Path(name)) as file:  # A log may be too large to read whole.
+                if is_plan(file.head):
+                    yield read_plan(file.whole(), name)
 
 
 def _positional(plan: SavedPlan, request: Request) -> str:

@@ -23,6 +23,7 @@ class Refused:
     source: str
     preset: None = None
     primary: bool = False
+    calls: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,18 +13,22 @@ from tilewright.formats.loaded import Loaded, Refused
 from tilewright.formats.plan_file import is_plan, read_plan
 from tilewright.formats.recording import is_recording, read_recording
 from tilewright.formats.selection import Selection, select
+from tilewright.formats.shape_lists.reader import read_shape_list
+from tilewright.formats.shape_lists.weights import calls_in, merged, weighed
 from tilewright.formats.shark import is_shark, shark_cases
 from tilewright.formats.shorthand import case_from_sizes
 from tilewright.formats.spelling import nearest
 from tilewright.formats.suites import SUITES
 from tilewright.formats.tensile.document import is_tensile, parse_config
 from tilewright.formats.tensile.reader import is_size_list, read_tensile, takes_size_list
-from tilewright.formats.text import read_text
+from tilewright.formats.text import opened
 from tilewright.kernel.measuring import collector_paused
 from tilewright.problem.case import Case
 from tilewright.problem.errors import InputError, at
 
 _BENCH = re.compile(r'"cases"\s*+:')
+_CONFIG = re.compile(r'"cases"\s*+:\s*+\[|BenchmarkProblems|ProblemType\W?:|work_group_tile_sizes')
+_STRAY_NULS = 100
 
 
 @dataclass(frozen=True)
@@ -46,14 +50,18 @@ def load_cases(inputs: Sequence[str | Path], selection: Selection) -> Loaded:
         parts.append(Loaded(tuple(named.values())))
     parts = parts or [_suite("demo")]
     cases, renamings = _with_distinct_names(
-        [*(case for part in parts for case in part.cases), *(case for part in parts for case in part.refused)]
+        merged([*(case for p in parts for case in p.cases), *(case for p in parts for case in p.refused)])
     )
     chosen = select(cases, selection)
+    runnable = weighed([case for case in chosen if isinstance(case, Case)], selection.max_sizes)
+    refused = [case for case in chosen if isinstance(case, Refused)]
+    every, kept = calls_in(cases), calls_in(runnable) + calls_in(refused)
+    left_out = [f"the options leave out {every - kept:,} of the {every:,} calls"] * (kept < every)
     return Loaded(
-        tuple(case for case in chosen if isinstance(case, Case)),
-        (*(notice for part in parts for notice in part.notices), *renamings),
+        tuple(runnable),
+        (*(notice for part in parts for notice in part.notices), *renamings, *left_out),
         tuple(dict.fromkeys(key for part in parts for key in part.ignored_keys)),
-        refused=tuple(case for case in chosen if isinstance(case, Refused)),
+        refused=tuple(refused),
         keys=tuple(dict.fromkeys(key for part in parts for key in part.keys)),
         spaces=tuple(space for part in parts for space in part.spaces),
         sizes_left_out=sum(part.sizes_left_out for part in parts),
@@ -74,7 +82,11 @@ def _load(name: str | Path, selection: Selection) -> Loaded | _TensileFile:
 
 def _load_file(path: Path, source: str, selection: Selection) -> Loaded | _TensileFile:
     try:
-        text = read_text(path)
+        with opened(path) as file:
+            shapes = _may_be_shape_list(file.head) and read_shape_list(file.blocks(), source, selection.dtype)
+            if shapes:
+                return shapes
+            text = file.whole()
     except FileNotFoundError:
         near = nearest(source, SUITES)
         advice = f"did you mean {near!r}?" if near else f"the suites are {', '.join(SUITES)}"
@@ -92,7 +104,8 @@ def _load_file(path: Path, source: str, selection: Selection) -> Loaded | _Tensi
         if "{" not in text:
             raise InputError(
                 'is not bench.json, which is a JSON object with a list of "cases", '
-                "and not a Tensile or SHARK config either"
+                "and not a Tensile or SHARK config either. No line of it is a product from a library's log, "
+                "or a header with M, N and K"
             )
     document, repairs = parse_json(text)
     loaded = read_bench(document, source)
@@ -100,6 +113,13 @@ def _load_file(path: Path, source: str, selection: Selection) -> Loaded | _Tensi
         return loaded
     notice = f"{source}: repaired text copied from a web page: removed {', '.join(repairs)}"
     return replace(loaded, notices=(notice, *loaded.notices))
+
+
+def _may_be_shape_list(head: str) -> bool:
+    """A config may quote a log in its notes, and a program's output may look a little like a config."""
+    is_config = _CONFIG.search(head) or is_recording(head) or is_plan(head)
+    is_binary = head.count("\0") > _STRAY_NULS
+    return not (is_config or is_binary)
 
 
 def _with_configs_read(parts: list[Loaded | _TensileFile], selection: Selection) -> list[Loaded]:

@@ -23,7 +23,7 @@ class Selection:
     primary: bool = False
     precision: str = "full"
     packed: bool = False
-    max_sizes: int | None = None  # Of one Tensile config.
+    max_sizes: int | None = None  # Of one Tensile config, or of all shape lists together.
 
     def __post_init__(self) -> None:
         if self.max_sizes is not None and not (isinstance(self.max_sizes, Integral) and self.max_sizes > 0):

@@ -57,14 +57,14 @@ def gemm(
         trans_a=trans_a,
         trans_b=trans_b,
     )
-    name = _name(_short(element), (m, n, k), layout * (layout != "nn"), "bias" * bias, tag)
+    name = sized_name(short_type(element.name), (m, n, k), layout * (layout != "nn"), "bias" * bias, tag)
     return Case(name, signature, alpha=alpha, beta=beta, primary=primary)
 
 
 def matmul(dtype: str, m: int, n: int, k: int, *, batch: Shape) -> Case:
     element = dtype_named(dtype)
     a, b = Layout.dense(element, (*batch, m, k)), Layout.dense(element, (*batch, k, n))
-    return Case(_name(_short(element), (*batch, m, n, k)), Signature("MatMul", a, b))
+    return Case(sized_name(short_type(element.name), (*batch, m, n, k)), Signature("MatMul", a, b))
 
 
 def matmul_integer(
@@ -87,7 +87,9 @@ def matmul_integer(
         a_zero=Layout.dense(a_type, ()) if "zp" in zero_points else None,
         b_zero=Layout.dense(b_type, (n,) if "columns" in zero_points else ()) if zero_points else None,
     )
-    name = _name(_short(a_type) + _short(b_type), (*batch, m, n, k), zero_points, "shared" * shared_b)
+    name = sized_name(
+        short_type(a_type.name) + short_type(b_type.name), (*batch, m, n, k), zero_points, "shared" * shared_b
+    )
     return Case(name, signature, primary=primary)
 
 
@@ -102,7 +104,7 @@ def trilu(
 ) -> Case:
     element = dtype_named(dtype)
     signature = Signature("Trilu", Layout.dense(element, shape), upper=side == "upper")
-    name = _name(_short(element), shape, side + (f"{k:+}" if k else ""), tag)
+    name = sized_name(short_type(element.name), shape, side + (f"{k:+}" if k else ""), tag)
     return Case(name, signature, diagonal=k, primary=primary)
 
 
@@ -112,9 +114,9 @@ def _type_pair(spelling: str) -> tuple[DType, DType]:
     return dtype_named(first), dtype_named(second)
 
 
-def _short(dtype: DType) -> str:
-    return dtype.name.replace("float", "f").replace("uint", "u").replace("int", "s")
+def short_type(name: str) -> str:
+    return name.replace("float", "f").replace("uint", "u").replace("int", "s")
 
 
-def _name(types: str, sizes: Shape, *marks: str) -> str:
+def sized_name(types: str, sizes: Shape, *marks: str) -> str:
     return "-".join([types, "x".join(map(str, sizes)), *filter(None, marks)])

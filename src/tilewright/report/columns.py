@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tilewright.backends import unit_of
 from tilewright.kernel.device import Device
 from tilewright.problem.lowering import sizes_text
-from tilewright.report.summary import Summary, speedup
+from tilewright.report.summary import Summary, speedup, workload_of
 from tilewright.report.units import counted, duration, figure, size
 from tilewright.tuning.results import CaseResult
 
@@ -50,6 +50,21 @@ def summary_cells(entry: Summary) -> list[str]:
         f"{entry.worst:.2f}×",
         entry.worst_case,
     ]
+
+
+def workload_sentences(cases: Sequence[CaseResult]) -> list[str]:
+    """The time of all the calls in a shape list, beside the peer's."""
+    if (total := workload_of(cases)) is None or total.time_us is None:
+        return []
+    covered = total.calls - total.calls_left_out
+    calls = f"{covered:,} of the {total.calls:,}" if total.calls_left_out else f"all {covered:,}"
+    first = f"Time for {calls} calls: {duration(total.time_us)}"
+    if total.peer_us:
+        peers = {case.peer for case in cases if case.calls and case.peer_us}
+        peer = peers.pop() if len(peers) == 1 else "the peers"
+        first += f", against {duration(total.peer_us)} for {peer} ({total.peer_us / total.time_us:.2f}×)"
+    lack = "no time, or none of the peer's" if total.peer_us else "no time"
+    return [f"{first}.", *[f"The other {total.calls_left_out:,} have {lack}."] * bool(total.calls_left_out)]
 
 
 def machine(device: Device) -> dict[str, str]:

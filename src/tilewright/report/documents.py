@@ -10,12 +10,12 @@ from tilewright.kernel.device import Device
 from tilewright.problem.case import Case
 from tilewright.report.evidence import with_evidence
 from tilewright.report.saved import FORMAT
-from tilewright.report.summary import summarize
+from tilewright.report.summary import summarize, workload_of
 from tilewright.tuning.results import CaseResult, RunResult, describe, describe_refused
 
 _KNOWN_BEFORE_A_RUN = (
     *("name", "op", "dtype", "batch", "m", "n", "k", "flops", "bytes"),
-    *("precision", "packed", "column_major", "status", "reason"),
+    *("precision", "packed", "column_major", "calls", "status", "reason"),
 )
 
 
@@ -24,6 +24,8 @@ def run_document(
 ) -> str:
     summary = [asdict(entry) for entry in summarize(result.cases)]
     members = {**asdict(result), "summary": summary}
+    if (workload := workload_of(result.cases)) is not None:
+        members["workload"] = asdict(workload)
     return document(command, with_evidence(members, command, result, cases, library))
 
 
@@ -68,12 +70,16 @@ def _understood(case: Case) -> dict[str, object]:
     signature = case.signature
     trans_a, trans_b = case.origin.transposes if case.origin else (signature.trans_a, signature.trans_b)
     attributes = {
-        "Gemm": {"alpha": case.alpha, "beta": case.beta, "trans_a": trans_a, "trans_b": trans_b},
+        "Gemm": {"alpha": case.alpha, "beta": case.beta, "trans_a": trans_a, "trans_b": trans_b}
+        | ({"activation": signature.activation} if signature.activation else {}),
         "Trilu": {"upper": signature.upper},
     }
     return {
         **_before_a_run(describe(case)),
-        "inputs": {role: {"dtype": t.dtype.name, "shape": t.shape} for role, t in signature.inputs.items()},
+        "inputs": {
+            role: {"dtype": t.dtype.name, "shape": t.shape} | ({} if t.is_dense else {"strides": t.strides})
+            for role, t in signature.inputs.items()
+        },
         "attributes": attributes.get(signature.op, {}),
         "preset": case.preset,
         "primary": case.primary,

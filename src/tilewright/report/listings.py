@@ -14,7 +14,7 @@ from tilewright.report.units import counted, operations, size
 
 
 def show_lines(loaded: Loaded, width: int | None) -> list[str]:
-    headings = ["case", "op", "type", "batch×M×N×K", ">work", "preset", "with"]
+    headings = ["case", "op", "type", "batch×M×N×K", ">work", ">calls", "preset", "with"]
     cases, notices = loaded.cases, loaded.notices
     rows = [*map(_problem_row, cases), *map(_refused_row, loaded.refused)]
     lines = table_with_long_last_column(headings, rows, width) if rows else ["The input has no sizes."]
@@ -67,6 +67,7 @@ def _problem_row(case: Case) -> Row:
         "×".join(types),
         case.sizes,
         size(case.bytes_moved) if signature.op == "Trilu" else operations(case.problem.flops),
+        _calls(case),
         (case.preset or "") + "*" * case.primary,
         ", ".join(_particulars(case)),
     )
@@ -75,14 +76,18 @@ def _problem_row(case: Case) -> Row:
 def _refused_row(case: Refused) -> Row:
     sizes = (case.m, case.n, case.k)
     shape = sizes_text(case.batch, *sizes) if any(sizes) else ""
-    return Row(case.name, case.op, case.dtype, shape, "", "", f"unsupported: {case.reason}")
+    return Row(case.name, case.op, case.dtype, shape, "", _calls(case), "", f"unsupported: {case.reason}")
+
+
+def _calls(case: Case | Refused) -> str:
+    return "" if case.calls is None else f"{case.calls:,}"
 
 
 def _particulars(case: Case) -> list[str]:
     signature = case.signature
     if signature.op == "Trilu":
         return ["upper" if signature.upper else "lower", f"k={case.diagonal}"]
-    roles = [] if case.origin else list(signature.inputs.items())[2:]
+    roles = [] if case.origin and case.calls is None else list(signature.inputs.items())[2:]
     extras = {ARGUMENTS[role].spoken if ARGUMENTS[role].part else role: layout for role, layout in roles}
     trans_a, trans_b = case.origin.transposes if case.origin else (signature.trans_a, signature.trans_b)
     marks = {
@@ -96,6 +101,7 @@ def _particulars(case: Case) -> list[str]:
             for name, layout in (("A", signature.b), ("B", signature.a))
             if layout
         },
+        signature.activation or "": signature.activation,
         "packed B": signature.packed,
         signature.precision: signature.precision != "full",
     }

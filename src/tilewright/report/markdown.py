@@ -25,6 +25,7 @@ def as_markdown(run: SavedRun) -> str:
         _list(facts),
         ["## Against the peer"] * bool(summaries),
         _table(columns.SUMMARY_HEADINGS, summaries, range(1, 4)) if summaries else [],
+        list(map(_escaped, columns.workload_sentences(run.cases))),
         ["## Cases"],
         _table(columns.HEADINGS + columns.FIGURE_HEADINGS, rows, range(len(columns.HEADINGS), 99)),
         [columns.LEGEND],

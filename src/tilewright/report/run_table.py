@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from tilewright.report.columns import notes_of, summary_cells
+from tilewright.report.columns import notes_of, summary_cells, workload_sentences
 from tilewright.report.layout import Row, paragraph, table, table_with_long_last_column
 from tilewright.report.summary import speedup, summarize
 from tilewright.report.units import counted, duration, figure, joined, threads_of
@@ -22,6 +22,8 @@ def run_lines(command: str, result: RunResult, width: int | None) -> list[str]:
     else:
         sections += [part(result.cases, width) for part in (_timings, _granularity, _summaries)]
     sections.append(paragraph(_totals(result), width))
+    if sentences := workload_sentences(result.cases):
+        sections[-1] += paragraph(" ".join(sentences), width)
     return [line for section in sections if section for line in ("", *section)][1:]
 
 
@@ -47,7 +49,7 @@ def _granularity(cases: Sequence[CaseResult], width: int | None) -> list[str]:
             " ".join(f"{key}={value}".replace(" ", "") for key, value in case.solution.items()),
         )
         for case in cases
-        if case.column_major and case.tile_useful is not None
+        if case.column_major and case.calls is None and case.tile_useful is not None
     ]
     headings = ["granularity", "tile", ">useful", ">waves", ">last wave", "solution"]
     return table_with_long_last_column(headings, rows, width) if rows else []
@@ -64,6 +66,7 @@ def _timings(cases: Sequence[CaseResult], width: int | None) -> list[str]:
         Row(
             case.name,
             (case.kernel or "") if case.status == "ok" else case.status.upper(),
+            "" if case.calls is None else f"{case.calls:,}",
             duration(case.time_us) if case.time_us else "",
             _rate(case),
             _file_metric(case),
@@ -75,8 +78,8 @@ def _timings(cases: Sequence[CaseResult], width: int | None) -> list[str]:
         )
         for case, own in zip(cases, notes, strict=True)
     ]
-    headings = ["case", "kernel", ">time", ">rate", ">file's metric", ">default", ">file's best", ">peer", ""]
-    lines = table(headings, rows, width)
+    figures = [">calls", ">time", ">rate", ">file's metric", ">default", ">file's best", ">peer"]
+    lines = table(["case", "kernel", *figures, ""], rows, width)
     if any(case.default_us or case.peer_us for case in cases):
         peer = peers[0] if len(peers) == 1 else "the peer"
         legend = f"Ratios above 1× are faster than the untuned default, or than {peer}."

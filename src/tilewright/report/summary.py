@@ -1,4 +1,4 @@
-"""A run's speed against the peer, in one figure for each operator and type."""
+"""A run's speed against the peer, in one figure for each operator and type, and for a whole log."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,6 +17,30 @@ class Summary:
     geometric_mean: float
     worst: float
     worst_case: str
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    """Each case's time, times its calls. Both sums cover the same calls."""
+
+    calls: int
+    calls_left_out: int  # Their cases lack a time, or lack the peer's where others have it.
+    time_us: float | None
+    peer_us: float | None
+
+
+def workload_of(cases: Sequence[CaseResult]) -> Workload | None:
+    if not (listed := [case for case in cases if case.calls is not None]):
+        return None
+    timed = [(case.calls or 0, case.time_us, case.peer_us or 0.0) for case in listed if case.time_us]
+    covered = [entry for entry in timed if entry[2]] or timed
+    calls = sum(case.calls or 0 for case in listed)
+    return Workload(
+        calls,
+        calls - sum(count for count, _, _ in covered),
+        sum(count * ours for count, ours, _ in covered) or None,
+        sum(count * peers for count, _, peers in covered) or None,
+    )
 
 
 def speedup(ours_us: float | None, other_us: float | None) -> float | None:

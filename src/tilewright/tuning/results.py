@@ -34,6 +34,7 @@ class CaseResult:
     precision: str = "full"
     packed: bool = False
     column_major: bool = False  # The kernel computes the transpose, so its `config` has M and N exchanged.
+    calls: int | None = None  # How often a shape list's program made this call.
     status: Status = "ok"
     reason: str | None = None
     kernel: str | None = None
@@ -92,6 +93,7 @@ def describe(case: Case) -> CaseResult:
         precision=problem.precision if isinstance(problem, Gemm) else "full",
         packed=isinstance(problem, Gemm) and problem.packed,
         column_major=case.origin is not None,
+        calls=case.calls,
     )
 
 
@@ -100,5 +102,6 @@ def describe_refused(case: Refused) -> CaseResult:
         **{name: getattr(case, name) for name in ("name", "op", "dtype", "batch", "m", "n", "k", "reason")},
         flops=0,
         bytes=0,
+        calls=case.calls,
         status="unsupported",
     )

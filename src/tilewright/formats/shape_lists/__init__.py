@@ -1,0 +1,1 @@
+"""Lists of the products that a program called: the logs of libraries, and tables of sizes."""

@@ -1,0 +1,78 @@
+"""The lines of a program's output that tell of a product. Each distinct one is parsed once."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from tilewright.formats.shape_lists import cublaslt, onednn, rocm, tunableop
+from tilewright.formats.shape_lists.call import Call
+from tilewright.formats.shape_lists.tally import Tally
+from tilewright.problem.errors import InputError
+
+
+class Form(NamedTuple):
+    mark: str  # In every such line, and quick to look for.
+    find: Callable[[str], str | None]  # The part of a line that is the same in every repeat.
+    read: Callable[[str], tuple[Call, int] | None]  # With its count. None is another function.
+
+
+FORMS = (
+    Form("TunableOp_", tunableop.entry_in, tunableop.read_entry),
+    Form("-bench", rocm.command_in, rocm.read_command),
+    Form("atmul]", cublaslt.trace_in, cublaslt.read_trace),
+    Form("_verbose,", onednn.execution_in, onednn.read_execution),
+    Form("function", rocm.profile_entry_in, rocm.read_profile_entry),
+)
+_REMEMBERED, _LONGEST_ENTRY = 2**14, 4000
+_COMMENT = re.compile(r"\s*+#(?!\d)")  # With a digit, it is a launcher's prefix.
+_UNIQ_COUNT = re.compile(r" (?=[ \d]{6} \S) *\d+ ")  # As `uniq -c` writes it.
+
+
+class Log:
+    def __init__(self, tally: Tally) -> None:
+        self._tally = tally
+        self._parsed = lru_cache(_REMEMBERED)(self._parse)
+        self._next_line = 1
+        self._held, self._held_from = "", 0
+
+    def read(self, block: str) -> None:
+        """A block is whole lines."""
+        forms = [form for form in FORMS if form.mark in block or form.mark in self._held]
+        for number, line in self._lines(block) if forms else ():
+            for form in forms:
+                if form.mark in line and (entry := form.find(line)) is not None:
+                    self._count(form, entry[:_LONGEST_ENTRY], line, number)
+                    break
+        self._next_line += block.count("\n")
+
+    def _lines(self, block: str) -> Iterator[tuple[int, str]]:
+        """A command goes on after a backslash, and a profile's entry until its brace."""
+        for number, line in enumerate(block.removesuffix("\n").split("\n"), self._next_line):
+            if self._held:
+                number, line, self._held = self._held_from, f"{self._held} {line}", ""
+            if line.endswith(("\\", ",")) and len(line) < _LONGEST_ENTRY and _goes_on(line):
+                self._held, self._held_from = line.removesuffix("\\"), number
+            else:
+                yield number, line
+
+    def _count(self, form: Form, entry: str, line: str, number: int) -> None:
+        if _COMMENT.match(line) or (parsed := self._parsed(form, entry)) is None:
+            return
+        if isinstance(parsed, str):
+            self._tally.fault(f"line {number}", parsed)
+        else:
+            counts, count = parsed
+            counts[form.mark] += count * int(line[:7]) if _UNIQ_COUNT.match(line) else count
+
+    def _parse(self, form: Form, entry: str) -> tuple[Counter[object], int] | str | None:
+        try:
+            found = form.read(entry)
+        except InputError as error:
+            return str(error)
+        return found and (self._tally.counts_of(found[0]), found[1])
+
+
+def _goes_on(line: str) -> bool:
+    return "-bench" in line if line.endswith("\\") else "function" in line and "{" in line and "}" not in line
