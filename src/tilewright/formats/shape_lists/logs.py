@@ -1,14 +1,13 @@
 """The lines of a program's output that tell of a product. Each distinct one is parsed once."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 from tilewright.formats.shape_lists import cublaslt, onednn, rocm, tunableop
 from tilewright.formats.shape_lists.call import Call
-from tilewright.formats.shape_lists.tally import Tally
+from tilewright.formats.shape_lists.tally import REMEMBERED, Counts, Tally
 from tilewright.problem.errors import InputError
 
 
@@ -25,7 +24,7 @@ FORMS = (
     Form("_verbose,", onednn.execution_in, onednn.read_execution),
     Form("function", rocm.profile_entry_in, rocm.read_profile_entry),
 )
-_REMEMBERED, _LONGEST_ENTRY = 2**14, 4000
+_LONGEST_ENTRY = 4000
 _COMMENT = re.compile(r"\s*+#(?!\d)")  # With a digit, it is a launcher's prefix.
 _UNIQ_COUNT = re.compile(r" (?=[ \d]{6} \S) *\d+ ")  # As `uniq -c` writes it.
 
@@ -33,7 +32,7 @@ _UNIQ_COUNT = re.compile(r" (?=[ \d]{6} \S) *\d+ ")  # As `uniq -c` writes it.
 class Log:
     def __init__(self, tally: Tally) -> None:
         self._tally = tally
-        self._parsed = lru_cache(_REMEMBERED)(self._parse)
+        self._parsed = lru_cache(REMEMBERED)(self._parse)
         self._next_line = 1
         self._held, self._held_from = "", 0
 
@@ -66,7 +65,7 @@ class Log:
             counts, count = parsed
             counts[form.mark] += count * int(line[:7]) if _UNIQ_COUNT.match(line) else count
 
-    def _parse(self, form: Form, entry: str) -> tuple[Counter[object], int] | str | None:
+    def _parse(self, form: Form, entry: str) -> tuple[Counts, int] | str | None:
         try:
             found = form.read(entry)
         except InputError as error:

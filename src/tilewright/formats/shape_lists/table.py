@@ -5,7 +5,9 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
+from operator import itemgetter
 
 from tilewright.formats.fields import as_finite
 from tilewright.formats.shape_lists.call import (
@@ -17,7 +19,7 @@ from tilewright.formats.shape_lists.call import (
     is_transposed,
     type_named,
 )
-from tilewright.formats.shape_lists.tally import Tally
+from tilewright.formats.shape_lists.tally import REMEMBERED, Counts, Tally
 from tilewright.problem.errors import InputError, at
 
 _COLUMNS = {
@@ -41,6 +43,7 @@ _FLAGS = dict.fromkeys(("1", "true", "yes", "y", "t", "c", "x"), True)
 _FLAGS |= dict.fromkeys(("0", "false", "no", "n", "f", "none", "-"), False)
 _HEADER_LINES, _LONGEST_HEADER = 200, 20_000
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,.'\u2019_\s])(?:\d{2,3}\1)*\d{3}(?=$|(?!\1)[.,]0+$)")
+_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|average|mean):? *", re.IGNORECASE)
 _THREE_ZEROS = re.compile(r"\d{1,3}[.,]000")
 
 
@@ -61,7 +64,7 @@ def header_in(text: str) -> Header | None:
         if len(line) > _LONGEST_HEADER or not set("mnk") <= set(line.lower()):
             continue
         for separator in ",;\t| ":
-            header = Header(number, separator, next(_rows([line], separator))[1])
+            header = Header(number, separator, list(map(_bare, next(_rows([line], separator))[1])))
             # A sentence that mentions the three is no header.
             is_prose = separator == " " and 2 * header.names.count(None) > len(header.names)
             if {"m", "n", "k"} <= set(header.names) and not is_prose:
@@ -77,33 +80,50 @@ def read_table(lines: Iterable[str], header: Header, tally: Tally, usual_types: 
             raise InputError(f"line {header.line}: the columns {titles} both give {name}; keep one")
     if ignored := [title for title, name in zip(header.titles, names, strict=True) if title and not name]:
         tally.notices.append(f"these columns are ignored: {', '.join(ignored)}")
-    for number, cells in _rows(islice(lines, header.line, None), header.separator):
-        row = {name: cell for name, cell in reversed([*zip(names, cells, strict=False)]) if name and cell}
-        if not any(re.search(r"\d", row.get(name, "")) for name in "mnk") or cells[0].startswith("# "):
-            continue
+    used = {name: place for place, name in reversed([*enumerate(names)]) if name}
+
+    @lru_cache(REMEMBERED)
+    def parsed(*cells: str) -> tuple[Counts, int] | None:
+        row = {name: text for name, cell in zip(used, cells, strict=True) if (text := _bare(cell))}
+        if not any(re.search(r"\d", row.get(name, "")) for name in "mnk"):
+            return None
+        sizes = _sizes(row, header.separator)
+        return tally.counts_of(_call(row, sizes, usual_types)), sizes.get("count", 1)
+
+    padding, pick = [""] * len(names), itemgetter(*used.values())
+    for number, cells in _rows(islice(lines, header.line, None), header.separator, header.line):
         try:
-            if any(re.fullmatch(r"(grand |sub)?(totals?|sum|average|mean):?", c.lower()) for c in cells[:2]):
+            if not cells or cells[0].startswith("# "):
+                continue
+            if any(map(_TOTAL.fullmatch, cells[:2])):
                 raise InputError("it is a total")
-            if any(cells[len(names) :]):
+            if "".join(cells[len(names) :]).strip():
                 raise InputError("it has more cells than the header; put a number with a comma in quotes")
-            sizes = _sizes(row, header.separator)
-            tally.add(_call(row, sizes, usual_types), sizes.get("count", 1))
+            if found := parsed(*pick(cells + padding)):
+                found[0][None] += found[1]
         except InputError as error:
-            tally.fault(f"line {header.line + number}", error)
+            tally.fault(f"line {number}", error)
 
 
-def _rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
-    tidy = (line.strip() + "\n" if separator == " " else line + "\n" for line in lines)
-    reader = csv.reader(tidy, delimiter=separator, skipinitialspace=True)
+def _rows(lines: Iterable[str], separator: str, before: int = 0) -> Iterator[tuple[int, list[str]]]:
+    """With the number of the line that each starts on."""
+    tidy = map(str.strip, lines) if separator == " " else lines
+    reader, start = csv.reader(tidy, delimiter=separator, skipinitialspace=True), before + 1
     try:
-        while (start := reader.line_num + 1) and (cells := next(reader, None)) is not None:
-            if any(
-                cell.count("\n") > 1 and re.search(rf"\d{re.escape(separator)}\d", cell) for cell in cells
+        for cells in reader:
+            end = before + reader.line_num
+            if end > start and re.search(
+                rf"\d{re.escape(separator)}\d+{re.escape(separator)}", "\n".join(cells)
             ):
-                raise csv.Error("a quote is not closed")
-            yield start, [cell.strip().strip("'=\"“”*`\ufeff") for cell in cells]
+                raise csv.Error("a quote is not closed, so it takes in the next rows")
+            yield start, cells
+            start = end + 1
     except csv.Error as error:
-        raise InputError(f"row {start} after the header: {error}") from None
+        raise InputError(f"line {start}: {error}") from None
+
+
+def _bare(cell: str) -> str:
+    return cell.strip().strip("'=\"“”*`\ufeff")
 
 
 def _sizes(row: dict[str, str], separator: str) -> dict[str, int]:

@@ -6,7 +6,11 @@ from tilewright.formats.shape_lists.call import Call
 from tilewright.problem.errors import InputError
 
 MAX_CALLS = 100_000  # Distinct ones. Nothing else in a list takes memory.
+REMEMBERED = 2**14  # Distinct lines that a reader need not parse again.
 _MOST_FAULTS_SHOWN = 10
+
+# By the form of line that told of the call. With several kinds of logging on, each tells of every call.
+Counts = Counter[str | None]
 
 
 class TooManyCallsError(Exception):
@@ -15,7 +19,7 @@ class TooManyCallsError(Exception):
 
 class Tally:
     def __init__(self) -> None:
-        self.calls: dict[Call, Counter[object]] = {}
+        self.calls: dict[Call, Counts] = {}
         self.notices: list[str] = []
         self._faults: list[str] = []
         self._fault_count = 0
@@ -23,16 +27,12 @@ class Tally:
     def __bool__(self) -> bool:
         return bool(self.calls or self._faults)
 
-    def counts_of(self, call: Call) -> Counter[object]:
-        """By the form of line that told of it. With several kinds of logging on, each tells of every call."""
+    def counts_of(self, call: Call) -> Counts:
         if (counts := self.calls.get(call)) is None:
             if len(self.calls) == MAX_CALLS:
                 raise TooManyCallsError
             counts = self.calls[call] = Counter()
         return counts
-
-    def add(self, call: Call, count: int) -> None:
-        self.counts_of(call)[None] += count
 
     def fault(self, place: str, error: InputError | str) -> None:
         self._fault_count += 1
