@@ -144,15 +144,16 @@ def test_attention_is_the_five_products_that_it_replaced(onnx_file, node, scores
     assert_runs_as_in_onnx_runtime(path, model)
 
 
-@pytest.mark.parametrize("masks", ["padding", '"", c'])
-def test_multi_head_attention_is_two_products(onnx_file, masks):
-    graph = f"""g (float[2, 3, 8] q, float[2, 5, 8] k, float[2, 5, 8] v, float[2, 2, 3, 5] c)
+# ONNX Runtime 1.20 misreads a padding mask unless there are as many queries as keys.
+@pytest.mark.parametrize(("masks", "n"), [("padding", 5), ('"", c', 3)])
+def test_multi_head_attention_is_two_products(onnx_file, masks, n):
+    graph = f"""g (float[2, {n}, 8] q, float[2, 5, 8] k, float[2, 5, 8] v, float[2, 2, 3, 5] c)
     => (float[] y) {{
         y = com.microsoft.MultiHeadAttention<num_heads = 2>(q, k, v, bias, {masks})
     }}"""
     path = onnx_file(graph, bias=normal(24), padding=np.int32([[1, 1, 1, 0, 0], [1, 1, 1, 1, 0]]))
     model = open_model(path, {})
-    assert summary(model) == [("y/scores", "4×3×5×4", False), ("y/mix", "4×3×4×5", False)]
+    assert summary(model) == [("y/scores", f"4×{n}×5×4", False), ("y/mix", f"4×{n}×4×5", False)]
     assert_runs_as_in_onnx_runtime(path, model)
 
 

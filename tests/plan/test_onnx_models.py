@@ -123,6 +123,20 @@ def test_the_check_runs_every_operator_and_catches_a_wrong_one(attention_file, m
     assert result.checks[0].difference == pytest.approx(1e-3, rel=0.01)
 
 
+def test_a_model_that_quantises_is_expected_to_differ_more(onnx_file):
+    graph = """g (float[64, 64] x) => (float[64, 64] y) {{
+        first = MatMul(x, x)
+        levels = QuantizeLinear(first, step, zero)
+        rounded = DequantizeLinear(levels, step, zero)
+        y = MatMul({}, x)
+    }}"""
+    paths = (
+        onnx_file(graph.format(name), step=np.float32(0.01), zero=np.int8(0)) for name in ("first", "rounded")
+    )
+    plain, quantised = (checked(open_model(path, {})).checks[0].expected_difference for path in paths)
+    assert 5 * plain < quantised
+
+
 def test_an_operator_with_no_kernel_is_left_to_the_evaluator(attention_file):
     model = open_model(attention_file, SHAPE)
     feeds = check.seeded_inputs(model.onnx.inputs)

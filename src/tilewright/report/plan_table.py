@@ -16,6 +16,7 @@ from tilewright.report.units import counted, duration, joined, threads_of
 from tilewright.tuning.results import CaseResult
 
 _TOTALS = ("time_us", "default_us", "space_us", "peer_us")
+_NUMBER = r"(?<=[./#_])(\d+)"  # Of a layer, or of a node.
 
 Group = list[tuple[Operator, CaseResult]]
 
@@ -79,7 +80,7 @@ def _groups(result: PlanResult) -> list[Group]:
     """Operators that differ only in their layer's number share a row."""
     groups: dict[object, Group] = {}
     for operator, row in zip(result.operators, result.run.cases, strict=True):
-        key = (re.sub(r"(?<=[./#])\d+", "", row.name), operator.case.problem, operator.case.asked, row.status)
+        key = (re.sub(_NUMBER, "", row.name), operator.case.problem, operator.case.asked, row.status)
         groups.setdefault((*key, row.time_us), []).append((operator, row))
     return list(groups.values())
 
@@ -101,7 +102,7 @@ def _row(group: Group, result: PlanResult, marks: dict[str, str]) -> Row:
 
 
 def _common_name(names: Sequence[str]) -> str:
-    pieces = zip(*(re.split(r"(?<=[./#])(\d+)", name) for name in names), strict=False)
+    pieces = zip(*(re.split(_NUMBER, name) for name in names), strict=False)
     return "".join(piece[0] if len(set(piece)) == 1 else "*" for piece in pieces)
 
 

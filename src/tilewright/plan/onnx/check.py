@@ -80,12 +80,14 @@ def expected_difference(
         if signature.op == "Trilu" or signature.is_integer:
             return None
         result = np.asarray(_evaluated(step, read)[step.node.output[0]])
-        sums = np.finfo(np.promote_types(result.dtype, np.float32))
-        tf32 = signature.precision == "tf32" and result.dtype == np.float32
-        error = max(
-            float(ml_dtypes.finfo(result.dtype).eps), _SUM_ROUNDINGS * float(sums.eps), tf32 * _TF32_ERROR
-        )
-        return (result * random.choice([1 - error, 1 + error], result.shape)).astype(result.dtype)
+        wide = result.astype(np.float64)
+        share = _SUM_ROUNDINGS * float(np.finfo(np.promote_types(result.dtype, np.float32)).eps)
+        share += _TF32_ERROR * (signature.precision == "tf32" and result.dtype == np.float32)
+        # A sum whose terms cancel is as far off as a typical one.
+        sizes = np.nan_to_num(abs(wide), posinf=0)
+        error = share * np.maximum(sizes, sizes.sum() / max(sizes.size, 1))
+        error += float(ml_dtypes.finfo(result.dtype).eps) * sizes
+        return np.asarray(wide + error * random.choice([-1, 1], result.shape)).astype(result.dtype)
 
     return _MARGIN * largest_difference(_outputs(graph, feeds, disturbed), reference)
 
