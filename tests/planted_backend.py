@@ -56,7 +56,7 @@ class Plant:
     def library(self):
         return self.folder / "library.sqlite"
 
-    def run(self, mode, cases, progress=None, **options):
+    def run(self, mode, cases, progress=None, on_efforts=lambda _: None, **options):
         # Imported here, as the compilers import this module too, and start sooner without NumPy.
         from tilewright.measure.worker_service import Equipment
         from tilewright.tuning.run import run_cases
@@ -68,7 +68,9 @@ class Plant:
             bytes_needed,
             self.timeouts,
         )
-        return run_cases(mode, cases, RunOptions(library=self.library, **options), progress, equipment)
+        return run_cases(
+            mode, cases, RunOptions(library=self.library, **options), progress, equipment, on_efforts
+        )
 
     def await_event(self, event):
         deadline = time.monotonic() + 20
@@ -110,7 +112,7 @@ def _the_device(device, *_):
     return device
 
 
-def bytes_needed(case, device):
+def bytes_needed(case, device, with_workspace):
     return case.bytes_moved
 
 

@@ -1,6 +1,7 @@
 """The commands in this process. No kernel runs here."""
 
 import json
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -154,3 +155,22 @@ def test_types_that_do_not_pair_with_the_shapes_are_refused():
 def test_the_version_is_the_installed_one():
     assert CliRunner().invoke(app, ["--version"]).stdout.split() == ["tilewright", tw.__version__]
     assert tw.__version__ == metadata.version("tilewright")
+
+
+@pytest.mark.parametrize(
+    ("command", "arguments"),
+    [
+        *((name, "[INPUT]...") for name in ("show", "check", "tune", "bench", "export")),
+        ("plan", "MODEL"),
+        ("report", "RESULT.json"),
+        ("compare", "OLD.json NEW.json"),
+        ("library merge", "FILE..."),
+        *((name, "") for name in ("devices", "library list", "library prune")),
+        *((name, "COMMAND [ARGS]...") for name in ("", "library")),
+    ],
+)
+def test_help_names_arguments_plainly(command, arguments):
+    text = tilewright(*command.split(), "--help").stdout
+    assert text.splitlines()[0].partition("[OPTIONS]")[2].strip() == arguments
+    assert not re.search(r"<\w.*>|\[\[|[{}]", text)
+    assert "--help" in text

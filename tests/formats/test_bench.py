@@ -207,7 +207,7 @@ def test_waves_have_their_steps_scale_and_offset(tmp_path):
     ("dtype", "keys", "values"),
     [
         ("u8", {"dist": "linearMod", "mod": 10, "step": 7, "seed": 3}, [0, 7, 4, 1, 8]),
-        ("bool", {"dist": "linearMod", "mod": 2}, [0, 1, 0, 1, 0]),
+        ("bool", {"dist": "Linear_Mod", "mod": 2}, [0, 1, 0, 1, 0]),
         ("f64", {"data": {"kind": "linspace", "start": -13, "end": 14}}, range(-13, 15)),
         (
             "f16",

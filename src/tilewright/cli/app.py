@@ -7,6 +7,7 @@ import typer
 from tilewright import __version__
 from tilewright.cli.commands import devices, run_command, show
 from tilewright.cli.export_command import export
+from tilewright.cli.help import PlainCommand
 from tilewright.cli.library import library
 from tilewright.cli.plan import plan
 from tilewright.cli.result_commands import compare, report
@@ -48,3 +49,6 @@ app.command()(export)
 app.command()(report)
 app.command()(compare)
 app.add_typer(library, name="library")
+
+for command in (*app.registered_commands, *library.registered_commands):
+    command.cls = PlainCommand

@@ -18,7 +18,8 @@ _Inputs = Annotated[
     list[str] | None,
     Argument(
         metavar="[INPUT]...",
-        help="bench.json files, Tensile or SHARK configs, or built-in suites: "
+        help="bench.json or test.json files, Tensile or SHARK configs, library logs, tables of shapes, "
+        "or built-in suites: "
         "demo (the default), gemm, matmul-integer, trilu.",
         show_default=False,
     ),

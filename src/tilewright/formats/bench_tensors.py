@@ -1,9 +1,11 @@
 """A tensor of bench.json: its type, its shape and the data that fills it."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from unicodedata import normalize
 
 from tilewright.formats.fields import (
     Fields,
@@ -52,7 +54,7 @@ def read_data(data: Fields, layout: Layout, note: Note) -> Tensor:
 def _read(fields: Fields, key: str, kind: str, layout: Layout, note: Note) -> Tensor:
     elements = math.prod(layout.shape)
     seed = fields.get("seed", as_integer, 0) % 2**63
-    if (read_fill := _BY_LOWER_CASE.get(kind.lower())) is None:
+    if (read_fill := _BY_LOWER_CASE.get(re.sub(r"[\W_]", "", normalize("NFKC", kind)).lower())) is None:
         note(f"{fields.path}.{key} {kind!r} is unknown, so seeded data stands in", hint(kind, _KINDS))
         return Tensor(layout, AnyData(seed), not elements)
     fill = read_fill(fields, layout.dtype, elements, seed)

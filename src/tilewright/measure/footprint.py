@@ -19,8 +19,8 @@ def set_bytes(case: Case) -> int:
     return sum(layout.span * layout.dtype.size for layout in _layouts(case))
 
 
-def bytes_needed(case: Case, device: Device) -> int:
-    """An upper bound on a workbench's peak, the kernels' workspace and the peers' copies included."""
+def bytes_needed(case: Case, device: Device, with_workspace: bool = True) -> int:
+    """An upper bound on a workbench's peak, the peers' copies included. The workspace is slow to work out."""
     signature, lowered = case.signature, case.lowered
     one_set, outputs = set_bytes(case), prod(lowered.out.shape)
     inputs = sum(prod(layout.shape) for layout in signature.inputs.values())
@@ -43,7 +43,10 @@ def bytes_needed(case: Case, device: Device) -> int:
         transient = max(transient, min(32 * outputs, _GPU_CHUNK_BYTES))
     # While timing: the further sets, their packed B, and the peers' widened or transposed copies.
     timing = (sets - 1) * one_set + sets * one_set * (2 + 2 * signature.packed)
-    return held + max(transient, timing) + _largest_workspace(case, device)
+    needed = held + max(transient, timing)
+    if with_workspace and needed <= device.memory_bytes:
+        needed += _largest_workspace(case, device)
+    return needed
 
 
 def _layouts(case: Case) -> list[Layout]:

@@ -81,7 +81,7 @@ class Worker:
     def require_memory(self, case: Case) -> int:
         """The bytes that the case needs. Refuses one that the device could never hold."""
         if id(case) not in self._bytes_needed:
-            self._bytes_needed[id(case)] = case, self._equipment.bytes_needed(case, self._device)
+            self._bytes_needed[id(case)] = case, self._equipment.bytes_needed(case, self._device, True)
         _, needed = self._bytes_needed[id(case)]
         if needed > self._device.memory_bytes:
             total = _size(self._device.memory_bytes)

@@ -33,7 +33,7 @@ class Equipment:
     find_device: Callable[[str, int, int | None], Device] = backends.find_device
     backend_named: Callable[[str], Backend] = backends.backend_named
     open_bench: Callable[[Case, Device], Bench] = workbench.Workbench
-    bytes_needed: Callable[[Case, Device], int] = workbench.bytes_needed
+    bytes_needed: Callable[[Case, Device, bool], int] = workbench.bytes_needed
     timeouts: Timeouts = field(default_factory=Timeouts)
 
 

@@ -87,8 +87,9 @@ class Sample:
     def flushing_explains_fault(self) -> bool:
         """After a check on the case's own data has failed."""
         toolkit, signature = self._toolkit, self._signature
-        ((scalars, reference),) = self._expected.items()
-        if not isinstance(reference, ExpectedFloats) or toolkit.fetch([self._out.trespassed()])[0]:
+        (scalars,) = self._expected
+        is_float = signature.op != "Trilu" and output_layout(signature).dtype.is_float
+        if not is_float or toolkit.fetch([self._out.trespassed()])[0]:
             return False
         with np.errstate(all="ignore"):
             # A wrong kernel may have written to its inputs.

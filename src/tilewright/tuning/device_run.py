@@ -60,9 +60,13 @@ def run_on_device(
     if options.space == "native":
         cases = [replace(case, tunables={}, tilings=None, asked=None) for case in cases]
     used = [_tunables_used(backend, case, device) for case in cases]
-    work = _with_efforts(
-        mode, _groups(cases, used, backend, by_problem=mode == "tune"), backend, device, options
-    )
+    runnable, work = [], []
+    for group in _groups(cases, used, backend, by_problem=mode == "tune"):
+        if any(_can_run(case, equipment, backend, device) for case in group.values()):
+            runnable.append(group)
+        else:
+            work.append((group, Effort(0, 0.0, 0.0)))  # Its job only gives the reason.
+    work += _with_efforts(mode, runnable, backend, device, options)
     efforts = [effort for _, effort in work]
     on_efforts(efforts)
     scoreboard = Scoreboard(cases, efforts, progress, site.report)
@@ -132,6 +136,12 @@ def _groups(
             key = (case.problem, space, case.asked, backend.takes_tilings and case.tilings)
             groups.setdefault(key if by_problem else place, {})[place] = case
     return list(groups.values())
+
+
+def _can_run(case: Case, equipment: Equipment, backend: Backend, device: Device) -> bool:
+    """As far as can be told without ranking its kernels."""
+    fits = equipment.bytes_needed(case, device, False) <= device.memory_bytes
+    return fits and any(family.takes(case.problem, device) for family in backend.families)
 
 
 def _with_efforts(

@@ -35,8 +35,14 @@ def kernel_counts(cases: Sequence[Case], backend: Backend, device: Device, optio
 
 def forecast(efforts: Sequence[Effort], options: RunOptions, sizes_left_out: int) -> str:
     trials, seconds = sum(effort.trials for effort in efforts), sum(effort.total_s for effort in efforts)
-    problems = f"{len(efforts):,} problem{'s' * (len(efforts) != 1)}"
-    text = f"tuning {problems} costs up to {trials:,} trials, or very roughly {_rough(seconds)}"
+    running = sum(effort.total_s > 0 for effort in efforts)
+    if not running:
+        return "none of the problems can run on this device"
+    problems = f"{running:,} problem{'s' * (running != 1)}"
+    tries = f"{trials:,} trial{'s' * (trials != 1)}"
+    text = f"tuning {problems} costs up to {tries}, or very roughly {_rough(seconds)}"
+    if running < len(efforts):
+        text += f", without the {len(efforts) - running:,} that cannot run on this device"
     if sizes_left_out:
         whole_s = seconds * (1 + sizes_left_out / len(efforts))
         text += f"; with the {sizes_left_out:,} sizes that are left out, it would be {_rough(whole_s)}"
