@@ -7,11 +7,18 @@ import json
 import re
 import sys
 
-from cuda_devices import GPUS, gemm, quantised, shared_left, trilu
+from cuda_devices import GPUS, dense, gemm, quantised, shared_left, trilu
 from recorded_launches import launches_as_triton_does
 
 from tilewright.backends.cuda.backend import BACKEND
 from tilewright.backends.cuda.codegen.rendering import triton_kernel
+
+
+def fused(dtype, result, activation, *arguments):
+    vectors = {"scale_a": dense("f32", 200, 1), "scale_vector": dense("f32", 256), "scale_out": dense("f32")}
+    options = {"activation": activation, "activation_arguments": arguments, "bias_vector": dense("bf16", 256)}
+    return gemm(dtype, 200, 256, 128, extended=True, out=dense(result, 200, 256), **vectors, **options)
+
 
 EVERYWHERE = {
     "f32": gemm("f32", 1000, 1504, 1024, bias=True),
@@ -29,6 +36,10 @@ ON_HOPPER = {
     "bf16-64-bit": gemm("bf16", 70000, 40000, 64),
     "f32-gelu": gemm("f32", 200, 256, 128, bias=True, extended=True, activation="gelu"),
     "int8-scaled": gemm("s8", 200, 256, 128, extended=True),
+    "f32-scaled": fused("f32", "f32", "tanh", 0.5, -1),
+    "bf16-to-f16": fused("bf16", "f16", "clipped_relu", 0.5, 6),
+    "int8-to-int8": fused("s8", "s8", "swish", 2),
+    "int8-to-int32": fused("s8", "s32", "clamp", -1, 2),
     "int8-packed": quantised(40, 80, 144, packed=True),
 }
 

@@ -99,11 +99,11 @@ def test_types(tmp_path, data, destination, types, k):
 
 
 def test_what_is_unsupported_is_named_and_the_rest_loads(tmp_path):
-    kinds = [{"DataType": "c"}, {"DataType": "F8"}, {"OperationType": "TensorContraction"}, {"UseBias": 1}]
+    kinds = [{"DataType": "c"}, {"DataType": "F8"}, {"OperationType": "TensorContraction"}, {"Sparse": 1}]
     loaded = load(tmp_path, config(*(problem(group(SIZE), **keys) for keys in kinds), problem(group(SIZE))))
     assert len(loaded.cases) == 1
     reasons = " ".join(case.reason for case in loaded.refused)
-    assert all(word in reasons for word in ("complex", "8-bit float", "TensorContraction", "UseBias"))
+    assert all(word in reasons for word in ("complex", "8-bit float", "TensorContraction", "Sparse"))
     assert len({case.name for case in (*loaded.cases, *loaded.refused)}) == 5
 
 

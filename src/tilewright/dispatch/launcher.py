@@ -31,7 +31,7 @@ from tilewright.problem.signature import ARGUMENTS, Layout, Op, Precision, Signa
 MOST_PREPARED = 4096
 _ABSENT = (None, 0)
 _FAR = scalars.FARTHEST_DIAGONAL
-_OPTIONAL = tuple(role for role in ARGUMENTS if role not in ("a", "b"))
+_OPTIONAL = ARGUMENTS.keys() - {"a", "b"}
 _NAMES = {role: argument.spoken for role, argument in ARGUMENTS.items()} | {"out": "out"}
 
 
@@ -46,6 +46,7 @@ class Options(NamedTuple):
     precision: Precision = "full"
     extended: bool = False
     activation: str | None = None
+    activation_arguments: tuple[float, ...] = ()
 
     def checked(self) -> "Options":
         if not (isinstance(self.precision, str) and self.precision in ("full", "tf32")):
@@ -101,8 +102,8 @@ class Launcher:
             out_part, out_at = _ABSENT if out is None else _PROBES[type(out)](out)
             key: tuple[Any, ...] = (options, a_part, b_part, out_part)
             bindings: Bindings = {"a": a_at, "b": b_at, "out": out_at, "alpha": 1.0, "beta": 1.0}
-            for role in _OPTIONAL if len(arrays) > 2 + (b is not None) else ():
-                if (array := arrays.get(role)) is not None:
+            for role in arrays if len(arrays) > 2 + (b is not None) else ():
+                if role in _OPTIONAL and (array := arrays[role]) is not None:
                     part, bindings[role] = _PROBES[type(array)](array)
                     key += (role, part)
             prepared = self._prepared.get(key)

@@ -11,7 +11,7 @@ from tilewright.export.examples import REACH, examples_of
 from tilewright.kernel.device import Device
 from tilewright.kernel.exporting import MARK, Entry
 from tilewright.problem.epilogue import ACTIVATIONS
-from tilewright.problem.signature import ADDENDS, ARGUMENTS, Layout
+from tilewright.problem.signature import ADDENDS, ARGUMENTS, FREELY_TYPED, Layout
 from tilewright.report.units import joined, threads_of
 
 
@@ -66,8 +66,8 @@ def _templates(folder: Path) -> jinja2.Environment:
     templates.filters |= {function.__name__: function for function in filters}
     templates.globals |= {
         "reach": REACH,
-        "arguments": ARGUMENTS,
-        "addends": ADDENDS,
+        "arguments": {role: x for role, x in ARGUMENTS.items() if role not in FREELY_TYPED},
+        "addends": [role for role in ADDENDS if role not in FREELY_TYPED],
         "activations": ACTIVATIONS,
     }
     return templates

@@ -13,7 +13,8 @@ import yaml
 
 from tilewright.export.request import Request
 from tilewright.formats.tensile.cases import TensileOrigin, has_plain_leading
-from tilewright.formats.tensile.problem_type import ELEMENTS, ProblemType
+from tilewright.formats.tensile.elements import ELEMENTS
+from tilewright.formats.tensile.problem_type import ProblemType
 from tilewright.formats.tensile.solution import spelled
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.exporting import MARK
@@ -163,12 +164,23 @@ def _index_assignments(problem: ProblemType) -> tuple[list[int], list[int]]:
 def _type_name(problem: ProblemType) -> str:
     a, b = ("".join("ijkl"[index] for index in indices) for indices in _index_assignments(problem))
     types = "".join(dict.fromkeys((problem.data, problem.destination))).upper().replace("4XI", "4xi")
-    return f"C{'ijk'[: 2 + problem.batched]}_A{a}_B{b}_{types}{'B' * problem.use_beta}"
+    return f"C{'ijk'[: 2 + problem.batched]}_A{a}_B{b}_{types}{'B' * problem.use_beta}{problem.fusion.suffix}"
 
 
 def _problem_type(problem: ProblemType) -> dict[str, object]:
     numbers, (a, b) = list(ELEMENTS), _index_assignments(problem)
-    compute = "i" if problem.is_integer else "d" if problem.data == "d" else "s"
+    fusion, axis = problem.fusion, 1 + problem.fusion.along_n
+    compute = fusion.compute or (problem.summed if problem.destination in ("i", "d") else "s")
+    fused = {
+        "UseBias": fusion.bias and axis,
+        "BiasDataTypeList": fusion.bias and [numbers.index(fusion.bias)],
+        "SetConstStrideBias": fusion.bias_batch_stride and [[2, fusion.bias_batch_stride]],
+        "UseScaleAlphaVec": fusion.alpha_vector and axis,
+        "UseScaleAB": fusion.scale_ab,
+        "UseScaleCD": fusion.scale_cd,
+        "Activation": fusion.activation != "none",
+        "ActivationType": fusion.activation != "none" and fusion.activation,
+    }
     fixed = {"SetConstStrideA": problem.fixed_strides_a, "SetConstStrideB": problem.fixed_strides_b}
     return {
         "OperationType": problem.operation,
@@ -184,4 +196,5 @@ def _problem_type(problem: ProblemType) -> dict[str, object]:
         "IndexAssignmentsA": a,
         "IndexAssignmentsB": b,
         **{key: list(map(list, pairs)) for key, pairs in fixed.items() if pairs},
+        **{key: value for key, value in fused.items() if value},
     }

@@ -8,7 +8,7 @@ from tilewright.formats.spelling import hint
 from tilewright.kernel.device import Device
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import dtype_named
-from tilewright.problem.epilogue import ACTIVATIONS
+from tilewright.problem.epilogue import ARITIES
 from tilewright.problem.errors import InputError
 from tilewright.problem.signature import ARGUMENTS, Layout, Op, Precision, Signature
 
@@ -22,6 +22,7 @@ def call_members(case: Case) -> dict[str, object]:
         "inputs": {role: _layout_members(layout) for role, layout in signature.inputs.items()},
         **({} if signature.out is None else {"out": _layout_members(signature.out)}),
         **{name: getattr(signature, name) for name in (*_FLAGS, "precision", "activation")},
+        **({"activation_arguments": given} if (given := signature.activation_arguments) else {}),
         **{name: getattr(case, name) for name in ("alpha", "beta", "diagonal")},
     }
 
@@ -35,7 +36,10 @@ def read_call(entry: Fields, source: str) -> Case:
     members["out"] = _layout(call.child("out")) if call.has("out") else None
     members |= {name: call.need(name, as_flag) for name in _FLAGS}
     members["precision"] = call.need("precision", lambda value: _choice(value, get_args(Precision)))
-    members["activation"] = call.get("activation", lambda value: _choice(value, ACTIVATIONS), None)
+    members["activation"] = call.get("activation", lambda value: _choice(value, ARITIES), None)
+    members["activation_arguments"] = call.get(
+        "activation_arguments", lambda value: tuple(map(as_number, as_list(value))), ()
+    )
     case = Case(
         entry.need("name", as_text),
         Signature(cast(Op, entry.need("op", lambda value: _choice(value, get_args(Op)))), **members),

@@ -65,3 +65,16 @@ class ExportJob(Protocol):
     def nothing_to_export(self) -> UnsupportedError: ...
 
     def render(self, template: Path, entries: Sequence[Entry], **variables: object) -> str: ...
+
+
+def servable_entries(job: ExportJob) -> list[Entry]:
+    """Those that the exported functions have the parameters for. The others are left out."""
+    entries = []
+    for entry in job.entries():
+        if parts := entry.signature.rare_parts:
+            job.leave_out(entry.case.name, f"an exported kernel cannot have {' or '.join(parts)}")
+        else:
+            entries.append(entry)
+    if not entries:
+        raise job.nothing_to_export()
+    return entries

@@ -25,6 +25,13 @@ ACTIVATIONS = {
     "gelu_tanh": Activation("Gelu", "gelu", {"approximate": "tanh"}),
     "silu": Activation("QuickGelu", "silu", onnx_options={"domain": "com.microsoft", "alpha": 1.0}),
 }
+# Every activation, with the number of its arguments. No peer is asked for the later ones.
+ARITIES = dict.fromkeys(ACTIVATIONS, 0) | {
+    **{"abs": 0, "sigmoid": 0, "leaky_relu": 1, "swish": 1, "scaled_gelu": 1},
+    **{"tanh": 2, "clipped_relu": 2, "clamp": 2},
+}
+# These need no approximation, so float64 and int32 have them too.
+PIECEWISE_LINEAR = ("relu", "abs", "leaky_relu", "clipped_relu", "clamp")
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,18 +61,32 @@ class Add:
 
 
 @dataclass(frozen=True, slots=True)
-class Activated:
-    activation: str
+class Multiply:
+    left: "Expr"
+    right: "Expr"
+
+
+@dataclass(frozen=True, slots=True)
+class Floated:
+    """Integers as float32, which every other node then computes in."""
+
     x: "Expr"
 
 
-Expr = Sums | Tensor | Scaled | Add | Activated
+@dataclass(frozen=True, slots=True)
+class Activated:
+    activation: str
+    x: "Expr"
+    arguments: tuple[float, ...] = ()  # Constants, exact in the type that x has.
+
+
+Expr = Sums | Tensor | Scaled | Add | Multiply | Floated | Activated
 
 
 def nodes(tree: Expr) -> Iterator[Expr]:
     """Each after its operands."""
     for child in (getattr(tree, name) for name in tree.__slots__):
-        if not isinstance(child, str):
+        if not isinstance(child, str | tuple):
             yield from nodes(child)
     yield tree
 
@@ -76,6 +97,14 @@ def scalars_in(tree: Expr) -> list[str]:
 
 def activations_in(tree: Expr) -> list[str]:
     return [node.activation for node in nodes(tree) if isinstance(node, Activated)]
+
+
+def activation_of(tree: Expr) -> Activated | None:
+    return next((node for node in nodes(tree) if isinstance(node, Activated)), None)
+
+
+def is_floated(tree: Expr) -> bool:
+    return any(isinstance(node, Floated) for node in nodes(tree))
 
 
 class Visitor(ABC, Generic[T]):
@@ -91,8 +120,12 @@ class Visitor(ABC, Generic[T]):
                 return self.scaled(scalar, self.visit(x))
             case Add(left, right):
                 return self.add(self.visit(left), self.visit(right))
-            case Activated(name, x) if name in self.activations:
-                return self.activated(self.activations[name], self.visit(x))
+            case Multiply(left, right):
+                return self.multiply(self.visit(left), self.visit(right))
+            case Floated(x):
+                return self.floated(self.visit(x))
+            case Activated(name, x, arguments) if name in self.activations:
+                return self.activated(self.activations[name], self.visit(x), *arguments)
         raise UnsupportedError(f"{type(self).__name__} has no rule for {node}")
 
     @abstractmethod
@@ -108,4 +141,10 @@ class Visitor(ABC, Generic[T]):
     def add(self, left: T, right: T) -> T: ...
 
     @abstractmethod
-    def activated(self, activation: Any, x: T) -> T: ...
+    def multiply(self, left: T, right: T) -> T: ...
+
+    @abstractmethod
+    def floated(self, x: T) -> T: ...
+
+    @abstractmethod
+    def activated(self, activation: Any, x: T, *arguments: float) -> T: ...

@@ -6,8 +6,8 @@ What is absent or False is left out, so a new optional argument leaves every sto
 import json
 from typing import Any, get_args
 
-from tilewright.problem.dtypes import DTYPES
-from tilewright.problem.epilogue import ACTIVATIONS, activations_in, scalars_in
+from tilewright.problem.dtypes import DTYPES, DType
+from tilewright.problem.epilogue import ARITIES, activation_of, scalars_in
 from tilewright.problem.problem import Gemm, Operand, Problem, Trilu
 from tilewright.problem.signature import Precision, epilogue_of
 
@@ -35,25 +35,32 @@ def problem_from_key(key: str) -> Problem | None:
             problem = Trilu(batch, rows, columns, "upper" in members, **operands)
         else:
             (m, n, k), activation = _counts(*map(members.get, "mnk")), members.get("activation")
-            if members["precision"] not in get_args(Precision) or activation not in (None, *ACTIVATIONS):
+            arguments = tuple(members.get("activation_arguments", ()))
+            arity = 0 if activation is None else ARITIES[activation]
+            if members["precision"] not in get_args(Precision) or len(arguments) != arity:
                 return None
-            epilogue = epilogue_of(
-                operands, operands["a"].dtype.is_float or "scales_integers" in members, activation
-            )
+            scaled = operands["a"].dtype.is_float or "scales_integers" in members
+            epilogue = epilogue_of(_types(operands), scaled, activation, arguments)
             problem = Gemm.of(batch, m, n, k, operands, epilogue, members["precision"], "packed" in members)
-    except (AttributeError, KeyError, TypeError, ValueError):
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
         return None
     return problem if problem_key(problem) == key else None
 
 
 def _settings(gemm: Gemm) -> dict[str, Any]:
-    scaled, activation = bool(scalars_in(gemm.epilogue)), next(iter(activations_in(gemm.epilogue)), None)
-    is_usual = gemm.epilogue == epilogue_of(gemm.operands, scaled, activation)
+    scaled, node = bool(scalars_in(gemm.epilogue)), activation_of(gemm.epilogue)
+    activation, arguments = (node.activation, node.arguments) if node else (None, ())
+    is_usual = gemm.epilogue == epilogue_of(_types(gemm.operands), scaled, activation, arguments)
     return {name: getattr(gemm, name) for name in ("m", "n", "k", "precision", "packed")} | {
         "activation": activation,
+        "activation_arguments": arguments or None,
         "scales_integers": scaled and gemm.is_integer,
         "epilogue": None if is_usual else repr(gemm.epilogue),
     }
+
+
+def _types(operands: dict[str, Operand]) -> dict[str, DType]:
+    return {role: operand.dtype for role, operand in operands.items()}
 
 
 def _members(operand: Operand) -> dict[str, object]:

@@ -5,20 +5,31 @@ from itertools import zip_longest
 from math import prod
 
 from tilewright.problem.dtypes import (
+    BFLOAT16,
+    FLOAT16,
     FLOAT32,
     FLOAT64,
     HALF_FLOATS,
+    INT8,
     INT32,
     PRODUCT_FLOATS,
     PRODUCT_INTEGERS,
+    UINT8,
     DType,
 )
-from tilewright.problem.epilogue import ACTIVATIONS
+from tilewright.problem.epilogue import ARITIES, PIECEWISE_LINEAR
 from tilewright.problem.errors import InputError
 from tilewright.problem.problem import Gemm, Operand, Problem, Trilu
-from tilewright.problem.signature import ARGUMENTS, Layout, Signature
+from tilewright.problem.signature import ARGUMENTS, FREELY_TYPED, Layout, Signature
 
 Shape = tuple[int, ...]
+
+# What an extended Gemm may give in place of its usual type.
+_OTHER_RESULTS = {
+    FLOAT16: (FLOAT32,),
+    BFLOAT16: (FLOAT32, FLOAT16),
+    **dict.fromkeys((INT8, UINT8), (INT8, FLOAT32, *HALF_FLOATS)),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,18 +137,25 @@ def b_matrices(signature: Signature) -> Layout:
 
 def _result_type(signature: Signature) -> DType:
     dtype, out = signature.a.dtype, signature.out
-    widens = signature.extended and dtype in HALF_FLOATS and out is not None and out.dtype == FLOAT32
-    return INT32 if signature.is_integer else FLOAT32 if widens else dtype
+    if signature.extended and out is not None and out.dtype in _OTHER_RESULTS.get(dtype, ()):
+        return out.dtype
+    return INT32 if dtype.is_integer else dtype
 
 
 def _check_activation(signature: Signature) -> None:
-    activation, known = signature.activation, ACTIVATIONS
+    activation, arguments, known = signature.activation, signature.activation_arguments, ARITIES
     if activation is None:
         return
     if activation not in known:
         raise InputError(f"unknown activation {activation!r}; the activations are {', '.join(known)}")
-    if not signature.extended or signature.is_integer or signature.a.dtype == FLOAT64:
-        raise InputError("an activation needs an extended Gemm of float32, float16 or bfloat16")
+    if not signature.extended:
+        raise InputError("an activation needs an extended Gemm")
+    if signature.a.dtype == FLOAT64 and activation not in PIECEWISE_LINEAR:
+        raise InputError(f"float64 has no {activation}; its activations are {', '.join(PIECEWISE_LINEAR)}")
+    if len(arguments) != known[activation]:
+        raise InputError(f"{activation} takes {known[activation]} arguments, not {len(arguments)}")
+    if not all(abs(value) < 2**31 for value in arguments):
+        raise InputError(f"the arguments of {activation} are {list(arguments)}; each must be within ±2^31")
 
 
 def _check_types(signature: Signature, b: Layout) -> None:
@@ -153,7 +171,12 @@ def _check_types(signature: Signature, b: Layout) -> None:
     types = {"a": signature.a.dtype, "b": b.dtype, "out": _result_type(signature)}
     for role, layout in signature.inputs.items():
         name, model, _ = ARGUMENTS[role]
-        if layout.dtype != (wanted := types[model]):
+        if role in FREELY_TYPED:
+            own = (FLOAT32, *HALF_FLOATS, INT32 if integer else signature.a.dtype)
+            if not signature.extended or layout.dtype not in own:
+                listed = ", ".join(map(str, dict.fromkeys(own)))
+                raise InputError(f"{name} is {layout.dtype}; it needs an extended Gemm, and one of {listed}")
+        elif layout.dtype != (wanted := types[model]):
             if model == "out":
                 name, model = f"the {role}", "the result" if signature.extended else "a"
             raise InputError(f"{name} is {layout.dtype}, but {model} is {wanted}")

@@ -1,12 +1,26 @@
 """An operator call as ONNX sees it, without its values, and the one list of its arguments."""
 
-from collections.abc import Container
+from collections.abc import Mapping
+from ctypes import c_float
 from dataclasses import dataclass
+from functools import reduce
 from math import prod
 from typing import Literal, NamedTuple, Self
 
-from tilewright.problem.dtypes import DType
-from tilewright.problem.epilogue import Activated, Add, Expr, Scaled, Sums, Tensor
+from tilewright.problem.dtypes import FLOAT32, INT32, DType
+from tilewright.problem.epilogue import (
+    ACTIVATIONS,
+    PIECEWISE_LINEAR,
+    Activated,
+    Add,
+    Expr,
+    Floated,
+    Multiply,
+    Scaled,
+    Sums,
+    Tensor,
+    is_floated,
+)
 
 Op = Literal["Gemm", "MatMul", "MatMulInteger", "Trilu"]
 Precision = Literal["full", "tf32"]
@@ -17,10 +31,13 @@ ALIGNMENT = 16
 
 class Argument(NamedTuple):
     spoken: str  # As the functions and their messages name it.
-    follows: str  # The operand whose type it has: a, b or out.
+    follows: str  # The operand whose type it has, unless it is FREELY_TYPED: a, b or out.
     part: str | None = None  # The field of that operand that it is, if it is one.
 
 
+# The epilogue's tensors that have a type of their own. The first three multiply the sums.
+SUM_SCALES = ("scale_a", "scale_b", "scale_vector")
+FREELY_TYPED = (*SUM_SCALES, "scale_c", "bias_vector", "scale_out")
 # Every tensor that a call may read, by role. Launches, test data, exports and stored calls all go by this.
 ARGUMENTS = {
     "a": Argument("a", "a"),
@@ -29,6 +46,7 @@ ARGUMENTS = {
     "a_zero": Argument("a_zero_point", "a", "zero_point"),
     "b_zero": Argument("b_zero_point", "b", "zero_point"),
     "residual": Argument("residual", "out"),
+    **{role: Argument(role, "out") for role in FREELY_TYPED},
 }
 # Those of each ONNX operator, in its order.
 ONNX_INPUTS: dict[Op, tuple[Role, ...]] = {
@@ -41,11 +59,32 @@ ONNX_INPUTS: dict[Op, tuple[Role, ...]] = {
 ADDENDS = tuple(role for role, argument in ARGUMENTS.items() if argument.follows == "out")
 
 
-def epilogue_of(roles: Container[Role], scaled: bool, activation: str | None) -> Expr:
-    tree: Expr = Scaled("alpha", Sums()) if scaled else Sums()
-    tree = Add(tree, Scaled("beta", Tensor("bias"))) if "bias" in roles else tree
-    tree = Activated(activation, tree) if activation else tree
-    return Add(tree, Tensor("residual")) if "residual" in roles else tree
+def epilogue_of(
+    types: Mapping[Role, DType], scaled: bool, activation: str | None, arguments: tuple[float, ...] = ()
+) -> Expr:
+    """`types` are those of the call's tensors. An integer product stays in int32 if all that follows can."""
+
+    def times(x: Expr, *roles: Role) -> Expr:
+        return reduce(Multiply, [Tensor(role) for role in roles if role in types], x)
+
+    def plus(x: Expr, role: Role) -> Expr:
+        return Add(x, Tensor(role)) if role in types else x
+
+    whole = (
+        types["a"].is_integer
+        and all(types.get(role, INT32) == INT32 for role in ("out", *ADDENDS))
+        and activation in (None, *PIECEWISE_LINEAR)
+        and all(value % 1 == 0 for value in arguments)
+    )
+    if whole and activation == "relu":  # The rules for it are written for floats, and their NaN.
+        activation, arguments = "leaky_relu", (0,)
+    arguments = tuple(int(value) if whole else c_float(value).value for value in arguments)
+    tree: Expr = Floated(Sums()) if types["a"].is_integer and not whole else Sums()
+    tree = times(Scaled("alpha", tree) if scaled else tree, *SUM_SCALES)
+    tree = Add(tree, Scaled("beta", times(Tensor("bias"), "scale_c"))) if "bias" in types else tree
+    tree = plus(tree, "bias_vector")
+    tree = Activated(activation, tree, arguments) if activation else tree
+    return plus(times(tree, "scale_out"), "residual")
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,8 +118,14 @@ class Layout:
 class Signature:
     """Trilu's input is `a`. With no `out`, the result is dense.
 
-    An `extended` Gemm goes beyond ONNX: B may be a batch, 8-bit integers give int32, `out` may be float32
-    for 16-bit inputs, and an activation and a residual may follow. What is added has the type of the result.
+    An `extended` Gemm goes beyond ONNX: B may be a batch, 8-bit integers may be multiplied, `out` may have
+    another type, and the result is
+
+        scale_out·activation(alpha·A·B·scale_a·scale_b·scale_vector + beta·bias·scale_c + bias_vector)
+        + residual
+
+    Each of those tensors broadcasts to the result. `bias` and `residual` have its type. From float32, an int8
+    result is rounded to even and an int32 one towards zero, and both saturate.
     """
 
     op: Op
@@ -98,10 +143,18 @@ class Signature:
     extended: bool = False
     activation: str | None = None
     residual: Layout | None = None
+    activation_arguments: tuple[float, ...] = ()
+    scale_a: Layout | None = None
+    scale_b: Layout | None = None
+    scale_vector: Layout | None = None
+    scale_c: Layout | None = None
+    bias_vector: Layout | None = None
+    scale_out: Layout | None = None
 
     @property
     def is_integer(self) -> bool:
-        return self.op != "Trilu" and self.a.dtype.is_integer
+        """Whether it is a product that is computed in integers throughout."""
+        return self.op != "Trilu" and self.a.dtype.is_integer and not is_floated(self.epilogue)
 
     @property
     def inputs(self) -> dict[Role, Layout]:
@@ -110,9 +163,23 @@ class Signature:
     @property
     def late_addends(self) -> list[Role]:
         """Those that are added as they are, after the activation."""
-        return [role for role in ADDENDS if role != "bias" and role in self.inputs]
+        return [] if self.residual is None else ["residual"]
+
+    @property
+    def rare_parts(self) -> list[str]:
+        """What only a Tensile config asks for, by name. Peers and exports have few of them."""
+        dtype, result = self.a.dtype, self.out and self.out.dtype
+        usual = (None, INT32) if dtype.is_integer else (None, dtype, FLOAT32)
+        is_spelled = self.activation is None or (self.activation in ACTIVATIONS and dtype.is_float)
+        return [
+            *(role for role in FREELY_TYPED if role in self.inputs),
+            *[f"{self.activation} of {dtype}"] * (not is_spelled),
+            *[f"a result of {result} from {dtype}"] * (self.op != "Trilu" and result not in usual),
+        ]
 
     @property
     def epilogue(self) -> Expr:
         """Integers are scaled only in an extended Gemm, by whole numbers that wrap round as int32 does."""
-        return epilogue_of(self.inputs, self.extended or not self.is_integer, self.activation)
+        types = {role: x.dtype for role, x in {**self.inputs, "out": self.out}.items() if x}
+        scaled = self.extended or not self.a.dtype.is_integer
+        return epilogue_of(types, scaled, self.activation, self.activation_arguments)

@@ -10,7 +10,7 @@ import numpy as np
 from tilewright.kernel.calling import Array
 from tilewright.kernel.sizes import ceil_div
 from tilewright.problem.dtypes import FLOAT32, FLOAT64, DType
-from tilewright.problem.epilogue import activations_in
+from tilewright.problem.epilogue import Expr, activation_of, activations_in
 from tilewright.problem.signature import Signature
 from tilewright.reference.operators import (
     FUNCTIONS,
@@ -27,6 +27,8 @@ from tilewright.reference.toolkit import Toolkit, word_size
 _TF32_ERROR = 2.0**-9
 # Relative Frobenius errors past which a peer is wrong. Libraries may add partial sums in the output's type.
 _PEER_LIMITS = {"float16": 1e-2, "bfloat16": 5e-2, "float32": 1e-4, "float64": 1e-12}
+# How far a float moves on becoming an integer: int8 is rounded, and int32 is cut.
+_TO_INTEGER = {"int8": 0.5, "int32": 1.0}
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,11 +88,12 @@ class ExpectedFloats(Expected):
     ) -> None:
         super().__init__(toolkit, signature)
         dtype, k = self._layout.dtype, max(depth(signature), 1)
-        output = ml_dtypes.finfo(dtype.name)
+        # An integer result was a float32 first.
+        output = ml_dtypes.finfo(dtype.name if dtype.is_float else "float32")
         accumulator = np.finfo(np.float64 if dtype == FLOAT64 else np.float32)
         tf32 = signature.a.dtype == FLOAT32 and signature.precision == "tf32"
         self._largest = float(output.max)
-        self._peer_limit = _PEER_LIMITS["float16" if tf32 else dtype.name]
+        self._peer_limit = _PEER_LIMITS.get("float16" if tf32 else dtype.name, 0.0)
         self._limit = math.inf
         if random and signature.a.dtype == FLOAT32:
             self._limit = tf32 * _TF32_ERROR + 5e-6 * max(1, math.sqrt(k / 16384))
@@ -98,12 +101,16 @@ class ExpectedFloats(Expected):
         # The worst case is K, but the epilogue's roundings keep it from falling below the other bound.
         share = (4 * math.sqrt(k) if random else max(k, 4 * math.sqrt(k))) * float(accumulator.eps) / 2
         share += tf32 * _TF32_ERROR * (min(1, 8 / math.sqrt(k)) if random else 1)
+        share += len(signature.rare_parts) * float(accumulator.eps) / 2  # Each may round once more.
         for function in map(FUNCTIONS.__getitem__, activations_in(signature.epilogue)):
             share = share * function.slope + function.roundings * float(accumulator.eps) / 2
         self._rounding = rounding = float(output.eps) / 2
         underflow = float(output.smallest_subnormal) + k * abs(alpha) * float(accumulator.smallest_subnormal)
+        underflow += _TO_INTEGER.get(dtype.name, 0)
 
+        self._across_step = _across_step(toolkit, signature, inputs, alpha, beta, share)
         values, magnitude = _values_and_magnitude(toolkit, signature, inputs, alpha, beta)
+        values = _saturated(values, dtype)
         self._values, self._tolerance = values, magnitude  # The magnitude becomes the tolerance in place.
         self._chunks = toolkit.chunks(len(values))
         measures = []
@@ -151,6 +158,9 @@ class ExpectedFloats(Expected):
         """Absolute errors. A rightly infinite or NaN result has none."""
         xp, wanted = self._toolkit.xp, self._values[chunk]
         got = self._toolkit.cast(flat[chunk], "float64")
+        if self._across_step is not None:
+            other = self._across_step[chunk]
+            wanted = xp.where(abs(got - other) < abs(got - wanted), other, wanted)
         if self._ordinary:
             got -= wanted
             return xp.abs(got, out=got)
@@ -173,15 +183,41 @@ class ExpectedFloats(Expected):
 
 
 def _values_and_magnitude(
-    toolkit: Toolkit, signature: Signature, inputs: Inputs, alpha: float, beta: float
+    toolkit: Toolkit,
+    signature: Signature,
+    inputs: Inputs,
+    alpha: float,
+    beta: float,
+    part: Expr | None = None,
 ) -> tuple[Array, Array]:
     """The result, and the sum of its terms' sizes, such as |alpha|·|A|·|B| + |beta|·|C|. Both are flat."""
-    scalars, tree = {"alpha": alpha, "beta": beta}, signature.epilogue
+    scalars, tree = {"alpha": alpha, "beta": beta}, part or signature.epilogue
     values = Epilogue(toolkit, float_product(toolkit, signature, inputs), inputs, scalars).visit(tree)
     sizes = Epilogue(
         toolkit, magnitude_product(toolkit, signature, inputs, abs(alpha)), inputs, scalars, sizes=True
     )
     return values.ravel(), sizes.visit(tree).ravel()
+
+
+def _across_step(
+    toolkit: Toolkit, signature: Signature, inputs: Inputs, alpha: float, beta: float, share: float
+) -> Array | None:
+    """A clipped ReLU jumps at its threshold. This is the result if rounding takes x to the other side."""
+    node, xp = activation_of(signature.epilogue), toolkit.xp
+    if node is None or node.activation != "clipped_relu":
+        return None
+    x, size = _values_and_magnitude(toolkit, signature, inputs, alpha, beta, node.x)
+    thresholds = node.arguments[0] + xp.where(x > node.arguments[0], size, -size) * share
+    del x, size
+    scalars = {"alpha": alpha, "beta": beta}
+    moved = Epilogue(
+        toolkit, float_product(toolkit, signature, inputs), inputs, scalars, thresholds=thresholds
+    )
+    return _saturated(moved.visit(signature.epilogue).ravel(), output_layout(signature).dtype)
+
+
+def _saturated(values: Array, dtype: DType) -> Array:
+    return values if dtype.is_float else values.clip(np.iinfo(dtype.name).min, np.iinfo(dtype.name).max)
 
 
 def _shown(word: Array, dtype: DType) -> str:

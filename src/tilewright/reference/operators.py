@@ -25,7 +25,7 @@ def output_layout(signature: Signature) -> Layout:
     rows = (a.shape[-1 if signature.trans_a else -2],) if len(a.shape) > 1 else ()
     columns = (b.shape[-2 if signature.trans_b else -1],) if len(b.shape) > 1 else ()
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *rows, *columns)
-    return Layout.dense(INT32 if signature.is_integer else a.dtype, shape)
+    return Layout.dense(INT32 if a.dtype.is_integer else a.dtype, shape)
 
 
 def depth(signature: Signature) -> int:
@@ -55,14 +55,28 @@ def magnitude_product(toolkit: Toolkit, signature: Signature, inputs: Inputs, sc
 
 
 class Function(NamedTuple):
-    of: Callable[[Toolkit, Array], Array]
+    of: Callable[..., Array]  # Of a toolkit, x and the activation's arguments.
     # How far it magnifies its argument's error, and the units of that argument's rounding that it adds.
     slope: float = 1.0
     roundings: int = 0
+    # What its result's errors are proportional to, given the same of x, and the arguments.
+    size: Callable[..., Array] = lambda size, *arguments: size
 
 
 def _gelu_tanh(toolkit: Toolkit, x: Array) -> Array:
     return x / 2 * (1 + toolkit.xp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+
+
+def _sigmoid(toolkit: Toolkit, x: Array) -> Array:
+    return (1 + toolkit.xp.tanh(x / 2)) / 2
+
+
+def _above(toolkit: Toolkit, x: Array, threshold: Array, most: float, otherwise: float) -> Array:
+    return toolkit.xp.where(x > threshold, toolkit.xp.where(x < most, x, most), otherwise)
+
+
+def _limited_size(size: Array, low: float, high: float) -> Array:
+    return size + max(low, -high, 0)
 
 
 FUNCTIONS = {
@@ -70,6 +84,25 @@ FUNCTIONS = {
     "gelu": Function(lambda toolkit, x: x / 2 * (1 + toolkit.erf(x / math.sqrt(2))), 1.13, 8),
     "gelu_tanh": Function(_gelu_tanh, 1.13, 8),
     "silu": Function(lambda toolkit, x: x / 2 * (1 + toolkit.xp.tanh(x / 2)), 1.1, 8),
+    "abs": Function(lambda toolkit, x: abs(x)),
+    "sigmoid": Function(_sigmoid, 1, 8, lambda size: size / 4 + 1),
+    "leaky_relu": Function(
+        lambda toolkit, x, p: toolkit.xp.where(x > 0, x, p * x), 1, 1, lambda size, p: size * max(abs(p), 1)
+    ),
+    "swish": Function(lambda toolkit, x, p: x * _sigmoid(toolkit, p * x), 1.1, 8),
+    "scaled_gelu": Function(
+        lambda toolkit, x, p: p * _gelu_tanh(toolkit, x), 1.13, 9, lambda size, p: size * abs(p)
+    ),
+    "tanh": Function(
+        lambda toolkit, x, p, q: q * toolkit.xp.tanh(p * x),
+        1,
+        16,
+        lambda size, p, q: (size * abs(p) + 1) * abs(q),
+    ),
+    "clipped_relu": Function(
+        lambda toolkit, x, p, q: _above(toolkit, x, p, q, min(q, 0)), size=_limited_size
+    ),
+    "clamp": Function(lambda toolkit, x, p, q: _above(toolkit, x, p, max(p, q), p), size=_limited_size),
 }
 
 
@@ -83,6 +116,7 @@ class Epilogue(Visitor[Array]):
     scalars: Mapping[str, float]
     dtype: str = "float64"
     sizes: bool = False
+    thresholds: Array | None = None  # Flat. For each element, in place of the activation's first argument.
     activations = FUNCTIONS
 
     def sums(self) -> Array:
@@ -104,10 +138,24 @@ class Epilogue(Visitor[Array]):
         left += right
         return left
 
-    def activated(self, activation: Function, x: Array) -> Array:
+    def multiply(self, left: Array, right: Array) -> Array:
+        if left is not self.product:
+            return left * right
+        left *= right
+        return left
+
+    def floated(self, x: Array) -> Array:
+        return x
+
+    def activated(self, activation: Function, x: Array, *arguments: float) -> Array:
+        if self.sizes:
+            return activation.size(x, *arguments)
+        if self.dtype == "int64":  # It compares what has wrapped round.
+            x = self.toolkit.cast(self.toolkit.cast(x, "int32"), "int64")
         flat = x.reshape(-1)
-        for chunk in () if self.sizes else self.toolkit.chunks(len(flat)):
-            flat[chunk] = activation.of(self.toolkit, flat[chunk])
+        for chunk in self.toolkit.chunks(len(flat)):
+            own = arguments if self.thresholds is None else (self.thresholds[chunk], *arguments[1:])
+            flat[chunk] = activation.of(self.toolkit, flat[chunk], *own)
         return flat.reshape(x.shape)
 
 

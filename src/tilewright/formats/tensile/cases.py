@@ -7,18 +7,27 @@ same memory: its `a` is Tensile's B, and its `b` is Tensile's A.
 import math
 import zlib
 from dataclasses import dataclass
+from typing import Any
 
 from tilewright.formats.loaded import Refused
 from tilewright.formats.tensile.client import Client
-from tilewright.formats.tensile.problem_type import ELEMENTS, ProblemType
+from tilewright.formats.tensile.elements import ELEMENTS
+from tilewright.formats.tensile.fusion import ACTIVATIONS
+from tilewright.formats.tensile.problem_type import ProblemType
 from tilewright.formats.tensile.sizes import Size, Strides
 from tilewright.formats.tensile.space import GroupSpace, SizeSpace
 from tilewright.problem.case import Case, Cycle, Fill, Origin
 from tilewright.problem.dtypes import DTYPES
+from tilewright.problem.epilogue import ARITIES
 from tilewright.problem.errors import InputError
 from tilewright.problem.signature import Layout, Role, Signature
 
 _TENSORS = "DCAB"  # The order of leading dimensions.
+# The end of each tensor's DataInitType key.
+_NAMES: dict[Role, str] = {
+    **{"a": "B", "b": "A", "bias": "C", "bias_vector": "Bias", "scale_vector": "ScaleAlphaVec"},
+    **{"scale_a": "ScaleB", "scale_b": "ScaleA", "scale_c": "ScaleC", "scale_out": "ScaleD"},
+}
 
 
 @dataclass(frozen=True)
@@ -71,17 +80,21 @@ def case_of(
         raise InputError(f"{name}: the strides of D put several of its elements at one address")
     adds_c = problem.use_beta and client.beta != 0
     signature = Signature(
-        *("Gemm", layouts["B"], layouts["A"], layouts["C"] if adds_c else None),
+        "Gemm",
+        layouts["B"],
+        layouts["A"],
+        layouts["C"] if adds_c else None,
         out=layouts["D"],
         trans_a=problem.transpose_b,
         trans_b=problem.transpose_a,
         extended=True,
+        **_activation(problem, client),
+        **_fused_layouts(problem, size, adds_c),
     )
-    roles: dict[Role, str] = {"a": "B", "b": "A", "bias": "C"}
     fills: dict[Role, Fill] = {
         role: Cycle((constant,))
         for role in signature.inputs
-        if (constant := client.constants[roles[role]]) is not None
+        if (constant := client.constants[_NAMES[role]]) is not None
         and (math.isfinite(constant) or not problem.is_integer)
     }
     return Case(
@@ -90,6 +103,36 @@ def case_of(
         origin=TensileOrigin(problem, size),
         tilings=SizeSpace(groups, (size.m, size.n, size.k)),
     )
+
+
+def _activation(problem: ProblemType, client: Client) -> dict[str, Any]:
+    if (activation := ACTIVATIONS[problem.fusion.activation]) is None:
+        return {}
+    arguments = client.activation_arguments[: (count := ARITIES[activation])]
+    if len(arguments) < count:
+        raise InputError(f"DataInitValueActivationArgs: {problem.fusion.activation} takes {count} numbers")
+    arguments = tuple(map(int, arguments)) if problem.fusion.compute == "i" else arguments
+    return {"activation": activation, "activation_arguments": arguments}
+
+
+def _fused_layouts(problem: ProblemType, size: Size, adds_c: bool) -> dict[Role, Any]:
+    fusion, along_m, along_n = problem.fusion, (size.m,), (size.n, 1)
+    line = along_n if fusion.along_n else along_m
+    shapes: dict[Role, tuple[int, ...]] = {"scale_vector": line} if fusion.alpha_vector else {}
+    if fusion.scale_ab:
+        is_vector = fusion.scale_ab == "Vector"
+        shapes |= {"scale_a": along_n if is_vector else (), "scale_b": along_m if is_vector else ()}
+    if fusion.scale_cd:
+        shapes |= {"scale_c": (), "scale_out": ()} if adds_c else {"scale_out": ()}
+    layouts = {role: Layout.dense(DTYPES[ELEMENTS[fusion.compute]], shape) for role, shape in shapes.items()}
+    if fusion.bias:
+        layouts["bias_vector"] = bias = Layout.dense(DTYPES[ELEMENTS[fusion.bias]], line)
+        if size.batch > 1 and (stride := fusion.bias_batch_stride):
+            if 0 < stride < line[0]:
+                raise InputError(f"SetConstStrideBias: a stride of {stride} is below the bias's {line[0]}")
+            shape = (size.batch, *line) if fusion.along_n else (size.batch, 1, *line)
+            layouts["bias_vector"] = Layout(bias.dtype, shape, (max(stride, line[0]), 1, 1))
+    return layouts
 
 
 def _indices(problem: ProblemType, tensor: str) -> tuple[int, int]:

@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import dataclass
 
-from tilewright.formats.fields import as_flag
+from tilewright.formats.fields import as_flag, as_list, as_number
 from tilewright.formats.tensile.keys import GLOBALS, Remarks
 from tilewright.formats.tensile.values import as_mapping, as_whole
 from tilewright.problem.errors import InputError, at
@@ -22,9 +22,10 @@ _STRIDE = re.compile(r"(?<!\S)--stride[_-]([abcd])(?:\s+|=)(\d{1,12})(?!\S)")
 class Client:
     alpha: float
     beta: float
-    constants: dict[str, float | None]  # Of A, B and C. None is random data.
+    constants: dict[str, float | None]  # By the end of a DataInitType key. None is random data.
     batch_strides: dict[str, int]  # By tensor, where ClientArgs sets one.
     prints_rejections: bool
+    activation_arguments: tuple[float, ...]
 
 
 def read_client(value: object, remarks: Remarks) -> Client:
@@ -42,9 +43,9 @@ def read_client(value: object, remarks: Remarks) -> Client:
         return default if code == -1 else constants.get(code, random)
 
     both = initial("DataInitTypeAB", None)
-    constants = {
-        tensor: initial(f"DataInitType{tensor}", both if tensor in "AB" else None) for tensor in "ABC"
-    }
+    defaults = {"A": both, "B": both, "C": None, "Bias": None, "ScaleAlphaVec": None}
+    defaults |= {f"Scale{tensor}": 2.0 for tensor in "ABCD"}
+    constants = {tensor: initial(f"DataInitType{tensor}", default) for tensor, default in defaults.items()}
     alpha, beta = initial("DataInitTypeAlpha", 2, _RANDOM_ALPHA), initial("DataInitTypeBeta", 2, _RANDOM_BETA)
 
     arguments = given.get("ClientArgs") or ""
@@ -55,4 +56,8 @@ def read_client(value: object, remarks: Remarks) -> Client:
         remarks.notice(f"ClientArgs: {rest!r} has no counterpart here; only --stride_a to --stride_d do")
     with at("PrintSolutionRejectionReason"):
         prints_rejections = as_flag(given.get("PrintSolutionRejectionReason") or False)
-    return Client(alpha or 0.0, beta or 0.0, constants, strides, prints_rejections)
+    with at("DataInitValueActivationArgs"):
+        numbers = tuple(map(as_number, as_list(given.get("DataInitValueActivationArgs") or [2.0, 2.0])))
+        if not all(abs(number) < 2**31 for number in numbers):
+            raise InputError(f"expected numbers within ±2^31, found {list(numbers)}")
+    return Client(alpha or 0.0, beta or 0.0, constants, strides, prints_rejections, numbers)

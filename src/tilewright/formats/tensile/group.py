@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tilewright.formats.fields import as_list
+from tilewright.formats.tensile.fusion import CHOICES, Offer
 from tilewright.formats.tensile.keys import GROUP, SOLUTION, STEPS, Remarks
 from tilewright.formats.tensile.part import Axis, Entry
 from tilewright.formats.tensile.problem_type import ProblemType
@@ -19,14 +20,16 @@ _AFTER_THE_FORK = STEPS[STEPS.index("ForkParameters") + 1 :]
 class Group:
     space: GroupSpace
     sizes: tuple[Sizes, ...]
+    problems: tuple[ProblemType, ...]  # The space's, with each fusion that the group chooses.
 
 
-def read_group(value: object, label: str, problem: ProblemType, remarks: Remarks) -> Group:
+def read_group(value: object, label: str, problem: ProblemType, offer: Offer, remarks: Remarks) -> Group:
     steps = as_mapping(value)
     remarks.sort(GROUP, *steps)
     values: dict[object, list[object]] = {}
     joint_axes: list[Axis] = []
     sizes: list[Sizes] = []
+    choices: dict[str, object] = {}
     for step in STEPS:
         with at(step):
             entries = [] if step == "JoinParameters" else as_entries(steps.get(step))
@@ -38,6 +41,8 @@ def read_group(value: object, label: str, problem: ProblemType, remarks: Remarks
                         own_sizes += (
                             read_sizes(given, remarks, batched=problem.batched) if problem.is_gemm else []
                         )
+                    elif key in CHOICES:
+                        choices[key] = given
                     elif key == "Groups":
                         joint_axes += [_joint_axis(axis, remarks) for axis in as_list(given or [])]
                     else:
@@ -52,7 +57,10 @@ def read_group(value: object, label: str, problem: ProblemType, remarks: Remarks
             remarks.notice(f"the sizes of {step} replace those of an earlier step")
         sizes = own_sizes or sizes
     axes = [tuple(_entry({key: each}) for each in given) for key, given in values.items()]
-    return Group(GroupSpace(label, problem, (*axes, *joint_axes)), tuple(sizes))
+    space = GroupSpace(label, problem, (*axes, *joint_axes))
+    if any(dict(entry).get("StreamK") for axis in space.axes for entry in axis):
+        remarks.notice("the file's StreamK kernels run with one workgroup for each tile")
+    return Group(space, tuple(sizes), tuple(dict.fromkeys(map(problem.fused, offer.chosen(choices)))))
 
 
 def _values(key: str, given: object) -> list[object]:

@@ -73,69 +73,95 @@ LIBRARY_LOGIC = Section(
 )
 GLOBALS = Section(
     "GlobalParameters",
-    """ClientArgs DataInitTypeA DataInitTypeAB DataInitTypeAlpha DataInitTypeB DataInitTypeBeta DataInitTypeC
-    PrintSolutionRejectionReason""",
-    """Architecture AssemblerPath BenchmarkDataPath BenchmarkProblemsPath BoundsCheck BufferOffsetA
-    BufferOffsetB BufferOffsetC BufferOffsetD CEqualD CMakeBuildType CMakeCFlags CMakeCXXFlags CSVExportWinner
-    CSVMergeSameProblemID CheckDimOverflow ClientExecutionLockPath ClientLogLevel CodeFromFiles
-    CodeObjectVersion ConvolutionVsContraction CpuThreads CxxCompiler DataInitTypeBias DataInitTypeD
-    DataInitTypeE DataInitTypeScaleA DataInitTypeScaleAlphaVec DataInitTypeScaleB DataInitTypeScaleC
-    DataInitTypeScaleD DebugKernel Device DumpTensors EnableHalf EnqueuesPerSync ExitAfterKernelGen
-    ExitOnFails ExpandRanges FlushCount FlushMemorySize ForceGenerateKernel ForceRedoBenchmarkProblems
-    ForceRedoLibraryClient ForceRedoLibraryLogic GenerateSourcesAndExit GranularityThreshold HardwareMonitor
-    KeepBuildTmp KernelTime LegacyComponents LibraryFormat LibraryLogicPath LibraryPrintDebug
-    LibraryUpdateComment LibraryUpdateFile MaxDepthU MaxEnqueuesPerSync MaxFileName MaxLDS MaxWorkspaceSize
-    MergeFiles MinFlopsPerSync MinimumRequiredVersion NewClient NumBenchmarks NumElementsToValidate
-    NumMergedFiles NumWarmups PerformanceMetric PinClocks Platform PreciseKernelTime PrintCodeCommands
-    PrintIndexAssignments PrintLevel PrintTensorA PrintTensorB PrintTensorC PrintTensorD PrintTensorRef
-    PrintWinnersOnly PristineOnGPU ResumeBenchmarkProblem RotatingBufferSize RuntimeLanguage ShortNames
-    ShowProgressBar SkipSlowSolutionRatio SleepPercent SolutionSelectionAlg SortProblems SyncsPerBenchmark
-    UseEffLike ValidateWinners ValidationMaxToPrint ValidationPrintValids WavefrontWidth""",
+    """ClientArgs DataInitTypeA DataInitTypeAB DataInitTypeAlpha DataInitTypeB DataInitTypeBeta
+    DataInitTypeBias DataInitTypeC DataInitTypeScaleA DataInitTypeScaleAlphaVec DataInitTypeScaleB
+    DataInitTypeScaleC DataInitTypeScaleD DataInitValueActivationArgs PrintSolutionRejectionReason""",
+    """Architecture AsanBuild AsmDebug Assembler AssemblerPath BenchmarkDataPath BenchmarkProblemsPath
+    BoundsCheck BufferOffsetA BufferOffsetB BufferOffsetC BufferOffsetD BuildIdKind CCompiler CEqualD
+    CMakeBuildType CMakeCFlags CMakeCXXFlags CSVExportWinner CSVMergeSameProblemID CheckDimOverflow
+    ClientExecutionLockPath ClientLogLevel CodeFromFiles CodeObjectVersion ConvolutionVsContraction
+    CpuThreads CxxCompiler DataInitSeed DataInitTypeD DataInitTypeE DebugKernel Device DisableAsmComments
+    DumpTensors EnableHalf EnableMarker EnqueuesPerSync ExitAfterKernelGen ExitOnFails ExpandRanges
+    Experimental FlushCount FlushMemorySize ForceGenerateKernel ForceRedoBenchmarkProblems
+    ForceRedoLibraryClient ForceRedoLibraryLogic GenSolTable GenerateSourcesAndExit GranularityThreshold
+    HardwareMonitor KeepBuildTmp KernelTime LazyLibraryLoading LegacyComponents LibraryFormat
+    LibraryLogicPath LibraryPrintDebug LibraryUpdateComment LibraryUpdateFile LogicFormat MaxDepthU
+    MaxEnqueuesPerSync MaxFileName MaxLDS MaxWorkspaceSize MergeFiles MinFlopsPerSync MinKForGSU
+    MinimumRequiredVersion NewClient NumBenchmarks NumElementsToValidate NumElementsToValidateWinner
+    NumMergedFiles NumWarmups OffloadBundler PerfModelL2ReadBwMul PerfModelL2ReadHits PerfModelL2WriteHits
+    PerfModelReadEfficiency PerformanceMetric PinClocks Platform PreciseKernelTime PredictionThreshold
+    PrintCodeCommands PrintIndexAssignments PrintLevel PrintTensorA PrintTensorAmaxD PrintTensorB
+    PrintTensorBias PrintTensorC PrintTensorD PrintTensorRef PrintWinnersOnly PristineOnGPU
+    PruneSparseMode ResumeBenchmarkProblem RocProfCounter RotatingBufferSize RotatingMode RuntimeLanguage
+    SaveTemps SeparateArchitectures ShortNames ShowProgressBar SkipSlowSolutionRatio SleepPercent
+    SolutionSelectionAlg SortProblems SplitGSU SyncsPerBenchmark UseCompression UseEffLike UseUserArgs
+    ValidateWinners ValidationMaxToPrint ValidationPrintValids WavefrontWidth""",
 )
 # Any of these makes a problem more than a GEMM, so it cannot be passed over.
-EPILOGUES = (
-    *("Activation", "Gradient", "GroupedGemm", "OutputAmaxD", "Sparse", "UseBias", "UseE", "UseScaleAB"),
-    *("UseScaleAlphaVec", "UseScaleCD", "ZeroPadA", "ZeroPadB", "MirrorDimsA", "MirrorDimsB"),
-)
+LACKING = {
+    "Gradient": "the backward pass",
+    "GroupedGemm": "grouped products",
+    "Sparse": "structured sparsity",
+    "UseE": "a second output, from before the activation",
+    "OutputAmaxD": "the largest result as a second output",
+    **dict.fromkeys(("MXBlockA", "MXBlockB"), "a scale for each block"),
+    **dict.fromkeys(("ZeroPadA", "ZeroPadB"), "padding"),
+    **dict.fromkeys(("MirrorDimsA", "MirrorDimsB"), "reversed axes"),
+}
 PROBLEM_TYPE = Section(
     "ProblemType",
-    """Batched ComputeDataType DataType DataTypeA DataTypeB DestDataType HighPrecisionAccumulate OperationType
-    SetConstStrideA SetConstStrideB TransposeA TransposeB UseBeta""",
-    f"""{" ".join(EPILOGUES)} ActivationType AllowNoFreeDims BiasDataTypeList ComplexConjugateA
-    ComplexConjugateB ConvolutionConfig F32XdlMathOp Fp16AltImpl Fp16AltImplRound IndexAssignmentsA
-    IndexAssignmentsB IndexAssignmentsLD NumIndicesC NumIndicesLD SilentHighPrecisionAccumulate
-    StochasticRounding StridedBatched SupportUserArgs TileAwareSelection UseInitialStrides UseInitialStridesAB
+    """Activation ActivationType Batched BiasDataTypeList ComputeDataType DataType DataTypeA DataTypeB
+    DestDataType HighPrecisionAccumulate OperationType SetConstStrideA SetConstStrideB SetConstStrideBias
+    TransposeA TransposeB UseBeta UseBias UseScaleAB UseScaleAlphaVec UseScaleCD""",
+    " ".join(LACKING)
+    + """
+    ActivationComputeDataType ActivationGuard ActivationHPA ActivationNoGuard AllowNoFreeDims BiasSrc
+    ComplexConjugateA ComplexConjugateB ConvolutionConfig DataTypeAmaxD DataTypeE F32XdlMathOp Fp16AltImpl
+    Fp16AltImplRound IndexAssignmentsA IndexAssignmentsB IndexAssignmentsLD MirrorDimsMetadata NumIndicesC
+    NumIndicesLD SilentHighPrecisionAccumulate StochasticRounding StridedBatched SupportUserArgs
+    SwizzleTensorA SwizzleTensorB TileAwareSelection UseInitialStrides UseInitialStridesAB
     UseInitialStridesCD""",
 )
 SOLUTION = Section(
     "solution parameters",
-    """1LDSBuffer AssertFree0ElementMultiple AssertFree1ElementMultiple AssertSummationElementMultiple DepthU
-    EdgeType FractionalLoad GlobalReadVectorWidth GlobalSplitU Groups LdsPadA LdsPadB MatrixInstruction
-    PrefetchGlobalRead PrefetchLocalRead ProblemSizes ThreadTile VectorWidth WorkGroup WorkGroupMapping""",
-    """ActivationArgs AggressivePerfMode AssertAlphaValue AssertBetaValue AssertCEqualsD AssertMinApproxSize
-    AssertSizeEqual AssertSizeGreaterThan AssertSizeLessThan AssertSizeMultiple AssertStrideAEqual
-    AssertStrideBEqual AssertStrideCEqual AssertStrideDEqual AtomicAddC BiasTypeArgs BufferLoad BufferStore
-    CheckDimOverflow CheckTensorDimAsserts ClusterLocalRead CustomKernelName DelayRemainingArguments
-    DepthULdsDivisor DirectToLds DirectToLdsA DirectToLdsB DirectToVgprA DirectToVgprB DisableAtomicFail
-    DisableKernelPieces DisableVgprOverlapping ExpandPointerSwap ExtraLatencyForLR ExtraMiLatencyLeft
-    Fp16AltImpl GlobalRead2A GlobalRead2B GlobalReadCoalesceGroupA GlobalReadCoalesceGroupB
+    """1LDSBuffer ActivationArgs AssertFree0ElementMultiple AssertFree1ElementMultiple
+    AssertSummationElementMultiple BiasTypeArgs DepthU EdgeType FactorDimArgs FractionalLoad
+    GlobalReadVectorWidth GlobalSplitU Groups LdsPadA LdsPadB MatrixInstruction PrefetchGlobalRead
+    PrefetchLocalRead ProblemSizes StreamK ThreadTile VectorWidth WorkGroup WorkGroupMapping""",
+    """ActivationAlt ActivationFuncCall ActivationFused AdaptiveGemm AdaptiveGemmGSUA AggressivePerfMode
+    AssertAIGreaterThanEqual AssertAILessThanEqual AssertAlphaValue AssertBetaValue AssertCEqualsD
+    AssertMinApproxSize AssertSizeEqual AssertSizeGreaterThan AssertSizeLessThan AssertSizeMultiple
+    AssertStrideAEqual AssertStrideBEqual AssertStrideCEqual AssertStrideDEqual AtomicAddC BufferLoad
+    BufferStore CheckDimOverflow CheckTensorDimAsserts ClusterBarrier ClusterDim ClusterLocalRead
+    ConvertAfterDS CustomKernelName DebugStreamK DelayRemainingArguments DepthULdsDivisor DirectToLds
+    DirectToLdsA DirectToLdsB DirectToLdsMetadata DirectToVgprA DirectToVgprB DirectToVgprSparseMetadata
+    DisableAtomicFail DisableKernelPieces DisableVgprOverlapping DtlPlusLdsBuf ExpandPointerSwap
+    ExtraLatencyForLR ExtraMiLatencyLeft ForceDisableShadowInit Fp16AltImpl GlobalLoadVectorWidthA
+    GlobalLoadVectorWidthB GlobalRead2A GlobalRead2B GlobalReadCoalesceGroupA GlobalReadCoalesceGroupB
     GlobalReadCoalesceVectorA GlobalReadCoalesceVectorB GlobalReadPerMfma GlobalReadVectorWidthA
-    GlobalReadVectorWidthB GlobalLoadVectorWidthA GlobalLoadVectorWidthB GlobalSplitUAlgorithm
-    GlobalSplitUAtomicAdd GlobalSplitUSummationAssignmentRoundRobin GlobalSplitUWorkGroupMappingRoundRobin
-    GroupLoadStore ISA InnerUnroll InterleaveAlpha KernelLanguage LdcEqualsLdd LdsBlockSizePerPad
-    LdsBlockSizePerPadA LdsBlockSizePerPadB LocalDotLayout LocalRead2A LocalRead2B LocalReadVectorWidth
-    LocalWrite2A LocalWrite2B LocalWritePerMfma LoopDoWhile LoopTail MACInstruction MIArchVgpr MacroTile
-    MacroTileShapeMax MacroTileShapeMin MagicDivAlg MaxOccupancy MaxVgprNumber MinKForGSU MinVgprNumber
-    NoReject NonTemporal NonTemporalA NonTemporalB NonTemporalC NonTemporalD NumElementsPerBatchStore
-    NumLoadsCoalescedA NumLoadsCoalescedB OptNoLoadLoop OptPreLoopVmcnt PackBatchDims PackFreeDims
-    PackGranularity PackSummationDims PerformanceSyncLocation PerformanceWaitCount PerformanceWaitLocation
-    PersistentKernel PersistentKernelAlongBatch PrefetchAcrossPersistent PrefetchAcrossPersistentMode
-    PreloadKernelArguments ReplacementKernel ScheduleGlobalRead ScheduleIterAlg ScheduleLocalWrite SourceSwap
-    SplitGlobalRead StaggerU StaggerUMapping StaggerUStride StoreCInUnroll StoreCInUnrollExact
-    StoreCInUnrollInterval StoreCInUnrollPostLoop StorePriorityOpt StoreRemapVectorWidth StoreSyncOpt
-    StoreVectorWidth StreamK StreamKAtomic StreamKXCCMapping SuppressNoLoadLoop ThreadSeparateGlobalReadA
-    ThreadSeparateGlobalReadB TransposeLDS UnrollIncIsDepthU UnrollMajorLDSA UnrollMajorLDSB UnrollMemFence
-    Use64bShadowLimit UseInstOffsetForGRO UseSgprForGRO VectorAtomicWidth VectorStore VectorWidthA
-    VectorWidthB VgprForLocalReadPacking WaveSeparateGlobalReadA WaveSeparateGlobalReadB WavefrontSize
-    WorkGroupMappingType WorkGroupMappingXCC""",
+    GlobalReadVectorWidthB GlobalSplitUAlgorithm GlobalSplitUAtomicAdd GlobalSplitUCoalesced
+    GlobalSplitUSummationAssignmentRoundRobin GlobalSplitUWorkGroupMappingRoundRobin GroupLoadStore
+    HalfPLR ICacheFlush ISA InitCIterWmma InnerUnroll InterleaveAlpha KernelLanguage LDSTrInst
+    LdcEqualsLdd LdsBlockSizePerPad LdsBlockSizePerPadA LdsBlockSizePerPadB LdsBlockSizePerPadMetadata
+    LdsPadMetadata LocalDotLayout LocalRead2A LocalRead2B LocalReadVectorWidth LocalReadVectorWidthA
+    LocalReadVectorWidthB LocalWrite2A LocalWrite2B LocalWritePerMfma LoopDoWhile LoopTail MACInstruction
+    MIArchVgpr MacroTile MacroTileShapeMax MacroTileShapeMin MagicDivAlg MaxLDS MaxOccupancy MaxVgprNumber
+    MbskPrefetchMethod MinGRIncPerMfma MinKForGSU MinVgprNumber NoReject NonTemporal NonTemporalA
+    NonTemporalB NonTemporalC NonTemporalD NonTemporalE NonTemporalMetadata NonTemporalWS
+    NumElementsPerBatchStore NumLoadsCoalescedA NumLoadsCoalescedB OptNoLoadLoop OptPreLoopVmcnt
+    PackBatchDims PackFreeDims PackGranularity PackSummationDims PerformanceSyncLocation
+    PerformanceWaitCount PerformanceWaitLocation PersistentKernel PersistentKernelAlongBatch
+    PrefetchAcrossPersistent PrefetchAcrossPersistentMode PreloadKernArgs PreloadKernelArguments
+    ReplacementKernel SFCWGM ScheduleGROverBarrier ScheduleGlobalRead ScheduleIterAlg ScheduleLocalWrite
+    SourceSwap SpaceFillingAlgo SplitGlobalRead StaggerU StaggerUMapping StaggerUStride StoreCInUnroll
+    StoreCInUnrollExact StoreCInUnrollInterval StoreCInUnrollPostLoop StorePriorityOpt
+    StoreRemapVectorWidth StoreSyncOpt StoreVectorWidth StreamKAtomic StreamKFixupTreeReduction
+    StreamKXCCMapping SuppressNoLoadLoop SwInstructionPrefetch SwapGlobalReadOrder TDMInst TDMIterateMode
+    TDMSplit TailloopInNll ThreadSeparateGlobalReadA ThreadSeparateGlobalReadB TransposeLDS
+    TransposeLDSMetadata UnrollIncIsDepthU UnrollLoopSwapGlobalReadOrder UnrollMajorLDSA UnrollMajorLDSB
+    UnrollMemFence Use64bShadowLimit UseCustomMainLoopSchedule UseInstOffsetForGRO UsePLRPack
+    UseSgprForGRO UseSubtileImpl VectorAtomicWidth VectorStore VectorWidthA VectorWidthB
+    VgprForLocalReadPacking WaveSeparateGlobalReadA WaveSeparateGlobalReadB WaveSeparateGlobalReadMetadata
+    WaveSplitK WavefrontSize WorkGroupMappingType WorkGroupMappingXCC WorkGroupMappingXCCGroup
+    WorkGroupReduction""",
 )

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from tilewright.formats.selection import Selection, matches
 from tilewright.formats.tensile.cases import name_of, normalised
@@ -23,8 +24,8 @@ class Listing:
 def list_sizes(groups: Sequence[Group], selection: Selection) -> Listing:
     users: dict[tuple[ProblemType, Sizes], list[GroupSpace]] = {}
     for group in groups:
-        for sizes in group.sizes:
-            users.setdefault((group.space.problem, sizes), []).append(group.space)
+        for problem, sizes in product(group.problems, group.sizes):
+            users.setdefault((problem, sizes), []).append(group.space)
     counts, most = [sizes.count for _, sizes in users], selection.most_sizes
     quota = max(bisect_right(range(1, most + 1), most, key=lambda q: sum(min(c, q) for c in counts)), 1)
     by_name = bool(selection.case) and most < sum(counts) <= _MOST_SEARCHED

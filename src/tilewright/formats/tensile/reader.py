@@ -103,11 +103,11 @@ def _groups(problems: list[Any], remarks: Remarks) -> list[Group]:
             if not isinstance(entry, list) or not entry:
                 raise InputError("expected a list of a ProblemType and its groups")
             with at("ProblemType"):
-                problem = read_problem_type(entry[0], remarks)
+                problem, offer = read_problem_type(entry[0], remarks)
         for place, steps in enumerate(entry[1:] or [None], 1):
             label = f"problem {number} ({problem.name}), group {place}"
             with at(label):
-                groups.append(read_group(steps, label, problem, remarks))
+                groups.append(read_group(steps, label, problem, offer, remarks))
     return groups
 
 

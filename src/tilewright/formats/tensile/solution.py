@@ -25,7 +25,7 @@ DEFAULTS: Parameters = {
     **{"ThreadTile": (4, 4), "WorkGroup": (16, 16, 1), "MatrixInstruction": (), "DepthU": -1},
     **{"VectorWidth": -1, "GlobalReadVectorWidth": -1, "FractionalLoad": 0, "LdsPadA": -1, "LdsPadB": -1},
     **{"WorkGroupMapping": 8, "PrefetchGlobalRead": 1, "1LDSBuffer": 0, "PrefetchLocalRead": 1},
-    **{"EdgeType": "Branch", "GlobalSplitU": 1, **dict.fromkeys(MULTIPLES, 1)},
+    **{"EdgeType": "Branch", "GlobalSplitU": 1, "StreamK": 0, **dict.fromkeys(MULTIPLES, 1)},
 }
 
 _EDGES = {"Branch": "branch", "ShiftPtr": "shift", "None": "none"}
@@ -183,7 +183,9 @@ def _global_prefetch(given: Parameters, _: ProblemType) -> Settings:
 
 
 def _split(given: Parameters, _: ProblemType) -> Settings | str:
-    return (("split_k", given["GlobalSplitU"]),) if given["GlobalSplitU"] > 0 else "GlobalSplitU is below 1"
+    """Stream-K takes the place of a split, and -1 leaves it open. Here a tile then has one workgroup."""
+    split = 1 if given["StreamK"] > 0 or given["GlobalSplitU"] == -1 else given["GlobalSplitU"]
+    return (("split_k", split),) if split > 0 else "GlobalSplitU is below 1"
 
 
 def _multiples(given: Parameters, _: ProblemType) -> Settings | str:
@@ -201,6 +203,6 @@ ASPECTS = (
     Aspect(("PrefetchGlobalRead", "1LDSBuffer"), _global_prefetch),
     Aspect(("PrefetchLocalRead",), lambda given, _: (("prefetch_local", given["PrefetchLocalRead"] > 0),)),
     Aspect(("EdgeType",), lambda given, _: (("edge", _EDGES[given["EdgeType"]]),)),
-    Aspect(("GlobalSplitU",), _split),
+    Aspect(("GlobalSplitU", "StreamK"), _split),
     Aspect(MULTIPLES, _multiples),
 )

@@ -1,9 +1,10 @@
-"""Activations of float32 vectors, with no call to a maths library."""
+"""Activations of vectors, with no call to a maths library. The curved ones are for float32."""
 
 import math
 from collections.abc import Callable, Sequence
 
 from tilewright.backends.cpu.codegen.ir import F32, I32, Function, Type, Value
+from tilewright.backends.cpu.codegen.types import ROUNDER
 from tilewright.backends.cpu.codegen.vectors import call_helper
 
 # Abramowitz and Stegun, 7.1.26: erfc(z) is t·P(t)·exp(−z²) within 1.5e-7, with t = 1 / (1 + slope·z).
@@ -11,7 +12,6 @@ _ERFC_SLOPE = 0.3275911
 _ERFC_TERMS = (0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
 # Taylor's series of 2^x, which is within float32's rounding for |x| ≤ 1/2.
 _EXP2_TERMS = tuple(math.log(2) ** power / math.factorial(power) for power in range(8))
-_ROUNDER = 1.5 * 2**23  # Adding it leaves the nearest integer in the low bits.
 _LOG2_E = 1 / math.log(2)
 
 
@@ -39,6 +39,13 @@ def _silu(f: Function, type: Type) -> None:
     f.leave(_weighted(x, odds / (odds + 1)))
 
 
+def _sigmoid(f: Function, type: Type) -> None:
+    (x,) = f.parameters(x=type)
+    odds = _exp2(_magnitude(x) * -_LOG2_E)
+    share = (x < 0).choose(odds, 1) / (odds + 1)
+    f.leave(x.equals(x).choose(share, x))
+
+
 def _weighted(x: Value, tail: Value) -> Value:
     """x·Φ(x), given Φ(−|x|)."""
     return x * (x < 0).choose(tail, tail.times_plus(-1, 1))
@@ -50,8 +57,8 @@ def _magnitude(x: Value) -> Value:
 
 def _exp2(x: Value) -> Value:
     """For x ≤ 0. What would be subnormal is 0."""
-    shifted = x + _ROUNDER
-    fraction = _polynomial(x - (shifted - _ROUNDER), _EXP2_TERMS)
+    shifted = x + ROUNDER
+    fraction = _polynomial(x - (shifted - ROUNDER), _EXP2_TERMS)
     return (x > -125).choose((fraction.viewed(I32) + (shifted.viewed(I32) << 23)).viewed(F32), 0)
 
 
@@ -62,9 +69,17 @@ def _polynomial(x: Value, terms: Sequence[float]) -> Value:
     return result
 
 
-ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
+ACTIVATIONS: dict[str, Callable[..., Value]] = {
     "relu": lambda x: (x < 0).choose(x.function.constant(x.type, 0), x),
     "gelu": _called(_gelu),
     "gelu_tanh": _called(_gelu_tanh),
     "silu": _called(_silu),
+    "abs": lambda x: (x < 0).choose(x * -1, x),
+    "sigmoid": _called(_sigmoid),
+    "leaky_relu": lambda x, p: (x > 0).choose(x, x * p),
+    "swish": lambda x, p: x * _called(_sigmoid)(x * p),
+    "scaled_gelu": lambda x, p: _called(_gelu_tanh)(x) * p,
+    "tanh": lambda x, p, q: _called(_sigmoid)(x * (2 * p)).times_plus(2 * q, -q),
+    "clipped_relu": lambda x, p, q: (x > p).choose(x.at_most(q), min(q, 0)),
+    "clamp": lambda x, p, q: (x > p).choose(x.at_most(max(p, q)), p),
 }

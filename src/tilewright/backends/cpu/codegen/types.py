@@ -10,6 +10,7 @@ _REBIAS = (127 - 15) << 23  # From float16's exponent to float32's.
 _SMALLEST_NORMAL_HALF = _REBIAS + (1 << 23)
 _INFINITY = 0xFF << 23
 _MAGNITUDE = (1 << 31) - 1
+ROUNDER = 1.5 * 2**23  # Adding it to a float32 leaves the nearest integer in the low bits.
 
 
 def _from_bfloat16(isa: Isa, stored: Value) -> Value:
@@ -55,6 +56,16 @@ def _round_off(bits: Value, dropped: int) -> Value:
     return (bits + ((bits >> dropped) & 1) + ((1 << dropped - 1) - 1)) >> dropped
 
 
+def _to_int8(isa: Isa, value: Value) -> Value:
+    return (value.at_least(-128).at_most(127) + ROUNDER).viewed(I32).cast("trunc", I8)
+
+
+def _to_int32(isa: Isa, value: Value) -> Value:
+    if not value.type.is_float:
+        return value
+    return (value < 2**31).choose(value.at_least(-(2**31)).cast("fptosi", I32), _MAGNITUDE)
+
+
 class CpuType(NamedTuple):
     stored: Type
     summed: Type
@@ -68,7 +79,7 @@ TYPES = {
     "float32": CpuType(F32, F32),
     "float16": CpuType(I16, F32, _from_float16, _to_float16),
     "bfloat16": CpuType(I16, F32, _from_bfloat16, _to_bfloat16),
-    "int32": CpuType(I32, I32),
-    "int8": CpuType(I8, I32),
+    "int32": CpuType(I32, I32, narrow=_to_int32),
+    "int8": CpuType(I8, I32, lambda isa, stored: stored.cast("sext", I32), _to_int8),
     "uint8": CpuType(I8, I32),
 }

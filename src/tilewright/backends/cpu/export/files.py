@@ -16,7 +16,7 @@ from tilewright.backends.cpu.codegen.routine import Routine, module_text
 from tilewright.backends.cpu.gemm.prepacking import Prepack
 from tilewright.backends.cpu.runtime import pool, workspace
 from tilewright.backends.cpu.runtime.program import CALL
-from tilewright.kernel.exporting import Entry, ExportJob, Files
+from tilewright.kernel.exporting import Entry, ExportJob, Files, servable_entries
 from tilewright.problem.errors import UnsupportedError
 from tilewright.problem.signature import ONNX_INPUTS, Layout, Op
 
@@ -48,7 +48,7 @@ class _Selector:
 def kernel_files(request: ExportJob) -> Files:
     if sys.platform == "win32":
         raise UnsupportedError("the cpu export needs POSIX threads; on Windows, use WSL")
-    entries = request.entries()
+    entries = servable_entries(request)
     packed = [entry for entry in entries if entry.packed]
     selectors = {op: _selector(own) for op in _PARAMETERS if (own := _of(op, entries))}
     types = sorted({layout.dtype.name for entry in entries for layout in entry.signature.inputs.values()})

@@ -105,7 +105,7 @@ def program_for(problem: Gemm, isa: Isa, method: Method, config: Blocking) -> Pr
     if blocks.slices > 1:
         shared_bytes = round_up(view.batches * blocks.slices * layout["slice_bytes"], 4096)
         bands = view.batches * ceil_div(view.m, layout["band_rows"])
-        stages.append(Stage(JoinSlices(isa, view.out.dtype.name), bands, min(threads, bands)))
+        stages.append(Stage(JoinSlices(isa, _summed(view)), bands, min(threads, bands)))
     batch_strides = {
         name: [s * o.dtype.size for s in o.batch_strides] for name, o in problem.operands.items()
     }
@@ -199,11 +199,22 @@ def _access(stride: int, extent: int) -> Access:
     return "contiguous" if stride == 1 or extent == 1 else "strided" if stride else "constant"
 
 
+def _summed(view: Oriented) -> str:
+    return f"{'int' if view.math.is_integer else 'float'}{8 * view.word_bytes}"
+
+
 def _epilogue(view: Oriented, turned: bool = False) -> Epilogue:
     gemm = view.gemm.transposed() if turned else view.gemm
-    addends = (Addend(role, _access(x.column_stride, gemm.n), x.row_stride != 0) for role, x in gemm.addends)
+    addends = (
+        Addend(role, x.dtype.name, _access(x.column_stride, gemm.n), x.row_stride != 0)
+        for role, x in gemm.addends
+    )
     return Epilogue(
-        gemm.out.dtype.name, _access(gemm.out.column_stride, gemm.n), gemm.epilogue, tuple(addends)
+        _summed(view),
+        gemm.out.dtype.name,
+        _access(gemm.out.column_stride, gemm.n),
+        gemm.epilogue,
+        tuple(addends),
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tilewright.backends.cpu.codegen import vectors
 from tilewright.backends.cpu.codegen.activations import ACTIVATIONS
-from tilewright.backends.cpu.codegen.ir import I64, POINTER, Function, Type, Value
+from tilewright.backends.cpu.codegen.ir import F32, I64, POINTER, Function, Type, Value
 from tilewright.backends.cpu.codegen.isa import Isa
 from tilewright.backends.cpu.codegen.records import View
 from tilewright.backends.cpu.codegen.routine import Routine
@@ -13,13 +13,23 @@ from tilewright.backends.cpu.codegen.types import TYPES
 from tilewright.backends.cpu.codegen.vectors import Count
 from tilewright.backends.cpu.gemm.packing import in_steps
 from tilewright.backends.cpu.gemm.parameters import FRAME, PARAMETERS, Access, Epilogue
-from tilewright.problem.epilogue import Add, Expr, Scaled, Sums, Tensor, Visitor, nodes, scalars_in
+from tilewright.problem.epilogue import (
+    Add,
+    Expr,
+    Scaled,
+    Sums,
+    Tensor,
+    Visitor,
+    is_floated,
+    nodes,
+    scalars_in,
+)
 
 _SQUARES = 3
 
 
-def sum_vector(isa: Isa, out_dtype: str) -> Type:
-    word = TYPES[out_dtype].summed
+def sum_vector(isa: Isa, dtype: str) -> Type:
+    word = TYPES[dtype].summed
     return word.times(isa.vector_bytes // word.bytes)
 
 
@@ -39,8 +49,7 @@ class Output(Visitor[Value]):
     ) -> None:
         """If `turned`, the rows and columns of the parameters change places."""
         self.isa, self.epilogue, self.type = isa, epilogue, TYPES[epilogue.dtype]
-        self.vector = sum_vector(isa, epilogue.dtype)
-        self.stored = self.type.stored.times(self.vector.lanes)
+        self.vector = sum_vector(isa, "float32" if is_floated(epilogue.tree) else epilogue.summed)
         self.addends = {addend.role: addend for addend in epilogue.addends}
         self.corners: dict[str, tuple[Value, Value, Value]] = {}
         for role in ("out", *self.addends):
@@ -58,12 +67,12 @@ class Output(Visitor[Value]):
     def write(self, row: int, column: int, sums: Value, count: Count) -> None:
         self.row, self.column, self._sums, self.count = row, column, sums, count
         result = self.type.narrow(self.isa, self.visit(self.epilogue.tree))
-        address, stride = self._address("out", self.epilogue.out)
+        address, stride = self._address("out", self.epilogue.out, self.type.stored)
         vectors.write(self.isa, address, result, count, stride if self.epilogue.out == "strided" else None)
 
-    def _address(self, role: str, access: Access) -> tuple[Value, Value]:
+    def _address(self, role: str, access: Access, stored: Type) -> tuple[Value, Value]:
         corner, down, along = self.corners[role]
-        offset = self.column * self.stored.element_bytes if access == "contiguous" else along * self.column
+        offset = self.column * stored.element_bytes if access == "contiguous" else along * self.column
         return corner + down * self.row + offset, along
 
     def visit(self, node: Expr) -> Value:
@@ -86,11 +95,13 @@ class Output(Visitor[Value]):
         return self._sums
 
     def tensor(self, role: str) -> Value:
-        access = self.addends[role].access
-        address, stride = self._address(role, access)
-        return self.type.widen(
-            self.isa, read_lanes(self.isa, address, self.stored, access, stride, self.count)
+        access, type = self.addends[role].access, TYPES[self.addends[role].dtype]
+        address, stride = self._address(role, access, type.stored)
+        stored = read_lanes(
+            self.isa, address, type.stored.times(self.vector.lanes), access, stride, self.count
         )
+        value = type.widen(self.isa, stored)
+        return value.cast("fpext" if value.type.is_float else "sitofp", self.vector)
 
     def scaled(self, scalar: str, x: Value) -> Value:
         return self._kept(scalar, x) * self.factors[scalar]
@@ -98,8 +109,14 @@ class Output(Visitor[Value]):
     def add(self, left: Value, right: Value) -> Value:
         return left + right
 
-    def activated(self, activation: Callable[[Value], Value], x: Value) -> Value:
-        return activation(x)
+    def multiply(self, left: Value, right: Value) -> Value:
+        return left * right
+
+    def floated(self, x: Value) -> Value:
+        return x.cast("sitofp", F32)
+
+    def activated(self, activation: Callable[..., Value], x: Value, *arguments: float) -> Value:
+        return activation(x, *arguments)
 
 
 @dataclass(frozen=True)
@@ -116,7 +133,7 @@ class Finish(Routine):
         params, frame, vector = (
             PARAMETERS.at(params_at),
             FRAME.at(frame_at),
-            sum_vector(self.isa, self.epilogue.dtype),
+            sum_vector(self.isa, self.epilogue.summed),
         )
         lanes, pitch = vector.lanes, params.sum_pitch
 

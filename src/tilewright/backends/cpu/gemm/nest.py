@@ -119,12 +119,12 @@ class Block(Routine):
 class JoinSlices(Routine):
     """Adds the slices of K in a fixed order, for one band of rows, and finishes it."""
 
-    out_dtype: str
+    summed: str
 
     def write(self, f: Function) -> None:
         params, call, task, _ = task_parameters(f, PARAMETERS)
         vector, bands = (
-            sum_vector(self.isa, self.out_dtype),
+            sum_vector(self.isa, self.summed),
             (params.m + params.band_rows - 1) // params.band_rows,
         )
         batch, top = task // bands, task % bands * params.band_rows

@@ -59,12 +59,14 @@ class ZeroPoints:
 
 class Addend(NamedTuple):
     role: Role
+    dtype: str
     access: Access
     differs_by_row: bool
 
 
 @dataclass(frozen=True)
 class Epilogue:
+    summed: str  # The sums' type.
     dtype: str
     out: Access
     tree: Expr

@@ -9,24 +9,27 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.kernel.absent_peer import absent_peer
 from tilewright.kernel.calling import Array
 from tilewright.kernel.measuring import Call, OperandSet, Peer
 from tilewright.kernel.onnx_peer import inputs_read, operator_node, serialized
 from tilewright.problem.case import Case
-from tilewright.problem.dtypes import HALF_FLOATS
+from tilewright.problem.dtypes import FLOAT64, HALF_FLOATS
 from tilewright.problem.epilogue import ACTIVATIONS
-from tilewright.problem.signature import ADDENDS, Role
+from tilewright.problem.signature import ADDENDS, FREELY_TYPED, ONNX_INPUTS, SUM_SCALES, Role
 
 
 def host_peers(case: Case, threads: int) -> list[Peer]:
     """The timer limits NumPy's threads, since that setting belongs to the process."""
-    peers = []
-    if case.signature.activation is None:
+    peers, signature = [], case.signature
+    able = FREELY_TYPED if signature.a.dtype.is_float else ()
+    lacking = [part for part in signature.rare_parts if part not in able]
+    if signature.activation is None and not lacking:
         bind = _numpy_trilu if case.signature.op == "Trilu" else _numpy_product
         peers.append(Peer("NumPy", partial(bind, case)))
     if _onnx_runtime_has(case):
         peers.append(Peer("ONNX Runtime", partial(_onnx_runtime, case, threads)))
-    return peers
+    return peers or [absent_peer("NumPy", lacking or [str(signature.activation)])]
 
 
 def _numpy_trilu(case: Case, operands: OperandSet) -> Call:
@@ -66,14 +69,23 @@ def _numpy_product(case: Case, operands: OperandSet) -> Call:
         sums, wide, alpha, beta = out, out.dtype, int(alpha), int(beta)
     if signature.op == "Gemm" and alpha != 1:
         steps.append(partial(np.multiply, sums, alpha, sums))
+
+    def apply(function: Callable[..., object], *roles: Role) -> None:
+        for role in filter(inputs.__contains__, roles):
+            operand = widened(inputs[role], None)
+            steps.append(partial(function, sums, operand, sums))
+
+    apply(np.multiply, *SUM_SCALES)
     if "bias" in inputs and beta != 0:
         bias = widened(inputs["bias"], None)
+        if "scale_c" in inputs:
+            steps.append(partial(np.multiply, bias, inputs["scale_c"], bias := np.empty_like(sums)))
         if beta != 1:
             steps.append(partial(np.multiply, bias, beta, bias := np.empty_like(bias)))
         steps.append(partial(np.add, sums, bias, sums))
-    for role in signature.late_addends:
-        addend = widened(inputs[role], None)
-        steps.append(partial(np.add, sums, addend, sums))
+    apply(np.add, "bias_vector")
+    apply(np.multiply, "scale_out")
+    apply(np.add, *signature.late_addends)
     if sums is not out:
         steps.append(partial(np.copyto, out, sums, "unsafe"))
     return steps[0] if len(steps) == 1 else partial(_in_turn, steps, out)
@@ -97,6 +109,8 @@ def _onnx_runtime_has(case: Case) -> bool:
     if signature.op == "Gemm" and signature.trans_a and len(signature.a.shape) > 2:
         return False
     if signature.extended and (signature.is_integer or signature.b is None or len(signature.b.shape) != 2):
+        return False
+    if signature.rare_parts and (signature.rare_parts != ["bias_vector"] or signature.a.dtype == FLOAT64):
         return False
     if signature.a_zero is not None and signature.a_zero.span > 1:
         return False  # It takes only one zero point for A.
@@ -163,11 +177,12 @@ def _model(case: Case, constant_b: Array | None) -> Any:
     signature, layouts = case.signature, inputs_read(case)
     # Its 16-bit products are missing, or far slower than widening first.
     widens = signature.op in ("Gemm", "MatMul") and signature.a.dtype in HALF_FLOATS
-    names = {role: f"wide_{role}" if widens else role for role in layouts}
-    nodes = [
-        helper.make_node("Cast", [role], [names[role]], to=TensorProto.FLOAT) for role in names if widens
+    cast = [
+        role for role, x in layouts.items() if widens or (role == "bias_vector" and x.dtype in HALF_FLOATS)
     ]
-    arguments = [name for role, name in names.items() if role not in signature.late_addends]
+    names = {role: f"wide_{role}" if role in cast else role for role in layouts}
+    nodes = [helper.make_node("Cast", [role], [names[role]], to=TensorProto.FLOAT) for role in cast]
+    arguments = [name for role, name in names.items() if role in ONNX_INPUTS[signature.op]]
     if "b_zero" in names and "a_zero" not in names:
         arguments.insert(2, "")
     nodes.append(operator_node(case, arguments, "sums"))
@@ -175,6 +190,8 @@ def _model(case: Case, constant_b: Array | None) -> Any:
     def follow(op: str, *more: str, **attributes: Any) -> None:
         nodes.append(helper.make_node(op, [*nodes[-1].output, *more], [f"step_{len(nodes)}"], **attributes))
 
+    if "bias_vector" in names:
+        follow("Add", names["bias_vector"])
     if activation := ACTIVATIONS.get(signature.activation or ""):
         follow(activation.onnx, **activation.options, **activation.onnx_options)
     for role in signature.late_addends:

@@ -21,7 +21,7 @@ from tilewright.backends.cuda.codegen.program import (
 from tilewright.backends.cuda.codegen.types import TYPES
 from tilewright.kernel.sizes import ceil_div, round_up
 from tilewright.problem.dtypes import FLOAT16, FLOAT32, INT8, INT32, UINT8, DType
-from tilewright.problem.epilogue import Expr, scalars_in
+from tilewright.problem.epilogue import Expr, is_floated, scalars_in
 from tilewright.problem.problem import Gemm, Operand
 from tilewright.problem.signature import Role
 
@@ -172,6 +172,10 @@ class Factors:
     def sum_type(self) -> DType:
         return TYPES[self.given].summed
 
+    @property
+    def epilogue_type(self) -> DType:
+        return FLOAT32 if is_floated(self.epilogue) else self.sum_type
+
     @cached_property
     def wide(self) -> bool:
         m, n = self.left.lines, self.right.lines
@@ -199,7 +203,7 @@ class Factors:
             start = Pointer(name, operand.dtype, operand.aligned)
             axes = {"row": operand.row_stride, "column": operand.column_stride}
             arguments |= strided(name, start, operand.batch_strides, **axes)
-        arguments |= dict.fromkeys(scalars_in(self.epilogue), Value(self.sum_type))
+        arguments |= dict.fromkeys(scalars_in(self.epilogue), Value(self.epilogue_type))
         arguments |= {f"{axis}_jump": stride(jump) for axis, jump in self.jumps}
         return arguments | {
             "run": Size.vectorisable(self.run),

@@ -80,7 +80,7 @@ def _can_store_in_bulk(factors: Factors, rows: int) -> bool:
     out, m, n = factors.out, factors.left.lines, factors.right.lines
     if factors.run:
         return out.column_stride == 1
-    if not out.aligned or out.column_stride != 1 or out.row_stride < n:
+    if not out.aligned or out.column_stride != 1 or out.row_stride < n or out.dtype.size == 1:
         return False
     # The engine writes whole 16-byte units, and would let an edge tile run on into the next batch.
     whole_units = all(elements * out.dtype.size % 16 == 0 for elements in (out.row_stride, n))

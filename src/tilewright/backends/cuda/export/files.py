@@ -15,7 +15,7 @@ from tilewright.backends.cuda.runtime.devices import WITHOUT_NARROW_DOT
 from tilewright.backends.cuda.runtime.kernels import TritonKernel
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
-from tilewright.kernel.exporting import Entry, ExportJob, Files
+from tilewright.kernel.exporting import Entry, ExportJob, Files, servable_entries
 from tilewright.problem.signature import Layout
 
 # Plain Triton, in the shared memory that every GPU which Triton supports has.
@@ -37,7 +37,7 @@ class _Program:
 
 
 def kernel_files(request: ExportJob) -> Files:
-    entries = request.entries()
+    entries = servable_entries(request)
     programs = [_programs(request, entry) for entry in entries]
     packings = {(e.packed.dtype, e.packed.shape): _packing(e.packed) for e in entries if e.packed}
     every = [*(program for own in programs for program in own.values()), *(p for _, p in packings.values())]

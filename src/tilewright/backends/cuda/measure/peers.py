@@ -7,10 +7,12 @@ from typing import Any
 
 import torch
 
+from tilewright.kernel.absent_peer import absent_peer
 from tilewright.kernel.measuring import Call, OperandSet, Peer
 from tilewright.kernel.sizes import round_up
 from tilewright.problem.case import Case
 from tilewright.problem.epilogue import ACTIVATIONS
+from tilewright.problem.signature import FREELY_TYPED, SUM_SCALES
 
 _BARE_PRODUCT = "the bare product: padded s8, B transposed beforehand, no zero points"
 
@@ -19,9 +21,16 @@ def torch_peers(case: Case) -> list[Peer]:
     amd = bool(torch.version.hip)
     if case.signature.op == "Trilu":
         return [Peer("torch", partial(_trilu, case))]
-    if case.signature.is_integer:
-        return [Peer("hipBLASLt" if amd else "cuBLASLt", partial(_bare_product, case), _BARE_PRODUCT)]
-    return [Peer("rocBLAS" if amd else "cuBLAS", partial(_float_product, case))]
+    signature = case.signature
+    if signature.a.dtype.is_integer:
+        peer = Peer("hipBLASLt" if amd else "cuBLASLt", partial(_bare_product, case), _BARE_PRODUCT)
+        lacking = signature.rare_parts
+    else:
+        peer = Peer("rocBLAS" if amd else "cuBLAS", partial(_float_product, case))
+        # The library adds C itself, and after that the sums can no longer be scaled alone.
+        able = FREELY_TYPED if signature.bias is None else ("bias_vector", "scale_out")
+        lacking = [part for part in signature.rare_parts if part not in able]
+    return [absent_peer(peer.name, lacking) if lacking else peer]
 
 
 def _trilu(case: Case, operands: OperandSet) -> Call:
@@ -44,11 +53,17 @@ def _float_product(case: Case, operands: OperandSet) -> Call:
     torch.backends.cuda.matmul.allow_tf32 = case.signature.precision == "tf32"
     (a, b), bias = operands.factors(case.signature), operands.inputs.get("bias")
     product = _scaled_product(case, a, b, bias, operands.out)
-    steps: list[Callable[[torch.Tensor], torch.Tensor]] = []
+
+    def applying(method: Callable[..., torch.Tensor], *roles: str) -> list[Callable[..., torch.Tensor]]:
+        return [partial(method, other=operands.inputs[role]) for role in roles if role in operands.inputs]
+
+    steps = applying(torch.Tensor.mul_, *SUM_SCALES) + applying(torch.Tensor.add_, "bias_vector")
     if case.signature.activation:
         activation = ACTIVATIONS[case.signature.activation]
         steps.append(partial(getattr(torch.ops.aten, f"{activation.torch}_"), **activation.options))
-    steps += [partial(torch.Tensor.add_, other=operands.inputs[role]) for role in case.signature.late_addends]
+    steps += applying(torch.Tensor.mul_, "scale_out") + applying(
+        torch.Tensor.add_, *case.signature.late_addends
+    )
     return (lambda: reduce(lambda x, step: step(x), steps, product())) if steps else product
 
 

@@ -1,4 +1,20 @@
-"""Activations, each as a function `activated` of one float32."""
+"""Activations, each as a function `activated` of one number. $T is its type; $p and $q are the arguments."""
+
+_SIGMOID = """
+        fn sigmoid(x: f32) -> f32 {
+            // By its bits, since clamp may lose NaN.
+            let is_nan = (bitcast<u32>(x) & 0x7FFFFFFFu) > 0x7F800000u;
+            return select(select(1.0 / (1.0 + exp(-clamp(x, -87.0, 87.0))), 0.0, x < -87.0), x, is_nan);
+        }"""
+
+
+def _formula(expression: str) -> str:
+    function = f"""
+        fn activated(x: $T) -> $T {{
+            return {expression};
+        }}"""
+    return _SIGMOID * ("sigmoid" in expression) + function
+
 
 ACTIVATIONS = {
     "relu": """
@@ -28,4 +44,12 @@ ACTIVATIONS = {
         fn activated(x: f32) -> f32 {
             return x * select(1.0 / (1.0 + exp(-clamp(x, -87.0, 87.0))), 0.0, x < -87.0);
         }""",
+    "abs": _formula("abs(x)"),
+    "sigmoid": _formula("sigmoid(x)"),
+    "leaky_relu": _formula("select($p * x, x, x > 0)"),
+    "swish": _formula("x * sigmoid($p * x)"),
+    "scaled_gelu": _formula("$p * x * sigmoid(1.5957691216 * x * (1.0 + 0.044715 * x * x))"),
+    "tanh": _formula("$q * (2.0 * sigmoid(2.0 * $p * x) - 1.0)"),
+    "clipped_relu": _formula("select(min($q, 0), min(x, $q), x > $p)"),
+    "clamp": _formula("select($p, min(x, max($p, $q)), x > $p)"),
 }

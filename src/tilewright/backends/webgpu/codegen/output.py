@@ -7,6 +7,7 @@ from tilewright.backends.webgpu.codegen.shader import Shader, components, plus, 
 from tilewright.backends.webgpu.codegen.types import TYPES
 from tilewright.backends.webgpu.runtime.program import Launch, Program
 from tilewright.kernel.sizes import ceil_div, round_up
+from tilewright.problem.epilogue import is_floated
 from tilewright.problem.problem import Gemm
 
 _REDUCE_THREADS = 64
@@ -58,6 +59,7 @@ def _finish(shader: Shader, product: Gemm, width: int) -> None:
     shader.line(f"let result = {EpilogueSource(shader, product, width).visit(product.epilogue)};")
     contiguous = out.column_stride == 1
     granule = gcd(width, product.n, out.row_stride, *out.batch_strides) if contiguous else 1
+    granule = 1 if out.dtype.size * granule < 4 else granule  # Only whole words are written at once.
     step = "" if contiguous else f" * {shader.size('out_column_stride', out.column_stride)}"
     shader.line(f"let line = out_base + row * {shader.size('out_row_stride', out.row_stride)};")
     values = components("result", width)
@@ -68,14 +70,19 @@ def _finish(shader: Shader, product: Gemm, width: int) -> None:
 
 
 def _store(shader: Shader, product: Gemm, at: str, values: list[str]) -> str:
-    scalar, count = sum_type(product), len(values)
-    if rounding := TYPES[product.out.dtype].rounding:
+    dtype, count = product.out.dtype, len(values)
+    scalar = TYPES[dtype].summed
+    if rounding := TYPES[dtype].rounding:
         shader.declare(rounding)
+        bits = [f"{'byte' if dtype.size == 1 else 'half'}_bits({value})" for value in values]
         if count == 1:
-            declare_narrow_store(shader, 2)
-            return f"store_narrow({at}, half_bits({values[0]}));"
-        pairs = zip(values[::2], values[1::2], strict=True)
-        scalar, values = "u32", [f"half_bits({low}) | (half_bits({high}) << 16u)" for low, high in pairs]
+            declare_narrow_store(shader, dtype.size)
+            return f"store_narrow({at}, {bits[0]});"
+        per_word = 4 // dtype.size
+        placed = [f"({x} << {i % per_word * dtype.bits}u)" if i % per_word else x for i, x in enumerate(bits)]
+        scalar, values = "u32", [" | ".join(placed[i : i + per_word]) for i in range(0, count, per_word)]
+    elif dtype.is_integer and is_floated(product.epilogue):
+        values = [f"i32({value})" for value in values]  # It saturates.
     shader.buffer("out", vector_type(scalar, len(values)), writable=True)
     return f"out[({at}) / {count}u] = {vector(scalar, values)};"
 

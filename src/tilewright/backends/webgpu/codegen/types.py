@@ -21,14 +21,21 @@ _BFLOAT_BITS = """
         return select(rounded, 0x7FC0u, (bits & 0x7FFFFFFFu) > 0x7F800000u);
     }"""
 
+_INT8_BITS = """
+    // To the nearest int8, and to even.
+    fn byte_bits(x: f32) -> u32 {
+        return bitcast<u32>(i32(round(clamp(x, -128.0, 127.0)))) & 0xFFu;
+    }"""
+
 
 class WgslType(NamedTuple):
     summed: str
     register: str  # What the main loop holds it in.
     per_register: int = 1  # Elements of K: a packed dot product takes four.
     unpacked: tuple[str, ...] = ()  # Each element of a word, in the summed type.
-    rounding: str | None = None  # Declares `half_bits`, for a result of 16 bits.
+    rounding: str | None = None  # Declares `half_bits` or `byte_bits`, for a result that is less than a word.
     widest_read: int = 4  # In elements.
+    widened: str | None = None  # One element, from its bits, where the main loop unpacks none.
 
 
 TYPES = {
@@ -38,6 +45,6 @@ TYPES = {
         "f32", "f32", 1, ("bitcast<f32>({} << 16u)", "bitcast<f32>({} & 0xFFFF0000u)"), _BFLOAT_BITS, 8
     ),
     INT32: WgslType("i32", "i32", 1, ("bitcast<i32>({})",)),
-    INT8: WgslType("i32", "u32", 4),
+    INT8: WgslType("i32", "u32", 4, rounding=_INT8_BITS, widened="(bitcast<i32>({} << 24u) >> 24u)"),
     UINT8: WgslType("i32", "u32", 4),
 }

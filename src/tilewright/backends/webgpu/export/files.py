@@ -11,7 +11,7 @@ from tilewright.backends.webgpu.runtime.pieces import Piece, distinct_problems, 
 from tilewright.backends.webgpu.runtime.program import Launch, Program
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
-from tilewright.kernel.exporting import MARK, Entry, ExportJob, Files
+from tilewright.kernel.exporting import MARK, Entry, ExportJob, Files, servable_entries
 from tilewright.kernel.sizes import round_up
 from tilewright.problem.errors import UnsupportedError
 from tilewright.problem.signature import ARGUMENTS, Layout
@@ -83,7 +83,7 @@ class _Table:
 
 def kernel_files(request: ExportJob) -> Files:
     table, calls, entries = _Table(request), [], []
-    for entry in request.entries():
+    for entry in servable_entries(request):
         try:
             calls.append(table.call(entry))
             entries.append(entry)

@@ -7,18 +7,22 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.kernel.absent_peer import absent_peer
 from tilewright.kernel.calling import Array
 from tilewright.kernel.device import Device
 from tilewright.kernel.measuring import OperandSet, Peer
 from tilewright.kernel.onnx_peer import inputs_read, operator_node, serialized
 from tilewright.problem.case import Case
 
+_NAME = "ONNX Runtime WebGPU"
 _TRILU_TYPES = ("float32", "float16")
 
 
 def webgpu_peers(case: Case, device: Device) -> list[Peer]:
     """The provider picks the best adapter itself, and has no MatMulInteger."""
     signature = case.signature
+    if signature.rare_parts:
+        return [absent_peer(_NAME, signature.rare_parts)]
     lacking = (
         signature.is_integer
         or signature.a.dtype.name == "bfloat16"
@@ -30,7 +34,7 @@ def webgpu_peers(case: Case, device: Device) -> list[Peer]:
     )
     if lacking or device.index != 0 or _provider() is None:
         return []
-    return [Peer("ONNX Runtime WebGPU", partial(PeerCall, case))]
+    return [Peer(_NAME, partial(PeerCall, case))]
 
 
 class PeerCall:
