@@ -17,9 +17,16 @@ def compared(folder, old, new, *options, **members):
     ("new", "verdict", "status"),
     [
         (case("x", 120), "slower", 1),
-        (case("x", 105), "same", 0),
+        (case("x", 104), "same", 0),
+        (case("x", 110), "slower", 1),
         (case("x", 80), "faster", 0),
-        (case("x", 120, spread_us=60), "same", 0),
+        (case("x", 120, spread_us=60), "cannot tell", 0),
+        (case("x", 265, spread_us=2400), "cannot tell", 0),
+        (case("x", 100, spread_us=60), "cannot tell", 0),
+        (case("x", 107, spread_us=15), "cannot tell", 0),
+        (case("x", 101, spread_us=15), "same", 0),
+        (case("x", 130, peer_us=400), "cannot tell", 0),
+        (case("x", 130, peer_us=500_000), "slower", 1),
         (case("x", 130, peer_us=258), "same", 0),
         (case("x", 160, peer_us=240), "slower", 1),
         (case("x", 100, peer_us=100), "same", 0),
@@ -55,12 +62,14 @@ def test_noise_raises_no_alarm_and_a_planted_slowdown_does(tmp_path):
         assert compared(tmp_path, old, planted)[:2] == (1, ["slower"] * 40)
 
 
-@pytest.mark.parametrize(("peers", "verdict"), [((202, 198, 201), "slower"), ((260, 160, 230), "same")])
+@pytest.mark.parametrize(
+    ("peers", "verdict"), [((202, 198, 201), "slower"), ((260, 160, 230), "cannot tell")]
+)
 def test_peers_that_scatter_between_the_runs_widen_the_margin(tmp_path, peers, verdict):
     old = [case(name) for name in "xabc"]
     new = [case("x", 120), *(case(name, peer_us=peer) for name, peer in zip("abc", peers, strict=True))]
     _, verdicts, warnings = compared(tmp_path, old, new)
-    assert (verdicts[0], "quieter machine" in warnings) == (verdict, verdict == "same")
+    assert (verdicts[0], "quieter machine" in warnings) == (verdict, verdict == "cannot tell")
 
 
 def test_a_slowdown_of_every_case_shows_through_scattered_peers(tmp_path):
@@ -71,13 +80,27 @@ def test_a_slowdown_of_every_case_shows_through_scattered_peers(tmp_path):
 
 
 def test_the_threshold_can_be_set(tmp_path):
-    assert compared(tmp_path, [case("x")], [case("x", 105)], "--threshold", 3)[:2] == (1, ["slower"])
+    assert compared(tmp_path, [case("x")], [case("x", 104)], "--threshold", 3)[:2] == (1, ["slower"])
+    assert compared(tmp_path, [case("x")], [case("x", 125)], "--threshold", 30)[:2] == (0, ["same"])
+
+
+def test_one_disturbed_peer_does_not_blind_the_other_cases(tmp_path):
+    old = [case(name) for name in "xabcd"]
+    new = [case("x", 120), case("a", peer_us=900_000), *old[2:]]
+    assert compared(tmp_path, old, new)[:2] == (1, ["slower", "same", "same", "same", "same"])
+
+
+def test_the_table_and_the_json_count_what_cannot_be_told(tmp_path):
+    old = result_file(tmp_path / "old", case("x"), case("y"))
+    new = result_file(tmp_path / "new", case("x", 265, spread_us=2400), case("y"))
+    assert "2 cases: 1 cannot tell, 1 same." in tilewright("compare", old, new).stdout
+    assert json.loads(tilewright("compare", old, new, "--json", "-").stdout)["undecided"] == 1
 
 
 def test_warnings(tmp_path):
     old, new = [case("x"), case("gone")], [case("x", spread_us=70), case("added")]
     status, verdicts, warnings = compared(tmp_path, old, new, device=DEVICE | {"name": "Another GPU"})
-    assert (status, verdicts) == (0, ["same", "not compared", "not compared"])
+    assert (status, verdicts) == (0, ["cannot tell", "not compared", "not compared"])
     for expected in ("devices differ: Some GPU (cuda), then Another GPU", "2 cases of 3", "quieter machine"):
         assert expected in warnings
     assert "warning" not in compared(tmp_path, old, old)[2]
@@ -100,6 +123,6 @@ def test_the_table_shows_names_as_text(tmp_path):
         "125",
         "µs",
         "+25.0%",
-        "±10%",
+        "±5%",
         "slower",
     ]

@@ -67,7 +67,7 @@ def compare(
     new: Annotated[Path, typer.Argument(metavar="NEW.json", help="The same, of the build to judge.")],
     threshold: Annotated[
         float, typer.Option("--threshold", metavar="PERCENT", help="The least change that counts.")
-    ] = 10,
+    ] = 5,
     *,
     json: str | None,
 ) -> None:
@@ -82,7 +82,7 @@ def compare(
     output = Output(json, keep=[old, new])
     found = changes(read_result(old), read_result(new), threshold / 100)
     tell("warning", *found.warnings)
-    members = {**asdict(found), "regressions": found.regressions}
+    members = {**asdict(found), "regressions": found.regressions, "undecided": found.undecided}
     output.deliver(partial(change_lines, found), partial(document, "compare", members))
     if found.regressions:
         raise typer.Exit(REGRESSION)

@@ -1,4 +1,4 @@
-"""What changed between two results: which cases are faster, slower or the same, given their noise."""
+"""What changed between two results: which cases are faster, slower or the same, where noise allows it."""
 
 import math
 from collections import Counter
@@ -8,15 +8,16 @@ from statistics import fmean, geometric_mean, stdev
 from typing import Literal
 
 from tilewright.kernel.device import Device
+from tilewright.measure.comparison import peer_lags
 from tilewright.problem.errors import InputError
 from tilewright.report.layout import Row, paragraph, table
 from tilewright.report.saved import SavedRun
 from tilewright.report.units import counted, duration, joined, threads_of
 from tilewright.tuning.results import CaseResult
 
-Verdict = Literal["slower", "broken", "faster", "fixed", "same", "not compared"]
+Verdict = Literal["slower", "broken", "faster", "fixed", "same", "cannot tell", "not compared"]
 _NO_CORRECT_KERNEL = ("wrong", "failed", "unsupported")
-_NOISY = 0.2
+_NOISY = 0.1  # With a wider margin than this, or than twice the threshold, no case is called the same.
 _FEWEST_PEERS, _DEVIATIONS = 4, 3
 _PROBLEM = ("op", "dtype", "batch", "m", "n", "k", "precision", "packed")
 
@@ -41,13 +42,19 @@ class Changes:
     def regressions(self) -> int:
         return sum(case.verdict in ("slower", "broken") for case in self.cases)
 
+    @property
+    def undecided(self) -> int:
+        return sum(case.verdict == "cannot tell" for case in self.cases)
+
 
 def changes(old: SavedRun, new: SavedRun, threshold: float) -> Changes:
     """`threshold` is the least change that counts, as a share."""
     before, after = ({case.name: case for case in run.cases} for run in (old, new))
     same_device = _identity(old.device) == _identity(new.device)
-    least = max(threshold, _chance(before, after, threshold) if same_device else 0.0)
-    cases = [_change(before.get(name), after.get(name), least, same_device) for name in after | before]
+    chance = _chance(before, after, threshold) if same_device else 0.0
+    cases = [
+        _change(before.get(name), after.get(name), threshold, chance, same_device) for name in after | before
+    ]
     uncompared = [case for case in cases if case.verdict == "not compared"]
     if len(uncompared) == len(cases):
         first = f" (the first, {cases[0].name!r}: {cases[0].reason})" if cases else ""
@@ -60,10 +67,10 @@ def changes(old: SavedRun, new: SavedRun, threshold: float) -> Changes:
             warnings.append(f"the {part} differs: {was}, then {now}")
     if uncompared:
         warnings.append(f"{counted(len(uncompared), 'case')} of {len(cases)} could not be compared")
-    if blurred := [case for case in cases if (case.margin or 0) > max(_NOISY, threshold)]:
+    if undecided := Changes(tuple(cases), ()).undecided:
         warnings.append(
-            f"the times of {counted(len(blurred), 'case')} spread so widely that a change of {_NOISY:.0%} "
-            "would not show; measure on a quieter machine"
+            f"for {counted(undecided, 'case')} of {len(cases)}, noise could hide a change or pass for one; "
+            "measure again, on a quieter machine"
         )
     return Changes(tuple(cases), tuple(warnings))
 
@@ -75,10 +82,10 @@ def _chance(before: Mapping[str, CaseResult], after: Mapping[str, CaseResult], t
     same code in both runs, and their times show them.
     """
     pairs = [
-        (math.log(new.time_us / old.time_us), math.log(new.peer_us / old.peer_us))
+        (math.log(new.time_us / old.time_us), math.log(drift))
         for name, old in before.items()
         if (new := after.get(name)) and not _differences(old, new)
-        if old.time_us and new.time_us and old.peer_us and new.peer_us
+        if old.time_us and new.time_us and (drift := _drift(old, new))
     ]
     if len(pairs) < _FEWEST_PEERS:
         return 0.0
@@ -88,11 +95,20 @@ def _chance(before: Mapping[str, CaseResult], after: Mapping[str, CaseResult], t
     return math.expm1(_DEVIATIONS * min(stdev(peers for _, peers in pairs), 1))
 
 
+def _drift(old: CaseResult, new: CaseResult) -> float | None:
+    """The peer was timed in turns with the kernel, so its change shows the machine's."""
+    if old.peer_us and new.peer_us and not any(peer_lags(case.time_us, case.peer_us) for case in (old, new)):
+        return new.peer_us / old.peer_us
+    return None
+
+
 def _differences(old: CaseResult, new: CaseResult) -> list[str]:
     return [field for field in _PROBLEM if getattr(old, field) != getattr(new, field)]
 
 
-def _change(old: CaseResult | None, new: CaseResult | None, threshold: float, same_device: bool) -> Change:
+def _change(
+    old: CaseResult | None, new: CaseResult | None, threshold: float, chance: float, same_device: bool
+) -> Change:
     if new is None:
         assert old is not None
         return Change(old.name, "not compared", "only in the old result", old.time_us)
@@ -115,18 +131,22 @@ def _change(old: CaseResult | None, new: CaseResult | None, threshold: float, sa
 
     ratio = new.time_us / old.time_us
     # Beyond this, the middle halves of the two runs' samples do not overlap.
-    margin = max(threshold, ((old.spread_us or 0) / old.time_us + (new.spread_us or 0) / new.time_us) / 2)
-    verdict = _verdict(ratio, margin)
-    # The peer was timed in turns with the kernel, so it shows how far the machine itself has changed.
-    if verdict != "same" and same_device and old.peer_us and new.peer_us:
-        drift = new.peer_us / old.peer_us
-        if _verdict(ratio / drift, margin) != verdict:
-            return change("same", f"the peer's time changed too, by {drift - 1:+.1%}", ratio, margin)
+    spread = ((old.spread_us or 0) / old.time_us + (new.spread_us or 0) / new.time_us) / 2
+    margin = max(threshold, chance, spread)
+    verdict = _verdict(ratio, threshold, margin)
+    if verdict != "same" and same_device and (drift := _drift(old, new)):
+        beside_peer = _verdict(ratio / drift, threshold, margin)
+        if beside_peer != verdict:
+            verdict = "same" if beside_peer == "same" else "cannot tell"
+            return change(verdict, f"the peer's time changed too, by {drift - 1:+.1%}", ratio, margin)
     return change(verdict, None, ratio, margin)
 
 
-def _verdict(ratio: float, margin: float) -> Verdict:
-    return "slower" if ratio > 1 + margin else "faster" if 1 / ratio > 1 + margin else "same"
+def _verdict(ratio: float, threshold: float, margin: float) -> Verdict:
+    size = max(ratio, 1 / ratio) - 1
+    if size > margin:
+        return "slower" if ratio > 1 else "faster"
+    return "same" if size <= threshold and margin <= max(_NOISY, 2 * threshold) else "cannot tell"
 
 
 def _identity(device: Device) -> str:
