@@ -44,6 +44,7 @@ class Plant:
     tiles: int = 8
     faults: dict = field(default_factory=dict)
     final_us: dict = field(default_factory=dict)  # Where a tile's time in the comparison differs.
+    peer_us: tuple = ()  # In the first comparisons, where it differs.
     device: Device = DEVICE
     source: str = "source 1"
     runs_on_host: bool = False
@@ -214,7 +215,11 @@ class PlantedBench:
             time_us = self.plant.final_us.get(tile, 100.0 - tile)
             trials.append(self._timed(candidate, time_us) if checked.outcome == "ok" else checked)
         self.plant.misbehave("peer", self.case.name)
-        return Comparison(tuple(trials), PeerResult("peer", Timing(PEER_US, 2.0, 9)), fits_cache=True)
+        peer_us = PEER_US
+        if self.plant.peer_us:
+            peer_us = self.plant.peer_us[len(self.plant.subjects("compare"))]
+            self.plant.log("compare", self.case.name)
+        return Comparison(tuple(trials), PeerResult("peer", Timing(peer_us, 2.0, 9)), fits_cache=True)
 
     def close(self):
         self.plant.log("close", self.case.name)

@@ -55,7 +55,7 @@ def run_command(mode: Literal["check", "tune", "bench"]) -> Command:
         from tilewright.tuning.given import run_options_of, selection_of
         from tilewright.tuning.run import run_loaded
 
-        selection, options = selection_of(given), run_options_of(given)
+        selection, options = selection_of(given), run_options_of(given, peaks=json is not None)
         output = Output(json, keep=[*(inputs or []), Library(options.library).path])
         loaded = load_cases(inputs or [], selection)
         notices = (*loaded.notices, *loaded.key_notices)

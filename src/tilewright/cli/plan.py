@@ -55,7 +55,8 @@ def plan(
     from tilewright.report.plan_table import plan_document, plan_lines
     from tilewright.tuning.given import run_options_of, selection_of
 
-    options, json, library = run_options_of(given), given["json"], given["library"]
+    json, library = given["json"], given["library"]
+    options = run_options_of(given, peaks=bool(json or output))
     keep = [model, str(Library(library).path), *filter(None, [config])]
     shown = Output(json or ("-" if output == "-" else None), keep)
     saved = None if output in (None, "-") else Destination(output, keep, "--output")

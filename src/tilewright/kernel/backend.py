@@ -13,7 +13,7 @@ from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.kernel.exporting import ExportJob, Files
 from tilewright.kernel.family import Family
-from tilewright.kernel.measuring import Timer
+from tilewright.kernel.measuring import Probes, Timer
 from tilewright.kernel.space import InputSpace
 from tilewright.problem.asked import AskedTiling
 from tilewright.problem.case import Case
@@ -64,6 +64,9 @@ class Backend(ABC):
     def timer(self, device: Device) -> Timer:
         timer: Timer = self._room("measure.timer").TIMER(device)
         return timer
+
+    def probes(self) -> Probes:
+        return self._room("measure.probes")
 
     def export(self, job: ExportJob) -> Files:
         """Kernels that run without Tilewright."""

@@ -2,15 +2,18 @@
 
 import gc
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 from tilewright.kernel.calling import Array
+from tilewright.kernel.device import Device
 from tilewright.kernel.sizes import ceil_div
 from tilewright.kernel.trial import Timing
 from tilewright.problem.case import Case
-from tilewright.problem.signature import Role, Signature
+from tilewright.problem.dtypes import DType
+from tilewright.problem.signature import Precision, Role, Signature
 
 Call = Callable[[], object]
 MOST_SETS = 64
@@ -37,6 +40,22 @@ class Peer:
     bind: Callable[[OperandSet], Call]
     # Set when the peer does less than the operator, and says what. Its result is then not checked.
     caveat: str | None = None
+
+
+class Probe(NamedTuple):
+    """A call that does nothing but one kind of work, so that its rate is the device's peak."""
+
+    call: Call
+    work: float  # The FLOPs of a product that it stands for, or the bytes that it moves.
+
+
+class Probes(Protocol):
+    """Each gives every way in which the device can do that work. The fastest counts."""
+
+    def arithmetic(self, device: Device, dtype: DType, precision: Precision) -> Iterable[Probe]: ...
+
+    def memory(self, device: Device, size: int) -> Iterable[Probe]:
+        """Over about `size` bytes."""
 
 
 class Timer(ABC):

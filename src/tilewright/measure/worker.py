@@ -14,6 +14,7 @@ from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.kernel.trial import Trial
 from tilewright.measure.comparison import Comparison
+from tilewright.measure.peaks import Arithmetic, Peaks
 from tilewright.measure.workbench import DeviceLost
 from tilewright.measure.worker_process import ProcessLost, RemoteError, ServiceProcess
 from tilewright.measure.worker_service import BenchService, Equipment
@@ -144,7 +145,23 @@ class Worker:
         trials = alone | {trial.candidate: trial for trial in again.trials}
         return replace(again, trials=tuple(trials.values()))
 
+    def peaks(self, kinds: Sequence[Arithmetic]) -> Peaks:
+        """Empty if they cannot be had, since the cases' figures matter more."""
+        with suppress(ProcessLost, RemoteError, OutOfTime):
+            self.wait_until_started()
+            if self._start_failure is None:
+                self._case = None
+                peaks: Peaks = self._call(
+                    "peaks", "peaks", kinds, timeout_s=self._equipment.timeouts.compile_s
+                )
+                return peaks
+        return Peaks()
+
     def _compare(self, case: Case, candidates: Sequence[Candidate]) -> Comparison:
+        comparison = self._compare_once(case, candidates)
+        return self._compare_once(case, candidates) if comparison.peer_lags else comparison
+
+    def _compare_once(self, case: Case, candidates: Sequence[Candidate]) -> Comparison:
         self.open(case)
         timeout_s = (len(candidates) + 2) * self._candidate_s(case)
         comparison: Comparison = self._call("compare", "compare", list(candidates), timeout_s=timeout_s)

@@ -11,6 +11,7 @@ from tilewright.kernel.device import Device
 from tilewright.kernel.trial import Trial
 from tilewright.measure import workbench
 from tilewright.measure.comparison import Comparison
+from tilewright.measure.peaks import Arithmetic, Peaks, measure_peaks
 from tilewright.measure.worker_timeouts import Timeouts
 from tilewright.problem.case import Case
 from tilewright.problem.problem import Problem
@@ -47,9 +48,7 @@ class BenchService:
 
     def open(self, case: Case, bytes_needed: int) -> int | None:
         """None once the case is set up; or, with nothing allocated, the free bytes that were too few."""
-        if self._bench is not None:
-            self._bench.close()
-            self._bench = None
+        self._close_bench()
         free = self._backend.free_bytes(self._device)
         if bytes_needed > free:
             return free
@@ -58,6 +57,15 @@ class BenchService:
 
     def preload(self, problem: Problem, candidates: Sequence[Candidate]) -> None:
         self._backend.preload(problem, candidates, self._device)
+
+    def peaks(self, kinds: Sequence[Arithmetic]) -> Peaks:
+        self._close_bench()
+        return measure_peaks(self._backend, self._device, kinds)
+
+    def _close_bench(self) -> None:
+        if self._bench is not None:
+            self._bench.close()
+            self._bench = None
 
     def __getattr__(self, step: str) -> Any:
         """`check`, `trial` and `compare` are those of the open case's bench."""

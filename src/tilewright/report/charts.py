@@ -6,12 +6,11 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import accumulate, cycle
+from itertools import accumulate
 from statistics import geometric_mean
 from typing import Any
 
 import matplotlib
-from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
@@ -23,7 +22,6 @@ from tilewright.tuning.results import CaseResult
 
 FASTER, SLOWER, FAINT = "#1f6fb2", "#d9730d", "#9aa4ae"
 MOST_BARS = 160
-_COLOURS = (FASTER, SLOWER, "#2a9d6f", "#8a5cc2", "#c2456b", "#6b7280")
 _MOST_CURVES = 200
 _LONGEST_LABEL = 48
 
@@ -82,7 +80,7 @@ def speed_chart(cases: Sequence[CaseResult]) -> str | None:
                 value, place, f"\xa0{value:.2f}×\xa0", ha="left" if value >= 1 else "right", va="center"
             )
         axes.axvline(1, color="black", linewidth=0.8)
-        axes.set_yticks(places, [_label(name) for _, name in speeds])
+        axes.set_yticks(places, [shortened(name) for _, name in speeds])
         axes.set_ylim(-0.7, len(speeds) - 0.3)
         low, high = min(values[0], 0.9), max(values[-1], 1.2)
         axes.set_xlim(low / (high / low) ** 0.08, high * (high / low) ** 0.08)
@@ -90,60 +88,6 @@ def speed_chart(cases: Sequence[CaseResult]) -> str | None:
         axes.tick_params(axis="y", length=0)
         axes.grid(axis="x")
         return as_svg(figure)
-
-
-def roofline(cases: Sequence[CaseResult]) -> str | None:
-    """The roofs are the highest rates that any kernel of the run reached, a peer's included."""
-    timed = [case for case in cases if case.time_us and case.bytes > 0]
-    if not timed:
-        return None
-    # Warm times would show the cache's bandwidth, and not the memory's.
-    bandwidth = max(c.bytes / _best_us(c) / 1e3 for c in [c for c in timed if not c.fits_cache] or timed)
-    products, copies = [c for c in timed if c.flops > 0], [c for c in timed if c.flops <= 0]
-    with drawing(4.4) as figure:
-        widths = [2] * bool(products) + [1] * bool(copies)
-        panels = list(figure.subplots(1, len(widths), squeeze=False, width_ratios=widths)[0])
-        if products:
-            _product_roofs(panels[0], products, bandwidth)
-        if copies:
-            panels[-1].set(xlabel="MB moved, for Trilu, which has no FLOPs", ylabel="GB/s")
-            _dots(panels[-1], copies, [(c.bytes / 1e6, c.bytes / 1e3) for c in copies], FASTER, "Trilu")
-            panels[-1].axhline(bandwidth, color="black", linewidth=1, label=f"{bandwidth:,.0f} GB/s")
-        for axes in panels:
-            axes.scatter([], [], 22, FAINT, marker="x", linewidths=1, label="the peer")
-            axes.set(xscale="log", yscale="log")
-            logarithmic(axes.xaxis)
-            logarithmic(axes.yaxis)
-            axes.grid()
-            axes.legend(loc="lower right")
-        return as_svg(figure)
-
-
-def _product_roofs(axes: Axes, cases: Sequence[CaseResult], bandwidth: float) -> None:
-    intensities = [case.flops / case.bytes for case in cases]
-    left, right, highest = min(intensities) / 2, max(intensities) * 2, 0.0
-    for dtype, colour in zip(dict.fromkeys(case.dtype for case in cases), cycle(_COLOURS)):
-        own = [case for case in cases if case.dtype == dtype]
-        peak = max(case.flops / _best_us(case) / 1e3 for case in own)
-        places = [(case.flops / case.bytes, case.flops / 1e3) for case in own]
-        _dots(axes, own, places, colour, f"{_label(dtype)}, up to {peak:,.0f} GFLOP/s")
-        axes.plot([min(max(peak / bandwidth, left), right), right], [peak] * 2, color=colour, linewidth=1)
-        highest = max(highest, peak)
-    slope = [min(left, highest / bandwidth / 2), highest / bandwidth]
-    axes.plot(slope, [x * bandwidth for x in slope], "k", linewidth=1, label=f"{bandwidth:,.0f} GB/s")
-    axes.set(xlabel="FLOPs for each byte moved", ylabel="GFLOP/s")
-
-
-def _dots(
-    axes: Axes, cases: Sequence[CaseResult], places: Sequence[tuple[float, float]], colour: str, label: str
-) -> None:
-    """A place is an x, and the work that a time divides to give the y."""
-    pairs = list(zip(cases, places, strict=True))
-    if peers := [(x, work / case.peer_us) for case, (x, work) in pairs if case.peer_us]:
-        xs, ys = zip(*peers, strict=True)
-        axes.scatter(xs, ys, s=22, c=colour, marker="x", linewidths=1, alpha=0.55)
-    xs, ys = zip(*((x, work / case.time_us) for case, (x, work) in pairs if case.time_us), strict=True)
-    axes.scatter(xs, ys, s=26, c=colour, label=label)
 
 
 def progress_chart(searches: Sequence[Search]) -> str | None:
@@ -171,11 +115,6 @@ def _speeds_so_far(search: Search) -> list[float]:
     return [times[0] / best for best in accumulate(times, min)]
 
 
-def _best_us(case: CaseResult) -> float:
-    """A peer that does less than the operator sets no roof."""
-    return min(filter(None, (case.time_us, None if case.peer_caveat else case.peer_us)))
-
-
-def _label(name: str) -> str:
+def shortened(name: str) -> str:
     text, half = printable(name), _LONGEST_LABEL // 2
     return text if len(text) <= _LONGEST_LABEL else f"{text[:half]}…{text[1 - half :]}"

@@ -11,6 +11,7 @@ from tilewright.kernel.candidate import Candidate
 from tilewright.report import charts, columns
 from tilewright.report.influence import influences
 from tilewright.report.layout import printable
+from tilewright.report.roofline import roofline
 from tilewright.report.saved import SavedRun
 from tilewright.report.summary import summarize
 from tilewright.report.units import counted, duration
@@ -36,7 +37,7 @@ def as_html(run: SavedRun) -> str:
         summaries=summarize(run.cases),
         speeds=charts.speed_chart(run.cases),
         most_bars=charts.MOST_BARS,
-        roofline=charts.roofline(run.cases),
+        roofline=roofline(run.cases, run.peaks),
         progress=charts.progress_chart(run.searches),
         influences=influences(run.searches),
         failures=[(s, trial) for s in run.searches for trial in s.trials if trial.outcome != "ok"],

@@ -5,7 +5,7 @@ import math
 import types
 import zlib
 from collections import Counter
-from dataclasses import MISSING, dataclass, fields, is_dataclass
+from dataclasses import MISSING, dataclass, field, fields, is_dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
@@ -15,6 +15,7 @@ from tilewright.formats.lenient_json import ObjectWithRepeat, parse_json
 from tilewright.formats.text import read_text
 from tilewright.kernel.candidate import Setting
 from tilewright.kernel.device import Device
+from tilewright.measure.peaks import Peaks
 from tilewright.problem.errors import InputError
 from tilewright.tuning.results import CaseResult
 
@@ -74,6 +75,7 @@ class SavedRun:
     interrupted: bool = False
     searches: tuple[Search, ...] = ()
     sources: tuple[Source, ...] = ()
+    peaks: Peaks = field(default_factory=Peaks)
 
 
 # Fields that the first description of the format does not promise.
@@ -121,7 +123,8 @@ def _typed(kind: Any, value: Any, place: str) -> Any:
     if (kind is str or origin is Literal) and isinstance(value, str):
         return value.encode(errors="backslashreplace").decode()  # JSON can spell half a surrogate pair.
     if kind is float and type(value) in (int, float) and math.isfinite(value):
-        if value == 0 or 1 / _LARGEST_NUMBER < value < _LARGEST_NUMBER or not place.endswith("_us"):
+        on_log_scale = place.endswith("_us") or place.startswith("peaks.")
+        if value == 0 or 1 / _LARGEST_NUMBER < value < _LARGEST_NUMBER or not on_log_scale:
             return float(value)
     elif type(value) is kind and (kind is not int or abs(value) < _LARGEST_NUMBER):
         return value
@@ -130,11 +133,11 @@ def _typed(kind: Any, value: Any, place: str) -> Any:
 
 def _record(kind: Any, members: dict[str, Any], prefix: str) -> Any:
     values = {}
-    for field in fields(kind):
-        name, own = field.name, _hints(kind)[field.name]
+    for member in fields(kind):
+        name, own = member.name, _hints(kind)[member.name]
         if members.get(name) is not None:
             values[name] = _typed(own, members[name], prefix + name)
-        elif field.default is MISSING and field.default_factory is MISSING:
+        elif member.default is MISSING and member.default_factory is MISSING:
             if name not in _OPTIONAL and own is not float:
                 raise InputError(f"{prefix}{name}: missing")
             values[name] = own()

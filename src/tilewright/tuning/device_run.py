@@ -14,6 +14,7 @@ from tilewright.kernel.device import Device
 from tilewright.kernel.pins import pin_used
 from tilewright.library.store import Library
 from tilewright.measure.compile_pool import CompilePool, pool_size
+from tilewright.measure.peaks import Peaks, arithmetic_of
 from tilewright.measure.worker import Worker
 from tilewright.measure.worker_service import Equipment
 from tilewright.problem.case import Case
@@ -46,6 +47,7 @@ def run_on_device(
     site: Site | None = None,
 ) -> RunResult:
     start = time.monotonic()
+    with_peaks = options.peaks and mode != "check" and site is None  # Part of a machine shows no peak.
     site = site or Site()
     device = chosen_device(equipment, options)
     if device.emulated and mode != "check":
@@ -84,7 +86,7 @@ def run_on_device(
     station = Station(backend, device, library, worker, shares, scoreboard, options)
     scheduler = Scheduler(station, pool, limit, overlap=mode == "check" or not backend.runs_on_host)
 
-    interrupted = False
+    interrupted, peaks = False, Peaks()
     with logging_as_asked():
         try:
             with ExitStack() as cleanup, closing(worker), closing(pool):
@@ -99,6 +101,8 @@ def run_on_device(
                 if jobs:
                     worker.launch()
                 scheduler.run(jobs)
+                if with_peaks and (timed := scoreboard.timed()):
+                    peaks = worker.peaks(arithmetic_of(case.problem for case in timed))
         except KeyboardInterrupt:
             interrupted = True
         seconds = time.monotonic() - start
@@ -109,6 +113,7 @@ def run_on_device(
         notices=scoreboard.notices(),
         seconds=seconds,
         interrupted=interrupted,
+        peaks=peaks,
     )
 
 

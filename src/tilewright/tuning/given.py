@@ -18,7 +18,7 @@ def selection_of(given: Mapping[str, Any]) -> Selection:
     return Selection(gemm, dtypes, case, preset, primary, precision or "full", packed, given.get("max_sizes"))
 
 
-def run_options_of(given: Mapping[str, Any]) -> RunOptions:
+def run_options_of(given: Mapping[str, Any], *, peaks: bool = False) -> RunOptions:
     limit, library = given.get("time_limit"), given.get("library")
     return RunOptions(
         backend=_text(given.get("backend"), "backend") or "auto",
@@ -30,6 +30,7 @@ def run_options_of(given: Mapping[str, Any]) -> RunOptions:
         exhaustive=bool(given.get("exhaustive")),
         strategy=_text(given.get("strategy"), "strategy") or "default",
         ray=_text(given.get("ray"), "ray"),
+        peaks=peaks,
         time_limit_s=None if limit is None else parse_duration(str(limit)),
         library=None if library is None else as_path(library, "library"),
     )

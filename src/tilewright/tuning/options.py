@@ -27,6 +27,7 @@ class RunOptions:
     exhaustive: bool = False
     strategy: str = "default"
     ray: str | None = None  # auto, local, or the address of a Ray cluster.
+    peaks: bool = False  # Whether a run that times also measures the device's peaks, for a report.
 
     def __post_init__(self) -> None:
         counts = (("device", self.device, 0), ("threads", self.threads, 1), ("trials", self.trials, 1))

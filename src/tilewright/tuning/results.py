@@ -6,6 +6,7 @@ from typing import Literal
 from tilewright.formats.loaded import Refused
 from tilewright.kernel.candidate import Setting
 from tilewright.kernel.device import Device
+from tilewright.measure.peaks import Peaks
 from tilewright.problem.case import Case
 from tilewright.problem.problem import Gemm
 
@@ -73,6 +74,7 @@ class RunResult:
     notices: tuple[str, ...] = ()
     seconds: float = 0.0
     interrupted: bool = False  # Cases that Ctrl-C cut off are `skipped`.
+    peaks: Peaks = field(default_factory=Peaks)
 
 
 def describe(case: Case) -> CaseResult:

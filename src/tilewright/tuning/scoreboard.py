@@ -6,12 +6,17 @@ from dataclasses import replace
 
 from tilewright.kernel.space import InputSpace
 from tilewright.kernel.trial import Trial
-from tilewright.measure.comparison import Comparison
+from tilewright.measure.comparison import MOST_CREDIBLE_LEAD, Comparison, peer_lags
 from tilewright.problem.case import Case
 from tilewright.search.strategy import fastest_first
 from tilewright.tuning.budget import Effort
 from tilewright.tuning.results import CaseResult, MetricResult, Status, describe
 from tilewright.tuning.site import Progress
+
+_LAGGING = (
+    f"the peer was timed twice, and took over {MOST_CREDIBLE_LEAD} times as long as our kernel; "
+    "that is far below what the machine can do, so the ratio says more of the peer than of the kernel"
+)
 
 
 class Scoreboard:
@@ -41,6 +46,9 @@ class Scoreboard:
             row if place in self._settled else replace(row, status="skipped", reason=unsettled_reason)
             for place, row in enumerate(self._rows)
         )
+
+    def timed(self) -> list[Case]:
+        return [case for case, row in zip(self._cases, self._rows, strict=True) if row.time_us]
 
     def notices(self) -> tuple[str, ...]:
         summaries = []
@@ -104,6 +112,9 @@ class Scoreboard:
                     peer_error=peer.error,
                     peer_caveat=peer.caveat,
                 )
+                if peer_lags(timing.median_us, peer.timing.median_us):
+                    row = replace(row, notes=(*row.notes, _LAGGING))
+                    self.notice_of_peer(row.name, _LAGGING)
         self._rows[place] = row
         self._settled.add(place)
 

@@ -61,6 +61,20 @@ class Arrangement:
         self.shared_bytes = 4 * (self.cells * self.cell_words + sums)
 
 
+def declare_matrices(shader: Shader, shape: MatrixShape) -> None:
+    """The types `Left`, `Right` and `Sums`."""
+    is_float = shape.component == "f16"
+    if is_float:
+        shader.directive("enable f16;")
+    shader.directive("enable subgroups;")
+    shader.directive("enable chromium_experimental_subgroup_matrix;")
+    shader.directive("diagnostic(off, chromium.subgroup_matrix_uniformity);")
+    shader.declare(f"alias Left = subgroup_matrix_left<{shape.component}, {shape.k}, {shape.m}>;")
+    shader.declare(f"alias Right = subgroup_matrix_right<{shape.component}, {shape.n}, {shape.k}>;")
+    summed = "f32" if is_float else "i32"
+    shader.declare(f"alias Sums = subgroup_matrix_result<{summed}, {shape.n}, {shape.m}>;")
+
+
 class MatrixKernel:
     def __init__(
         self, product: Gemm, tiling: MatrixTiling, shape: MatrixShape, device: Device, title: str
@@ -120,16 +134,7 @@ class MatrixKernel:
 
     def _declare_types(self) -> None:
         shader, shape, memory = self.shader, self.shape, self.memory
-        if shape.component == "f16":
-            shader.directive("enable f16;")
-        shader.directive("enable subgroups;")
-        shader.directive("enable chromium_experimental_subgroup_matrix;")
-        shader.directive("diagnostic(off, chromium.subgroup_matrix_uniformity);")
-        shader.declare(f"alias Left = subgroup_matrix_left<{shape.component}, {shape.k}, {shape.m}>;")
-        shader.declare(f"alias Right = subgroup_matrix_right<{shape.component}, {shape.n}, {shape.k}>;")
-        shader.declare(
-            f"alias Sums = subgroup_matrix_result<{sum_type(self.product)}, {shape.n}, {shape.m}>;"
-        )
+        declare_matrices(shader, shape)
         shader.declare(
             f"var<workgroup> cells: array<{vector_type('u32', memory.cell_words)}, {memory.cells}>;"
         )
