@@ -37,7 +37,9 @@ def bench_files(request: Request) -> dict[str, str]:
         if is_listed:
             cases = _expressible(request, [case for case in chosen.values() if case.source == source])
         document = _document(source, cases) if source in request.inputs and not is_listed else _written(cases)
-        for entry, name in zip(document["cases"], (case.name for case in cases), strict=True):
+        for index, case in enumerate(cases):
+            # A file may hold unsupported entries, which are no cases.
+            entry, name = document["cases"][index if case.entry is None else case.entry], case.name
             if name in chosen and not chosen[name].problem.is_empty:
                 choice = request.choice(chosen[name])
                 if choice is not None and choice[1]:
