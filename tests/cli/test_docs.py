@@ -18,6 +18,13 @@ from tilewright.problem.errors import UnsupportedError
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TEXTS = {page.name: page.read_text(encoding="utf-8") for page in PAGES}
+# It stands for one that calls cuBLASLt.
+LOGGING_PROGRAM = """
+import os
+layouts = " ".join(f"{name}desc=[type=R_32F rows=16 cols=16 ld=16]" for name in "ABCD")
+with open(os.environ["CUBLASLT_LOG_FILE"], "w") as log:
+    print(f"[cublasLt][1][Trace][cublasLtMatmul] {layouts} computeDesc=[transa=OP_T] beta=0", file=log)
+"""
 
 
 def blocks(page, language):
@@ -39,8 +46,9 @@ def test_the_readmes_examples_run(tmp_path):
     # The first two install: `.ci/check-wheel` runs the one, and `.ci/run` the tests of the other.
     _, tests, *examples = blocks("README.md", "sh")
     assert f" {tests.split('&& ')[-1]}" in (ROOT / ".ci/run").read_text()
+    (tmp_path / "program.py").write_text(LOGGING_PROGRAM)
     run_in(tmp_path, "".join(examples))
-    assert {"report.html", "kernels"} <= {path.name for path in tmp_path.iterdir()}
+    assert {"program-kernels", "report.html", "kernels"} <= {path.name for path in tmp_path.iterdir()}
     names = {}
     exec(blocks("README.md", "python")[0], names)
     assert (names["y"] == 256).all()
@@ -71,6 +79,11 @@ def test_the_formats_example_loads(tmp_path):
     loaded = load(tmp_path, blocks("bench-json.md", "json")[0])
     assert loaded.notices == ()
     assert loaded.cases[0].metrics[0].amount == loaded.cases[0].problem.flops
+
+
+def test_the_tables_example_loads(tmp_path):
+    (case,) = load(tmp_path, blocks("shape-lists.md", "csv")[0]).cases
+    assert (case.name, case.sizes, case.calls, case.signature.trans_b) == ("up", "32×4096×1024", 24, True)
 
 
 def commands(group):

@@ -108,3 +108,13 @@ def test_figures_keep_three_digits_across_unit_boundaries():
 
 def test_time_left_follows_the_pace_so_far():
     assert [time_left(30, done, 4) for done in (0, 1, 4)] == ["-:-- left", "1:30 left", "0:00 left"]
+
+
+def test_a_shape_lists_run_ends_with_the_time_of_all_its_calls():
+    cases = (replace(FAST, calls=1000), replace(SLOW, calls=200))
+    assert printed(*cases)[-1] == "Time for all 1,200 calls: 24.0 ms, against 81.0 ms for cuBLAS (3.38×)."
+    cases += (replace(WRONG, calls=7), replace(FAST, name="alone", peer_us=None, calls=3), FAST)
+    assert printed(*cases)[-1].startswith("Time for 1,200 of the 1,210 calls: 24.0 ms, against 81.0 ms")
+    workload = json.loads(run_document("check", RunResult(device=DEVICE, cases=cases)))["workload"]
+    assert workload == {"calls": 1210, "calls_left_out": 10, "time_us": 24_000, "peer_us": 81_000}
+    assert printed(replace(FAST, peer_us=None, calls=3))[-1] == "Time for all 3 calls: 60.0 µs."

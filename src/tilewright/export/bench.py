@@ -28,6 +28,9 @@ def bench_files(request: Request) -> dict[str, str]:
     """A case that the options leave out, or that is not tuned, is written back as it was."""
     if not request.loaded.cases:
         raise request.nothing_to_export()
+    for refused in request.loaded.refused:
+        if refused.calls is not None:
+            request.leave_out(refused.name, refused.reason)
     files: dict[str, str] = {}
     chosen, untuned = {case.name: case for case in request.loaded.cases}, []
     everything = load_cases(request.inputs, Selection(request.selection.gemm, request.selection.dtypes)).cases
