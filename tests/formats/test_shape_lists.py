@@ -3,6 +3,7 @@
 import os
 import threading
 import tracemalloc
+import zipfile
 from itertools import product
 
 import pytest
@@ -42,6 +43,8 @@ LAYER = {
     "hipblaslt": HIPBLASLT,
     "profile": PROFILE,
     "profile wrapped": PROFILE.replace(" M:", "\n  M:"),
+    "profile as a block": "- K: 64\n  M: 96\n  N: 32\n  rocblas_function: rocblas_sgemm\n  transA: T",
+    "in colour": f"\x1b[36m(worker)\x1b[0m {ROCBLAS}\x1b[0m",
     "hipblaslt profile": "- { function: matmul, M: 96, N: 32, K: 64, transA: T, transB: N, a_type: f32_r }",
     "cublaslt": trace(),
     "cublaslt by row": trace(
@@ -206,11 +209,13 @@ def test_other_output_is_passed_over_and_repeats_are_counted(tmp_path):
         ROCBLAS.replace(" -k 64", ""),
         trace(b="rows=63 cols=32 ld=64"),
         verbose()[:-6],
+        "TunableOp_float_TN,tn_96_32_64_ld_64_64_96",
+        *(line * 2 for line in (f"{ROCBLAS} ", PROFILE, trace(), verbose())),
     ]
     loaded = load(tmp_path, "\n".join(lines).encode("latin-1"))
     assert rows(loaded) == [("float32", 1, 96, 32, 64, 12)]
     assert [notice.split(": ")[1] for notice in loaded.notices] == [
-        f"line {n} is left out" for n in (12, 13, 14)
+        f"line {n} is left out" for n in range(12, 20)
     ]
 
 
@@ -245,6 +250,7 @@ def test_benchdnns_options_carry_over(tmp_path):
         '\ufeffLayers\r\n\r\n"k";"Note";"m";"n";"Calls"\r\n"4.096";"a;b";"32";"1.000";"3"\r\n;;;;\r\n',
         'M (rows),N,K,count\n32,"1,000","4,096",1\n32.0,1e3,4096,2\n',
         "M\tN\tK\tcount\n32\t1 000\t4'096\t3\n".encode("utf-16"),
+        'M,N,K,count,note\n\uff13\uff12,1\xa0000,4096,3,"two\nlines"\n',
         "sep=;\nM;N;K;Count\n32,00;1.000,00;4.096,00;3\n",
         "| M | N | K | calls |\n|---|---|---|---|\n| 32 | 1000 | 4096 | 3 |\n",
         " M     N     K  count\n32  1000  4096      3\n",
@@ -263,6 +269,18 @@ def test_a_bad_row_is_named(tmp_path, row):
     assert ["line 3 is left out" in notice for notice in loaded.notices] == [True]
     with pytest.raises(InputError, match="no product that can be read; line 2"):
         load(tmp_path, f"name,M,N,K\n{row}\n")
+
+
+def test_tables_that_follow_each_other_keep_their_own_columns(tmp_path):
+    loaded = load(tmp_path, "M,N,K\n1,2,3\nM,N,K\n1,2,3\n\nDecoder\ncalls,K,N,M\n9,4,5,6\n")
+    assert (rows(loaded), loaded.notices) == ([("float32", 1, 1, 2, 3, 2), ("float32", 1, 6, 5, 4, 9)], ())
+
+
+def test_a_workbook_is_to_be_saved_as_csv(tmp_path):
+    with zipfile.ZipFile(tmp_path / "sizes.xlsx", "w") as workbook:
+        workbook.writestr("sheet1.xml", "<worksheet/>")
+    with pytest.raises(InputError, match="save its sheet as CSV"):
+        load_cases([tmp_path / "sizes.xlsx"], Selection())
 
 
 def test_the_budget_goes_where_the_time_is(tmp_path):

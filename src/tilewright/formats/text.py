@@ -16,6 +16,7 @@ MAX_LINES = MAX_VALUES = 1_500_000
 
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _BLOCK_BYTES = 2**20
+_WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # Of .xlsx and .ods, and of .xls.
 
 
 class TextFile:
@@ -46,6 +47,8 @@ class TextFile:
     def whole(self, times_the_limits: int = 1) -> str:
         most_bytes, most_lines = times_the_limits * MAX_FILE_BYTES, times_the_limits * MAX_LINES
         most_values = times_the_limits * MAX_VALUES
+        if self._start.startswith(_WORKBOOK_MARKS):
+            raise InputError("is not a text file; if it is a workbook, save its sheet as CSV")
         if self._has_read_on:
             self._file.seek(len(self._start))
         raw = self._start + self._file.read(most_bytes + 1 - len(self._start))

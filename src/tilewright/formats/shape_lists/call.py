@@ -12,6 +12,7 @@ from tilewright.problem.errors import InputError, at
 
 Shape = tuple[int, ...]
 
+RUN_TOGETHER = "it holds several calls; give each a line"
 _LARGEST = 2**63 - 1
 # What is left of a library's spelling without its mark for real numbers.
 _TYPES = {

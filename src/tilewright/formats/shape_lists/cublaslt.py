@@ -3,7 +3,7 @@
 import re
 
 from tilewright.formats.fields import as_finite
-from tilewright.formats.shape_lists.call import Call, Matrix, blas_call, is_transposed, size_in
+from tilewright.formats.shape_lists.call import RUN_TOGETHER, Call, Matrix, blas_call, is_transposed, size_in
 from tilewright.problem.errors import InputError, at
 
 # At the higher levels of logging, a call has a line of kind Api as well.
@@ -20,6 +20,8 @@ def trace_in(line: str) -> str | None:
 
 
 def read_trace(trace: str) -> tuple[Call, int]:
+    if _START.search(trace):
+        raise InputError(RUN_TOGETHER)
     groups = {name: _fields(text) for name, text in _GROUP.findall(trace)}
     for name in ("Adesc", "Bdesc", "Ddesc", "computeDesc"):
         if name not in groups:

@@ -18,7 +18,7 @@ class Form(NamedTuple):
 
 
 FORMS = (
-    Form("TunableOp_", tunableop.entry_in, tunableop.read_entry),
+    *(Form(mark, tunableop.entry_in, tunableop.read_entry) for mark in ("TunableOp_", "_ld_", "_LD_")),
     Form("-bench", rocm.command_in, rocm.read_command),
     Form("atmul]", cublaslt.trace_in, cublaslt.read_trace),
     Form("_verbose,", onednn.execution_in, onednn.read_execution),
@@ -26,6 +26,8 @@ FORMS = (
 )
 _LONGEST_ENTRY = 4000
 _COMMENT = re.compile(r"\s*+#(?!\d)")  # With a digit, it is a launcher's prefix.
+_COLOUR = re.compile(r"\x1b\[[\d;]*+[A-Za-z]")
+_YAML_ITEM = re.compile(r"^- (\w++: .*+(?:\n  \w++: .*+)*+)", re.MULTILINE)
 _UNIQ_COUNT = re.compile(r" (?=[ \d]{6} \S) *\d+ ")  # As `uniq -c` writes it.
 
 
@@ -35,16 +37,27 @@ class Log:
         self._parsed = lru_cache(REMEMBERED)(self._parse)
         self._next_line = 1
         self._held, self._held_from = "", 0
+        self._open_item = ""
 
     def read(self, block: str) -> None:
         """A block is whole lines."""
+        block, self._open_item = self._open_item + _COLOUR.sub("", block), ""
+        if "rocblas_function: " in block:
+            block = _YAML_ITEM.sub(self._on_one_line, block)
         forms = [form for form in FORMS if form.mark in block or form.mark in self._held]
         for number, line in self._lines(block) if forms else ():
             for form in forms:
                 if form.mark in line and (entry := form.find(line)) is not None:
                     self._count(form, entry[:_LONGEST_ENTRY], line, number)
                     break
-        self._next_line += block.count("\n")
+        self._next_line += block.count("\n") - bool(self._open_item)
+
+    def _on_one_line(self, item: re.Match[str]) -> str:
+        """A profile that a YAML library wrote again has a line for each key."""
+        if item.end() + 1 == len(item.string):  # It may go on in the next block.
+            self._open_item = f"{item[0]}\n"
+            return ""
+        return "{" + item[1].replace("\n", ",") + "}" + "\n" * item[1].count("\n")
 
     def _lines(self, block: str) -> Iterator[tuple[int, str]]:
         """A command goes on after a backslash, and a profile's entry until its brace."""
@@ -63,7 +76,7 @@ class Log:
             self._tally.fault(f"line {number}", parsed)
         else:
             counts, count = parsed
-            counts[form.mark] += count * int(line[:7]) if _UNIQ_COUNT.match(line) else count
+            counts[form.read.__name__] += count * int(line[:7]) if _UNIQ_COUNT.match(line) else count
 
     def _parse(self, form: Form, entry: str) -> tuple[Counts, int] | str | None:
         try:

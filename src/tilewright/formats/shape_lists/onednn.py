@@ -4,7 +4,7 @@ import re
 from math import prod
 
 from tilewright.formats.fields import as_finite
-from tilewright.formats.shape_lists.call import Call, Shape, Tensor, as_size, type_named
+from tilewright.formats.shape_lists.call import RUN_TOGETHER, Call, Shape, Tensor, as_size, type_named
 from tilewright.problem.errors import InputError
 
 _START = re.compile(
@@ -22,6 +22,8 @@ def execution_in(line: str) -> str | None:
 
 
 def read_execution(execution: str) -> tuple[Call, int]:
+    if "_verbose," in execution:
+        raise InputError(RUN_TOGETHER)
     primitive, *_, sizes, _ = execution.split(",") if execution.count(",") > 1 else ("", "", "")
     memories = {name: text.split(":") for name, text in _MEMORY.findall(execution)}
     if not all(len(memories.get(name, ())) > 3 for name in ("src", "wei", "dst")):

@@ -35,7 +35,8 @@ def read_shape_list(blocks: Iterator[str], source: str, dtype: str | None) -> Lo
         cases.append(case)
         for shortfall in own:
             shortfalls.setdefault(shortfall, []).append(case)
-    notices = [*tally.notices, *tally.faults]
+    ignored = ", ".join(tally.ignored_columns)
+    notices = [f"these columns are ignored: {ignored}"] * bool(ignored) + tally.faults
     for shortfall, (first, *others) in shortfalls.items():
         notices.append(f"{first.name} {f'and {len(others):,} more run' if others else 'runs'} {shortfall}")
     cases = list(_numbered(merged(cases)))

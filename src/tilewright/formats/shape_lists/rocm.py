@@ -3,7 +3,7 @@
 import re
 
 from tilewright.formats.fields import as_finite, as_flag
-from tilewright.formats.shape_lists.call import Call, Matrix, blas_call, is_transposed, size_in
+from tilewright.formats.shape_lists.call import RUN_TOGETHER, Call, Matrix, blas_call, is_transposed, size_in
 from tilewright.problem.errors import InputError, at
 
 _COMMAND = re.compile(r"blas(?:lt)?-bench(?:\.exe)?\s.*")
@@ -27,7 +27,7 @@ def command_in(line: str) -> str | None:
 
 def read_command(command: str) -> tuple[Call, int] | None:
     if len(re.findall(r"blas(?:lt)?-bench\s+-", command)) > 1:
-        raise InputError("two calls have run together")
+        raise InputError(RUN_TOGETHER)
     options = [(name, value or "1") for name, value in _OPTION.findall(command)]
     return _call(options, "f16_r" if command.startswith("blaslt") else "f32_r")
 
@@ -37,6 +37,8 @@ def profile_entry_in(line: str) -> str | None:
 
 
 def read_profile_entry(entry: str) -> tuple[Call, int] | None:
+    if len(_PROFILE.findall(entry)) > 1:
+        raise InputError(RUN_TOGETHER)
     if "}" not in entry and re.search("gemm|matmul", entry):
         raise InputError("expected the whole call between { and }")
     return _call(_MEMBER.findall(entry), "f32_r")

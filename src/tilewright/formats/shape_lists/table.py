@@ -35,7 +35,8 @@ _COLUMNS = {
         "layout": "trans transpose transposes",
         "count": "counts calls callcount numcalls ncalls repeats occurrences frequency",
         "name": "label layer",
-        **dict.fromkeys(("lda", "ldb", "ldc", "bias", "alpha", "beta"), ""),
+        "bias": "hasbias biasvector",
+        **dict.fromkeys(("lda", "ldb", "ldc", "alpha", "beta"), ""),
     }.items()
     for spelling in (name, *spellings.split())
 }
@@ -58,6 +59,10 @@ class Header:
         """Units and remarks in brackets are not part of a name."""
         return [_COLUMNS.get(re.sub(r"[(\[].*|[\W_]", "", title.lower())) for title in self.titles]
 
+    @property
+    def has_sizes(self) -> bool:
+        return {"m", "n", "k"} <= set(self.names)
+
 
 def header_in(text: str) -> Header | None:
     for number, line in enumerate(text.split("\n", _HEADER_LINES)[:_HEADER_LINES], 1):
@@ -67,19 +72,29 @@ def header_in(text: str) -> Header | None:
             header = Header(number, separator, list(map(_bare, next(_rows([line], separator))[1])))
             # A sentence that mentions the three is no header.
             is_prose = separator == " " and 2 * header.names.count(None) > len(header.names)
-            if {"m", "n", "k"} <= set(header.names) and not is_prose:
+            if header.has_sizes and not is_prose:
                 return header
     return None
 
 
-def read_table(lines: Iterable[str], header: Header, tally: Tally, usual_types: Sequence[str]) -> None:
+def read_table(lines: Iterable[str], first: Header, tally: Tally, usual_types: Sequence[str]) -> None:
+    rows = _rows(islice(lines, first.line, None), first.separator, first.line)
+    header: Header | None = first
+    while header:
+        header = _read_rows(rows, header, tally, usual_types)
+
+
+def _read_rows(
+    rows: Iterator[tuple[int, list[str]]], header: Header, tally: Tally, usual_types: Sequence[str]
+) -> Header | None:
+    """Up to a header with other columns, which is returned."""
     names = header.names
     for name in ("m", "n", "k", "batch", "count"):
         if names.count(name) > 1:
             titles = [title for title, own in zip(header.titles, names, strict=True) if own == name]
             raise InputError(f"line {header.line}: the columns {titles} both give {name}; keep one")
     if ignored := [title for title, name in zip(header.titles, names, strict=True) if title and not name]:
-        tally.notices.append(f"these columns are ignored: {', '.join(ignored)}")
+        tally.ignored_columns |= dict.fromkeys(ignored)
     used = {name: place for place, name in reversed([*enumerate(names)]) if name}
 
     @lru_cache(REMEMBERED)
@@ -91,7 +106,11 @@ def read_table(lines: Iterable[str], header: Header, tally: Tally, usual_types: 
         return tally.counts_of(_call(row, sizes, usual_types)), sizes.get("count", 1)
 
     padding, pick = [""] * len(names), itemgetter(*used.values())
-    for number, cells in _rows(islice(lines, header.line, None), header.separator, header.line):
+    for number, cells in rows:
+        if not any(map(str.isdigit, cells)):
+            later = Header(number, header.separator, list(map(_bare, cells)))
+            if later.has_sizes and later.names != names:
+                return later
         try:
             if not cells or cells[0].startswith("# "):
                 continue
@@ -103,11 +122,12 @@ def read_table(lines: Iterable[str], header: Header, tally: Tally, usual_types: 
                 found[0][None] += found[1]
         except InputError as error:
             tally.fault(f"line {number}", error)
+    return None
 
 
 def _rows(lines: Iterable[str], separator: str, before: int = 0) -> Iterator[tuple[int, list[str]]]:
     """With the number of the line that each starts on."""
-    tidy = map(str.strip, lines) if separator == " " else lines
+    tidy = (f"{line.strip() if separator == ' ' else line}\n" for line in lines)
     reader, start = csv.reader(tidy, delimiter=separator, skipinitialspace=True), before + 1
     try:
         for cells in reader:
@@ -123,7 +143,9 @@ def _rows(lines: Iterable[str], separator: str, before: int = 0) -> Iterator[tup
 
 
 def _bare(cell: str) -> str:
-    return cell.strip().strip("'=\"“”*`\ufeff")
+    """With plain spaces and digits, and without the marks that make a cell text or bold."""
+    plain = re.sub(r"\d", lambda digit: str(int(digit[0])), " ".join(cell.split()))
+    return plain.strip("'=\"“”*`\ufeff")
 
 
 def _sizes(row: dict[str, str], separator: str) -> dict[str, int]:

@@ -20,7 +20,7 @@ class TooManyCallsError(Exception):
 class Tally:
     def __init__(self) -> None:
         self.calls: dict[Call, Counts] = {}
-        self.notices: list[str] = []
+        self.ignored_columns: dict[str, None] = {}
         self._faults: list[str] = []
         self._fault_count = 0
 

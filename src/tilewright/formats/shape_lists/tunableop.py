@@ -5,9 +5,11 @@ import re
 from tilewright.formats.shape_lists.call import Call, Matrix, as_size, blas_call, is_transposed
 from tilewright.problem.errors import InputError
 
-_START = re.compile(r"""Gemm(?:AndBias|StridedBatched)?TunableOp_[\w:<>]++(?:[\s"',;]++\w*|$)""")
+# TunableOp's verbose messages have the same words, in parentheses.
+_OPERATOR = re.compile(r"(?i:Gemm(?:AndBias|StridedBatched)?TunableOp)_[\w:<>]++(?![()])")
+_SIZES = re.compile(r"(?<![\w(])[ntcNTC]{2}_\d\w*+")
 _ENTRY = re.compile(
-    r"Gemm(?P<kind>\w*?)TunableOp_(?P<type>Float[48]_[^_]+|[^_]+)\S*_[NT]{2}\W+"
+    r"Gemm(?P<kind>\w*?)TunableOp_(?P<type>Float[48]_[^_]+|[^_]+)\S*_[NT]{2},"
     r"(?P<transposes>[ntc]{2})_(?P<sizes>\d+_\d+_\d+)(?:_B_(?P<batch>\d+))?"
     r"(?:_ld_(?P<leading>\d+_\d+_\d+))?(?:_rw_\w+)?",
     re.IGNORECASE,
@@ -15,15 +17,18 @@ _ENTRY = re.compile(
 
 
 def entry_in(line: str) -> str | None:
-    return found[0] if (found := _START.search(line)) else None
+    operator, sizes = _OPERATOR.search(line), _SIZES.search(line)
+    return f"{operator and operator[0]},{sizes and sizes[0]}" if operator or sizes else None
 
 
 def read_entry(entry: str) -> tuple[Call, int]:
     if not (found := _ENTRY.fullmatch(entry)):
-        raise InputError("expected sizes after the operator's name, such as tn_96_32_64_ld_64_64_96")
-    type, sizes = found["type"], map(as_size, [found["batch"] or 1, *found["sizes"].split("_")])
+        raise InputError(
+            "expected an operator and sizes, as in GemmTunableOp_float_TN,tn_96_32_64_ld_64_64_96"
+        )
+    type, sizes = found["type"].lower(), map(as_size, [found["batch"] or 1, *found["sizes"].split("_")])
     leading = map(as_size, (found["leading"] or "0_0_0").split("_"))
     transposes = map(is_transposed, found["transposes"] + "n")
     a, b, out = (Matrix(type, *stored) for stored in zip(transposes, leading, strict=True))
-    bias = type if found["kind"] == "AndBias" else None
+    bias = type if found["kind"].lower() == "andbias" else None
     return blas_call(tuple(sizes), a, b, out, bias=bias, tf32=type == "tf32"), 1
