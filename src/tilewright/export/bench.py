@@ -33,12 +33,14 @@ def bench_files(request: Request) -> dict[str, str]:
             request.leave_out(refused.name, refused.reason)
     files: dict[str, str] = {}
     chosen, untuned = {case.name: case for case in request.loaded.cases}, []
-    everything = load_cases(request.inputs, Selection(request.selection.gemm, request.selection.dtypes)).cases
+    everything, unfiltered = request.loaded.cases, Selection(request.selection.gemm, request.selection.dtypes)
+    if any(case.calls is None for case in everything):  # A log is not written back, and may be a pipe.
+        everything = load_cases(request.inputs, unfiltered).cases
     for source in dict.fromkeys(case.source for case in chosen.values()):
         cases = [case for case in everything if case.source == source]
         is_listed = cases[0].calls is not None
         if is_listed:
-            cases = _expressible(request, [case for case in chosen.values() if case.source == source])
+            cases = _expressible(request, [case for case in cases if case.name in chosen])
         document = _document(source, cases) if source in request.inputs and not is_listed else _written(cases)
         for index, case in enumerate(cases):
             # A file may hold unsupported entries, which are no cases.

@@ -49,9 +49,11 @@ class TextFile:
         most_values = times_the_limits * MAX_VALUES
         if self._start.startswith(_WORKBOOK_MARKS):
             raise InputError("is not a text file; if it is a workbook, save its sheet as CSV")
-        if self._has_read_on:
-            self._file.seek(len(self._start))
-        raw = self._start + self._file.read(most_bytes + 1 - len(self._start))
+        if self._has_read_on or self._file.seekable():
+            self._file.seek(0)
+            raw = self._file.read(most_bytes + 1)
+        else:
+            raw = self._start + self._file.read(most_bytes + 1 - len(self._start))
         if len(raw) > most_bytes:
             raise InputError(f"is larger than the limit of {most_bytes // 2**20} MiB")
         text = decoded(raw).replace("\r\n", "\n").replace("\r", "\n")

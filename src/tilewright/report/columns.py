@@ -58,13 +58,13 @@ def workload_sentences(cases: Sequence[CaseResult]) -> list[str]:
         return []
     covered = total.calls - total.calls_left_out
     calls = f"{covered:,} of the {total.calls:,}" if total.calls_left_out else f"all {covered:,}"
-    first = f"Time for {calls} calls: {duration(total.time_us)}"
+    first = f"Time for {'the one call' if total.calls == 1 else f'{calls} calls'}: {duration(total.time_us)}"
     if total.peer_us:
         peers = {case.peer for case in cases if case.calls and case.peer_us}
         peer = peers.pop() if len(peers) == 1 else "the peers"
         first += f", against {duration(total.peer_us)} for {peer} ({total.peer_us / total.time_us:.2f}×)"
     lack = "no time, or none of the peer's" if total.peer_us else "no time"
-    return [f"{first}.", *[f"The other {total.calls_left_out:,} have {lack}."] * bool(total.calls_left_out)]
+    return [f"{first}.", *[f"Left out: {total.calls_left_out:,} with {lack}."] * bool(total.calls_left_out)]
 
 
 def machine(device: Device) -> dict[str, str]:

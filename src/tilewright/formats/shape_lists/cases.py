@@ -61,7 +61,7 @@ def case_of(call: Call, count: int, source: str) -> tuple[Case | Refused, list[s
 
 
 def _nearest(call: Call) -> tuple[Call, list[str]]:
-    """The product itself is kept, or refused. What follows it is kept as far as a kernel can."""
+    """The product itself is kept, or refused. The rest is kept as far as peers and exports have it."""
     if call.lacks:
         raise InputError(f"{call.lacks} are not supported")
     dtype, shortfalls = _input_type(call), [f"without {extra}" for extra in call.extras]
