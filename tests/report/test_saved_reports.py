@@ -108,3 +108,10 @@ def test_the_fit_finds_the_parameters_that_were_planted():
     assert [entry.parameter for entry in found] == ["rows", "warps", "idle"]
     assert [entry.typical for entry in found] == pytest.approx([3, 1.5, 1], rel=0.05)
     assert [entry.best_value for entry in found[:2]] == ["32", "8"]
+
+
+@pytest.mark.parametrize("kind", ["html", "markdown"])
+def test_a_report_has_the_whole_logs_time(tmp_path, kind):
+    path = result_file(tmp_path / "r.json", case("x", calls=30), case("y", 50, calls=20))
+    text = tilewright("report", path, "-o", "-", "--format", kind).stdout
+    assert "Time for all 50 calls: 4.00 ms, against 10.0 ms for A peer" in text

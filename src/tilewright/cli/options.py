@@ -30,6 +30,9 @@ _SPACE = (
     "The kernels that the input describes, or the back end's own. "
     "The default is file for a Tensile config, and else both."
 )
+_MAX_SIZES = (
+    "Of a shape list, only the N costliest. A Tensile config is sampled above N sizes, by default 2000."
+)
 _LIBRARY = "The kernel library. The default is TILEWRIGHT_LIBRARY, or a file in your data folder."
 
 # Each one's type, default, placeholder and help.
@@ -39,14 +42,14 @@ _OPTIONS: dict[str, tuple[Any, object, str | None, str]] = {
         list[str],
         None,
         "TYPE",
-        f"The type for --gemm: {_TYPES}. Give it once, or once for each --gemm.",
+        f"For --gemm, or a table with no types: {_TYPES}. Give it once, or once for each --gemm.",
     ),
     "case": (list[str], None, "GLOB", "Only cases with such a name. Repeatable."),
     "preset": (list[str], None, "NAME", "Only cases of this preset. Repeatable."),
     "primary": (bool, False, None, "Only cases that are marked as primary."),
     "precision": (str, "full", "full|tf32", "tf32 lets float32 products lose precision."),
     "packed": (bool, False, None, "Pack B beforehand, as for constant weights."),
-    "max_sizes": (int, None, "N", "A Tensile config with more sizes is sampled. The default is 2000."),
+    "max_sizes": (int, None, "N", _MAX_SIZES),
     "backend": (str, "auto", "auto|cpu|cuda|webgpu", _AUTO),
     "device": (int, 0, "N", "The number that `devices` lists."),
     "limits": (str, "device", "device|browser", "browser keeps webgpu to what every browser grants."),

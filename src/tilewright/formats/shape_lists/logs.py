@@ -11,18 +11,18 @@ from tilewright.formats.shape_lists.tally import REMEMBERED, Counts, Tally
 from tilewright.problem.errors import InputError
 
 
-class Form(NamedTuple):
+class LineFormat(NamedTuple):
     mark: str  # In every such line, and quick to look for.
     find: Callable[[str], str | None]  # The part of a line that is the same in every repeat.
     read: Callable[[str], tuple[Call, int] | None]  # With its count. None is another function.
 
 
-FORMS = (
-    *(Form(mark, tunableop.entry_in, tunableop.read_entry) for mark in ("TunableOp_", "_ld_", "_LD_")),
-    Form("-bench", rocm.command_in, rocm.read_command),
-    Form("atmul]", cublaslt.trace_in, cublaslt.read_trace),
-    Form("_verbose,", onednn.execution_in, onednn.read_execution),
-    Form("function", rocm.profile_entry_in, rocm.read_profile_entry),
+LINE_FORMATS = (
+    *(LineFormat(mark, tunableop.entry_in, tunableop.read_entry) for mark in ("TunableOp_", "_ld_", "_LD_")),
+    LineFormat("-bench", rocm.command_in, rocm.read_command),
+    LineFormat("atmul]", cublaslt.trace_in, cublaslt.read_trace),
+    LineFormat("_verbose,", onednn.execution_in, onednn.read_execution),
+    LineFormat("function", rocm.profile_entry_in, rocm.read_profile_entry),
 )
 _LONGEST_ENTRY = 4000
 _COMMENT = re.compile(r"\s*+#(?!\d)")  # With a digit, it is a launcher's prefix.
@@ -44,11 +44,11 @@ class Log:
         block, self._open_item = self._open_item + _COLOUR.sub("", block), ""
         if "rocblas_function: " in block:
             block = _YAML_ITEM.sub(self._on_one_line, block)
-        forms = [form for form in FORMS if form.mark in block or form.mark in self._held]
-        for number, line in self._lines(block) if forms else ():
-            for form in forms:
-                if form.mark in line and (entry := form.find(line)) is not None:
-                    self._count(form, entry[:_LONGEST_ENTRY], line, number)
+        kinds = [kind for kind in LINE_FORMATS if kind.mark in block or kind.mark in self._held]
+        for number, line in self._lines(block) if kinds else ():
+            for kind in kinds:
+                if kind.mark in line and (entry := kind.find(line)) is not None:
+                    self._count(kind, entry[:_LONGEST_ENTRY], line, number)
                     break
         self._next_line += block.count("\n") - bool(self._open_item)
 
@@ -69,18 +69,18 @@ class Log:
             else:
                 yield number, line
 
-    def _count(self, form: Form, entry: str, line: str, number: int) -> None:
-        if _COMMENT.match(line) or (parsed := self._parsed(form, entry)) is None:
+    def _count(self, kind: LineFormat, entry: str, line: str, number: int) -> None:
+        if _COMMENT.match(line) or (parsed := self._parsed(kind, entry)) is None:
             return
         if isinstance(parsed, str):
             self._tally.fault(f"line {number}", parsed)
         else:
             counts, count = parsed
-            counts[form.read.__name__] += count * int(line[:7]) if _UNIQ_COUNT.match(line) else count
+            counts[kind.read.__name__] += count * int(line[:7]) if _UNIQ_COUNT.match(line) else count
 
-    def _parse(self, form: Form, entry: str) -> tuple[Counts, int] | str | None:
+    def _parse(self, kind: LineFormat, entry: str) -> tuple[Counts, int] | str | None:
         try:
-            found = form.read(entry)
+            found = kind.read(entry)
         except InputError as error:
             return str(error)
         return found and (self._tally.counts_of(found[0]), found[1])
