@@ -7,7 +7,7 @@ from tilewright.problem.errors import UnsupportedError
 
 
 def absent_peer(name: str, lacking: Iterable[str]) -> Peer:
-    reason = f"it is not driven with {' or '.join(lacking)}"
+    reason = f"it would be timed without {' and '.join(lacking)}"
 
     def refuse(operands: OperandSet) -> Call:
         raise UnsupportedError(reason)

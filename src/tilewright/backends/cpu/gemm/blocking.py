@@ -24,6 +24,7 @@ from tilewright.backends.cpu.runtime.program import Program, Stage, Word
 from tilewright.kernel.sizes import ceil_div, round_up
 from tilewright.problem.dtypes import HALF_FLOATS
 from tilewright.problem.problem import Gemm, Operand
+from tilewright.problem.signature import FREELY_TYPED
 
 # Outer products of a packed Y, outer products of Y in place, or dot products of Y in place.
 Method = Literal["packed", "direct", "dot"]
@@ -100,12 +101,13 @@ def program_for(problem: Gemm, isa: Isa, method: Method, config: Blocking) -> Pr
     }
     threads = min(config.threads, blocks.tasks)
     grain = min(_FLOPS_PER_CLAIM * blocks.tasks // (problem.flops + 1), blocks.tasks // (4 * threads), 64)
-    stages = [Stage(Block(portable_isa(isa.machine)), blocks.tasks, threads, max(grain, 1))]
+    freely_typed = any(role in FREELY_TYPED for role, _ in problem.addends)
+    stages = [Stage(Block(portable_isa(isa.machine), freely_typed), blocks.tasks, threads, max(grain, 1))]
     shared_bytes = 0
     if blocks.slices > 1:
         shared_bytes = round_up(view.batches * blocks.slices * layout["slice_bytes"], 4096)
         bands = view.batches * ceil_div(view.m, layout["band_rows"])
-        stages.append(Stage(JoinSlices(isa, _summed(view)), bands, min(threads, bands)))
+        stages.append(Stage(JoinSlices(isa, _summed(view), freely_typed), bands, min(threads, bands)))
     batch_strides = {
         name: [s * o.dtype.size for s in o.batch_strides] for name, o in problem.operands.items()
     }
