@@ -13,7 +13,7 @@ from tilewright.problem.dtypes import FLOAT32, FLOAT64, DType
 from tilewright.problem.epilogue import Expr, activation_of, activations_in
 from tilewright.problem.signature import Signature
 from tilewright.reference.operators import (
-    FUNCTIONS,
+    ALL_FUNCTIONS,
     Epilogue,
     Inputs,
     depth,
@@ -102,7 +102,7 @@ class ExpectedFloats(Expected):
         share = (4 * math.sqrt(k) if random else max(k, 4 * math.sqrt(k))) * float(accumulator.eps) / 2
         share += tf32 * _TF32_ERROR * (min(1, 8 / math.sqrt(k)) if random else 1)
         share += len(signature.rare_parts) * float(accumulator.eps) / 2  # Each may round once more.
-        for function in map(FUNCTIONS.__getitem__, activations_in(signature.epilogue)):
+        for function in map(ALL_FUNCTIONS.__getitem__, activations_in(signature.epilogue)):
             share = share * function.slope + function.roundings * float(accumulator.eps) / 2
         self._rounding = rounding = float(output.eps) / 2
         underflow = float(output.smallest_subnormal) + k * abs(alpha) * float(accumulator.smallest_subnormal)

@@ -79,11 +79,14 @@ def _limited_size(size: Array, low: float, high: float) -> Array:
     return size + max(low, -high, 0)
 
 
+# Those that a model's graph is searched for.
 FUNCTIONS = {
     "relu": Function(lambda toolkit, x: toolkit.xp.where(x < 0, 0.0, x)),
     "gelu": Function(lambda toolkit, x: x / 2 * (1 + toolkit.erf(x / math.sqrt(2))), 1.13, 8),
     "gelu_tanh": Function(_gelu_tanh, 1.13, 8),
     "silu": Function(lambda toolkit, x: x / 2 * (1 + toolkit.xp.tanh(x / 2)), 1.1, 8),
+}
+ALL_FUNCTIONS = FUNCTIONS | {
     "abs": Function(lambda toolkit, x: abs(x)),
     "sigmoid": Function(_sigmoid, 1, 8, lambda size: size / 4 + 1),
     "leaky_relu": Function(
@@ -117,7 +120,7 @@ class Epilogue(Visitor[Array]):
     dtype: str = "float64"
     sizes: bool = False
     thresholds: Array | None = None  # Flat. For each element, in place of the activation's first argument.
-    activations = FUNCTIONS
+    activations = ALL_FUNCTIONS
 
     def sums(self) -> Array:
         return self.product
