@@ -26,7 +26,7 @@ BY_DEFINITION = {
     ("leaky_relu", -0.25): lambda x: x if x > 0 else -0.25 * x,
     ("swish", -1.5): lambda x: x * sigmoid(-1.5 * x),
     ("scaled_gelu", 0.5): lambda x: x / 4 * (1 + math.tanh(0.7978845608028654 * (x + 0.044715 * x**3))),
-    ("tanh", 0.5, -2): lambda x: -2 * math.tanh(0.5 * x),
+    ("scaled_tanh", 0.5, -2): lambda x: -2 * math.tanh(0.5 * x),
     ("clipped_relu", 1, 6): lambda x: min(x, 6) if x > 1 else 0,
     ("clipped_relu", -3, -1): lambda x: min(x, -1) if x > -3 else -1,
     ("clamp", -2, 3): lambda x: max(-2, min(x, 3)),
@@ -100,7 +100,7 @@ def test_whole_epilogues_are_exact(target, activation):
 @pytest.mark.parametrize(
     ("given", "result", "own", "m", "activation"),
     [
-        ("f32", "f32", "f16", 20, ("tanh", 0.5, -1)),
+        ("f32", "f32", "f16", 20, ("scaled_tanh", 0.5, -1)),
         ("bf16", "f16", "f32", 1, ("clipped_relu", 0.5, 6)),
         ("s8", "s8", "f32", 20, ("relu",)),
         ("f16", "f16", "f32", 20, ("scaled_gelu", 2)),

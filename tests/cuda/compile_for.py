@@ -36,7 +36,7 @@ ON_HOPPER = {
     "bf16-64-bit": gemm("bf16", 70000, 40000, 64),
     "f32-gelu": gemm("f32", 200, 256, 128, bias=True, extended=True, activation="gelu"),
     "int8-scaled": gemm("s8", 200, 256, 128, extended=True),
-    "f32-scaled": fused("f32", "f32", "tanh", 0.5, -1),
+    "f32-scaled": fused("f32", "f32", "scaled_tanh", 0.5, -1),
     "bf16-to-f16": fused("bf16", "f16", "clipped_relu", 0.5, 6),
     "int8-to-int8": fused("s8", "s8", "swish", 2),
     "int8-to-int32": fused("s8", "s32", "clamp", -1, 2),

@@ -28,7 +28,7 @@ ACTIVATIONS = {
 # Every activation, with the number of its arguments. No peer is asked for the later ones.
 ARITIES = dict.fromkeys(ACTIVATIONS, 0) | {
     **{"abs": 0, "sigmoid": 0, "leaky_relu": 1, "swish": 1, "scaled_gelu": 1},
-    **{"tanh": 2, "clipped_relu": 2, "clamp": 2},
+    **{"scaled_tanh": 2, "clipped_relu": 2, "clamp": 2},
 }
 # These need no approximation, so float64 and int32 have them too.
 PIECEWISE_LINEAR = ("relu", "abs", "leaky_relu", "clipped_relu", "clamp")

@@ -96,7 +96,7 @@ ALL_FUNCTIONS = FUNCTIONS | {
     "scaled_gelu": Function(
         lambda toolkit, x, p: p * _gelu_tanh(toolkit, x), 1.13, 9, lambda size, p: size * abs(p)
     ),
-    "tanh": Function(
+    "scaled_tanh": Function(
         lambda toolkit, x, p, q: q * toolkit.xp.tanh(p * x),
         1,
         16,

@@ -19,8 +19,8 @@ from tilewright.problem.errors import InputError, at
 # Ours, by TensileLite's names. Its GELU is the approximation by tanh.
 ACTIVATIONS = {
     **{"none": None, "gelu": "gelu_tanh", "geluscaling": "scaled_gelu"},
-    **{"leakyrelu": "leaky_relu", "clippedrelu": "clipped_relu"},
-    **{name: name for name in ("relu", "abs", "sigmoid", "tanh", "silu", "swish", "clamp")},
+    **{"leakyrelu": "leaky_relu", "clippedrelu": "clipped_relu", "tanh": "scaled_tanh"},
+    **{name: name for name in ("relu", "abs", "sigmoid", "silu", "swish", "clamp")},
 }
 CHOICES = ("BiasTypeArgs", "FactorDimArgs", "ActivationArgs")
 _ANY = ("all", "hipblaslt_all")

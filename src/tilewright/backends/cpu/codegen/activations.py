@@ -79,7 +79,7 @@ ACTIVATIONS: dict[str, Callable[..., Value]] = {
     "leaky_relu": lambda x, p: (x > 0).choose(x, x * p),
     "swish": lambda x, p: x * _called(_sigmoid)(x * p),
     "scaled_gelu": lambda x, p: _called(_gelu_tanh)(x) * p,
-    "tanh": lambda x, p, q: _called(_sigmoid)(x * (2 * p)).times_plus(2 * q, -q),
+    "scaled_tanh": lambda x, p, q: _called(_sigmoid)(x * (2 * p)).times_plus(2 * q, -q),
     "clipped_relu": lambda x, p, q: (x > p).choose(x.at_most(q), min(q, 0)),
     "clamp": lambda x, p, q: (x > p).choose(x.at_most(max(p, q)), p),
 }

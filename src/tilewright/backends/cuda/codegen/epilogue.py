@@ -20,7 +20,7 @@ ACTIVATIONS = {
     "leaky_relu": "{tl}.where(x > 0, x, {0} * x)",
     "swish": "x / (1 + {tl}.exp(-x * {0}))",
     "scaled_gelu": _GELU_TANH + " * {0}",
-    "tanh": "(2 / (1 + {tl}.exp(-2 * x * {0})) - 1) * {1}",
+    "scaled_tanh": "(2 / (1 + {tl}.exp(-2 * x * {0})) - 1) * {1}",
     "clipped_relu": "{tl}.where(x > {0}, {tl}.where(x < {1}, x, {1}), {least_or_0})",
     "clamp": "{tl}.where(x > {0}, {tl}.where(x < {greatest}, x, {greatest}), {0})",
 }

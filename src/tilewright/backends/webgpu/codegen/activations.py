@@ -49,7 +49,7 @@ ACTIVATIONS = {
     "leaky_relu": _formula("select($p * x, x, x > 0)"),
     "swish": _formula("x * sigmoid($p * x)"),
     "scaled_gelu": _formula("$p * x * sigmoid(1.5957691216 * x * (1.0 + 0.044715 * x * x))"),
-    "tanh": _formula("$q * (2.0 * sigmoid(2.0 * $p * x) - 1.0)"),
+    "scaled_tanh": _formula("$q * (2.0 * sigmoid(2.0 * $p * x) - 1.0)"),
     "clipped_relu": _formula("select(min($q, 0), min(x, $q), x > $p)"),
     "clamp": _formula("select($p, min(x, max($p, $q)), x > $p)"),
 }
