@@ -307,3 +307,16 @@ def test_copies_keep_layout_and_data_in_memory_of_their_own(toolkit):
     for inputs, out in [(sample.inputs, sample.out), *copies]:
         assert (layout_of(inputs["a"]), layout_of(out)) == (a, dense("f16", 3, 5, 2))
         assert np.array_equal(as_numpy(inputs["a"]), as_numpy(sample.inputs["a"]))
+
+
+@pytest.mark.parametrize("k", DEPTHS)
+@pytest.mark.parametrize("dropped", [0, 1])
+def test_an_int8_result_is_not_so_saturated_that_it_hides_a_dropped_term(k, dropped):
+    case = gemm_case("s8", k, m=4, n=6, extended=True, out=dense("s8", 4, 6))
+    sample = Sample(HostToolkit(), case, random=True)
+    a, b = (sample.inputs[role].astype("float64") for role in "ab")
+
+    def run(scalars):
+        sample.out[...] = np.clip(np.rint(scalars.alpha * (a[:, dropped:] @ b[dropped:])), -128, 127)
+
+    assert bool(sample.check(run).fault) == bool(dropped)

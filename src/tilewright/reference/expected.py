@@ -109,7 +109,7 @@ class ExpectedFloats(Expected):
         underflow += _TO_INTEGER.get(dtype.name, 0)
 
         self._across_step = _across_step(toolkit, signature, inputs, alpha, beta, share)
-        values, magnitude = _values_and_magnitude(toolkit, signature, inputs, alpha, beta)
+        values, magnitude = values_and_magnitude(toolkit, signature, inputs, alpha, beta)
         values = _saturated(values, dtype)
         self._values, self._tolerance = values, magnitude  # The magnitude becomes the tolerance in place.
         self._chunks = toolkit.chunks(len(values))
@@ -182,7 +182,7 @@ class ExpectedFloats(Expected):
         return math.hypot(*toolkit.fetch(norms))
 
 
-def _values_and_magnitude(
+def values_and_magnitude(
     toolkit: Toolkit,
     signature: Signature,
     inputs: Inputs,
@@ -206,7 +206,7 @@ def _across_step(
     node, xp = activation_of(signature.epilogue), toolkit.xp
     if node is None or node.activation != "clipped_relu":
         return None
-    x, size = _values_and_magnitude(toolkit, signature, inputs, alpha, beta, node.x)
+    x, size = values_and_magnitude(toolkit, signature, inputs, alpha, beta, node.x)
     thresholds = node.arguments[0] + xp.where(x > node.arguments[0], size, -size) * share
     del x, size
     scalars = {"alpha": alpha, "beta": beta}

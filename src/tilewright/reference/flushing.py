@@ -7,7 +7,7 @@ import ml_dtypes
 from tilewright.kernel.calling import Array
 from tilewright.problem.dtypes import FLOAT32, FLOAT64, DType
 from tilewright.problem.signature import Role, Signature
-from tilewright.reference.expected import ExpectedFloats, _values_and_magnitude
+from tilewright.reference.expected import ExpectedFloats, values_and_magnitude
 from tilewright.reference.operators import depth, output_layout
 from tilewright.reference.toolkit import Toolkit
 
@@ -30,7 +30,7 @@ def flushing_explains(
 
     flushed = {role: _flushed(toolkit, inputs[role], x.dtype) for role, x in signature.inputs.items()}
     for read in (flushed, inputs):
-        values, magnitude = _values_and_magnitude(toolkit, signature, read, alpha, beta)
+        values, magnitude = values_and_magnitude(toolkit, signature, read, alpha, beta)
         lost = abs(got - values) <= toolkit.cast(magnitude, "float64").clip(0, most_lost)
         excused = (lost & ~kept_subnormal) | ((got == 0) & (abs(values) < least))
         mended = toolkit.cast(xp.where(excused, values, got), dtype.name).reshape(result.shape)

@@ -15,11 +15,11 @@ from tilewright.reference.expected import (
     ExpectedBits,
     ExpectedFloats,
     Verdict,
-    _values_and_magnitude,
+    values_and_magnitude,
 )
 from tilewright.reference.fills import any_bits, filled
 from tilewright.reference.flushing import flushing_explains
-from tilewright.reference.operators import Inputs, integer_product, output_layout, triangle
+from tilewright.reference.operators import Inputs, depth, integer_product, output_layout, triangle
 from tilewright.reference.storage import INPUT_POISON, OUTPUT_POISON, Storage, distinct_shape
 from tilewright.reference.toolkit import Toolkit
 
@@ -75,9 +75,7 @@ class Sample:
             return None
         with np.errstate(all="ignore"):
             if expectation.values is None:
-                values, _ = _values_and_magnitude(
-                    toolkit, signature, self.inputs, scalars.alpha, scalars.beta
-                )
+                values, _ = values_and_magnitude(toolkit, signature, self.inputs, scalars.alpha, scalars.beta)
                 words = toolkit.words(toolkit.cast(values, layout.dtype.name), layout.dtype)
             else:
                 words = filled(toolkit, expectation.values, layout.dtype, prod(layout.shape), "expected")
@@ -138,7 +136,11 @@ def _revealing_scalars(case: Case) -> list[Scalars]:
     signature, own = case.signature, scalars_of(case)
     if signature.op == "Gemm":
         whole = 4 if signature.is_integer else 1
-        return [Scalars(_REVEALING_ALPHA * whole, _REVEALING_BETA * whole)]
+        alpha = _REVEALING_ALPHA * whole
+        if signature.a.dtype.is_integer and not signature.is_integer:
+            # Sums of bytes are so large that an activation or an int8 result would keep only their signs.
+            alpha /= 2 ** (8 + depth(signature).bit_length() // 2)
+        return [Scalars(alpha, _REVEALING_BETA * whole)]
     if signature.op == "Trilu" and not _cuts(signature, own.diagonal):
         rows, columns = signature.a.shape[-2:]
         middle = (columns - rows) // 2 + 1 if signature.upper else (columns - rows - 1) // 2
