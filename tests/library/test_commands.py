@@ -19,11 +19,12 @@ from tilewright.cli.app import app
 from tilewright.dispatch.dispatcher import forget_choices
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.trial import Timing, Trial
-from tilewright.library.contents import library_trials, library_winners
+from tilewright.library.contents import library_trials, library_verdicts, library_winners
 from tilewright.library.ledger import Ledger
 from tilewright.library.prune import find_prunable, prune
 from tilewright.library.standing import StandingCheck
 from tilewright.library.store import Library
+from tilewright.library.verdicts import Verdict, store_verdicts, stored_times
 
 CPU, HERE = backend_named("cpu"), find_device("cpu", 0, 1)
 ELSEWHERE = replace(HERE, name="Another processor")
@@ -248,3 +249,43 @@ def test_a_malformed_row_gives_a_message_and_calls_still_run(tmp_path, monkeypat
             assert np.array_equal(tw.gemm(a, b), a @ b)
             assert np.array_equal(tw.gemm(a[:7], b), a[:7] @ b)
     assert statuses == {0, 2}
+
+
+def with_verdict(path, *, device=HERE, setting="{}", day=1):
+    verdict = Verdict.unfinished(device, LARGE, setting, "abc")
+    times, moment = json.dumps({"ours": [day]}), f"2001-01-0{day} 00:00:00"
+    store_verdicts(Library(path), [replace(verdict, times=times, recorded_at=moment)])
+    return path
+
+
+def test_of_two_verdicts_the_later_stays(tmp_path):
+    early, late = with_verdict(tmp_path / "early"), with_verdict(tmp_path / "late", day=2)
+    with_verdict(early, setting='{"threads": 3}')
+    for name, sources in (("one", (early, late)), ("other", (late, early))):
+        for source in sources:
+            library_command("merge", tmp_path / name, source)
+        kept = {(x.setting, x.times) for x in library_verdicts(Library(tmp_path / name))}
+        assert kept == {("{}", '{"ours": [2]}'), ('{"threads": 3}', '{"ours": [1]}')}
+    assert [document("merge", tmp_path / "new", early)["verdicts"] for _ in range(2)] == [2, 0]
+
+
+@pytest.mark.parametrize(
+    ("options", "gone"),
+    [((), 1), (("--absent-devices",), 2), (("--all-trials",), 3), (("--backend", "cuda"), 0)],
+)
+def test_prune_removes_stale_verdicts_and_keeps_the_rest_whole(tmp_path, options, gone):
+    path = with_verdict(with_verdict(tmp_path / "library"), device=ELSEWHERE)
+    with_verdict(path, device=replace(HERE, compiler="older"), setting='{"threads": 3}')
+    assert document("prune", path, *options)["verdicts"] == gone
+    assert len(library_verdicts(Library(path))) == 3 - gone
+
+
+def test_a_library_from_before_verdicts_is_read_as_it_is_and_upgraded_whole(tmp_path):
+    old = store(tmp_path / "old", ONE)
+    with closing(sqlite3.connect(old)) as connection:
+        connection.executescript("DROP TABLE verdicts; PRAGMA user_version = 1")
+    before, asked = contents(old), Verdict.unfinished(HERE, LARGE, "{}", "abc")
+    assert stored_times(Library(old), asked, ["ours"], 1) is None
+    assert document("merge", tmp_path / "new", old)["added"] == {"trials": 1, "winners": 1}
+    assert contents(with_verdict(old)) == before
+    assert stored_times(Library(old), asked, ["ours"], 1) == {"ours": [1]}

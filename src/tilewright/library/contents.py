@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tilewright.library.rows import DeviceModel, checked_rows
 from tilewright.library.store import Library
 from tilewright.library.text import read_winners
+from tilewright.library.verdicts import Verdict, stored_verdicts
 from tilewright.library.winners import Winner, stored_winners
 from tilewright.problem.errors import InputError, at
 
@@ -41,6 +42,7 @@ TRIAL_COLUMNS = TrialRow._fields[2:]
 class Contents:
     winners: Sequence[Winner] = ()
     trials: Sequence[TrialRow] = ()
+    verdicts: Sequence[Verdict] = ()
 
 
 def trial_rows(connection: sqlite3.Connection, keys: Iterable[str] | None = None) -> dict[int, TrialRow]:
@@ -70,6 +72,11 @@ def library_winners(library: Library) -> list[Winner]:
         return [] if connection is None else stored_winners(connection, library.path)
 
 
+def library_verdicts(library: Library) -> list[Verdict]:
+    with library.reading() as connection:
+        return [] if connection is None else stored_verdicts(connection)
+
+
 def library_trials(library: Library, keys: Iterable[str] | None = None) -> dict[int, TrialRow]:
     with library.reading() as connection:
         if connection is None:
@@ -88,5 +95,7 @@ def file_contents(path: Path, decoded: Callable[[bytes], str]) -> Contents:
         raise InputError(f"{path} cannot be read: {error.strerror}") from None
     if text is None:
         library = Library(path)
-        return Contents(library_winners(library), list(library_trials(library).values()))
+        return Contents(
+            library_winners(library), list(library_trials(library).values()), library_verdicts(library)
+        )
     return Contents(read_winners(text, str(path)))

@@ -24,18 +24,19 @@ def open_for_reading(path: Path) -> sqlite3.Connection:
     return _connect(path, "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1")
 
 
-def open_for_writing(path: Path) -> sqlite3.Connection:
+def open_for_writing(path: Path, patience_s: float | None = None) -> sqlite3.Connection:
     """Creates or upgrades the library. A file that is refused is left as it was."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(path.parent, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
-    connection = _connect(path, "mode=rwc")
+    patience_s = patience_s or _BUSY_TIMEOUT_S
+    connection = _connect(path, "mode=rwc", patience_s)
     try:
         stored_version(connection, path)
         (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
         if verdict != "ok":
             raise damaged(path, verdict.splitlines()[-1])
-        _use_write_ahead_log(connection)
+        _use_write_ahead_log(connection, patience_s)
         # With the log, this keeps every commit of a killed process, and waits for no disk.
         connection.execute("PRAGMA synchronous = NORMAL")
         with transaction(connection):
@@ -68,15 +69,15 @@ def damaged(path: Path, detail: object) -> LibraryError:
     )
 
 
-def _connect(path: Path, access: str) -> sqlite3.Connection:
+def _connect(path: Path, access: str, patience_s: float = _BUSY_TIMEOUT_S) -> sqlite3.Connection:
     if path.is_dir():
         raise LibraryError(f"the kernel library {path} is a folder; {_ELSEWHERE}")
-    return sqlite3.connect(f"{path.as_uri()}?{access}", _BUSY_TIMEOUT_S, isolation_level=None, uri=True)
+    return sqlite3.connect(f"{path.as_uri()}?{access}", patience_s, isolation_level=None, uri=True)
 
 
-def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
+def _use_write_ahead_log(connection: sqlite3.Connection, patience_s: float) -> None:
     # When two runs make this switch at once, SQLite refuses one without waiting.
-    deadline = time.monotonic() + _BUSY_TIMEOUT_S
+    deadline = time.monotonic() + patience_s
     while True:
         try:
             connection.execute("PRAGMA journal_mode = WAL")

@@ -9,6 +9,7 @@ from tilewright.kernel.device import Device
 from tilewright.library.rows import DEVICE_ID, DeviceModel, checked_rows, device_columns, stored_candidate
 from tilewright.library.store import Library
 from tilewright.library.text import read_winners
+from tilewright.library.trials import DISQUALIFYING
 from tilewright.problem.keys import problem_from_key
 from tilewright.problem.problem import Problem
 
@@ -30,6 +31,15 @@ def own_winners(library: Library, device: Device) -> list[Known]:
         rows = [] if connection is None else checked_rows(connection.execute(query, device_columns(device)))
     model = DeviceModel.of(device)
     return [known for row in rows if (known := _parsed(model, *row, library.path))]
+
+
+def faulted_problems(library: Library, device: Device) -> list[Problem]:
+    """Those on which some kernel was wrong, crashed or hung."""
+    with library.reading() as connection:
+        faults = f"SELECT problem FROM trials WHERE device = {DEVICE_ID} AND outcome IN {DISQUALIFYING}"
+        query = f"SELECT key FROM problems WHERE id IN ({faults})"
+        rows = [] if connection is None else checked_rows(connection.execute(query, device_columns(device)))
+    return [problem for (key,) in rows if (problem := problem_from_key(key))]
 
 
 def shipped_winners(device: Device) -> tuple[Known, ...]:

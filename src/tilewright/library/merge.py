@@ -1,4 +1,4 @@
-"""Adding other libraries' trials and winners to a library, all or none."""
+"""Adding other libraries' trials, winners and verdicts to a library, all or none."""
 
 import sqlite3
 from collections import Counter, defaultdict
@@ -10,6 +10,7 @@ from tilewright.library.database import transaction
 from tilewright.library.rows import SAME_PROBLEM, DeviceModel, candidate_columns, row_numbers
 from tilewright.library.store import Library
 from tilewright.library.trials import DISQUALIFYING
+from tilewright.library.verdicts import add_later_verdicts
 from tilewright.library.winners import Winner, stored_winners
 
 _Slot = tuple[DeviceModel, str]  # What has one winner: a problem on a device.
@@ -20,6 +21,7 @@ class Merged:
     """What a merge did. The winners in the last three lists live on as trials."""
 
     new_trials: int = 0
+    new_verdicts: int = 0
     added: list[Winner] = field(default_factory=list)  # For problems that had none.
     replaced: list[Winner] = field(default_factory=list)  # The library's own, which gave way to later ones.
     outdated: list[Winner] = field(default_factory=list)  # Those that came in, and gave way.
@@ -34,6 +36,7 @@ def merge(library: Library, sources: Sequence[Contents]) -> Merged:
     """
     with library.writing() as connection, transaction(connection):
         merged = Merged(sum(_add_trials(connection, source.trials) for source in sources))
+        merged.new_verdicts = add_later_verdicts(connection, (x for s in sources for x in s.verdicts))
         own = {_slot(winner): winner for winner in stored_winners(connection, library.path)}
         rivals: dict[_Slot, dict[Winner, None]] = defaultdict(dict)
         for source in sources:

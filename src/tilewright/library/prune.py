@@ -3,11 +3,12 @@
 from collections import Counter
 from dataclasses import asdict, dataclass, field
 
-from tilewright.library.contents import TrialRow, library_trials, library_winners
+from tilewright.library.contents import TrialRow, library_trials, library_verdicts, library_winners
 from tilewright.library.database import transaction
 from tilewright.library.rows import SAME_PROBLEM, DeviceModel, stored_candidate
 from tilewright.library.standing import Standing, StandingCheck
 from tilewright.library.store import Library
+from tilewright.library.verdicts import Verdict, remove_verdicts
 from tilewright.library.winners import Winner, stored_winners
 
 _STALE: tuple[Standing, ...] = ("other driver", "other compiler", "other source", "illegal")
@@ -19,6 +20,7 @@ class Pruning:
 
     winners: dict[Winner, str] = field(default_factory=dict)
     trials: dict[int, tuple[TrialRow, str]] = field(default_factory=dict)  # By row number.
+    verdicts: list[Verdict] = field(default_factory=list)
     kept_winners: int = 0
     kept_trials: int = 0
 
@@ -49,12 +51,18 @@ def find_prunable(
                 if why in (*_STALE, *absent):
                     pruning.trials[number] = row, why
         pruning.kept_trials += number not in pruning.trials
+    pruning.verdicts = [
+        verdict
+        for verdict in library_verdicts(library)
+        if backend in (None, verdict.device.backend)
+        and (all_trials or check.verdict(verdict) in (*_STALE, *absent))
+    ]
     return pruning
 
 
 def prune(library: Library, pruning: Pruning) -> None:
     """Whatever a run has stored since the plan was made stays."""
-    if not (pruning.winners or pruning.trials):
+    if not (pruning.winners or pruning.trials or pruning.verdicts):
         return
     with library.writing() as connection:
         with transaction(connection):
@@ -64,7 +72,8 @@ def prune(library: Library, pruning: Pruning) -> None:
             # SQLite gives the numbers of rows that another pruning removed to new ones.
             rows = ((number, row.recorded_at) for number, (row, _) in pruning.trials.items())
             connection.executemany("DELETE FROM trials WHERE id = ? AND recorded_at = ?", rows)
+            remove_verdicts(connection, pruning.verdicts)
             for table, column in (("problems", "problem"), ("devices", "device")):
-                used = f"SELECT {column} FROM trials UNION SELECT {column} FROM winners"
+                used = " UNION ".join(f"SELECT {column} FROM {x}" for x in ("trials", "winners", "verdicts"))
                 connection.execute(f"DELETE FROM {table} WHERE id NOT IN ({used})")
         connection.execute("VACUUM")

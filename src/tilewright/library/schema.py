@@ -57,7 +57,22 @@ _VERSION_1 = (
     )""",
 )
 
-MIGRATIONS: tuple[tuple[str, ...], ...] = (_VERSION_1,)
+_VERSION_2 = (
+    """CREATE TABLE verdicts (
+        problem INTEGER NOT NULL REFERENCES problems,
+        device INTEGER NOT NULL REFERENCES devices,
+        setting TEXT NOT NULL,
+        driver TEXT NOT NULL,
+        compiler TEXT NOT NULL,
+        kernels TEXT NOT NULL,
+        times TEXT NOT NULL,
+        recorded_at TEXT NOT NULL,
+        PRIMARY KEY (problem, device, setting)
+    )""",
+)
+
+MIGRATIONS: tuple[tuple[str, ...], ...] = (_VERSION_1, _VERSION_2)
+VERDICTS_SINCE = 2
 
 
 def stored_version(connection: sqlite3.Connection, path: Path) -> int:

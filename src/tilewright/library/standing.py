@@ -9,6 +9,7 @@ from tilewright.kernel.backend import Backend
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.library.rows import DeviceModel
+from tilewright.library.verdicts import Verdict
 from tilewright.library.winners import Winner
 from tilewright.problem.errors import TilewrightError
 from tilewright.problem.keys import problem_from_key
@@ -33,6 +34,14 @@ class StandingCheck:
     def winner(self, winner: Winner) -> Standing:
         built_with = winner.driver, winner.compiler, winner.source_hash
         return self.kernel(winner.device, winner.key, winner.candidate, built_with)
+
+    def verdict(self, verdict: Verdict) -> Standing:
+        """One whose kernels have changed is replaced by the next race."""
+        if (device := self._device(verdict.device)) is None:
+            return "absent device"
+        if verdict.driver != device.driver:
+            return "other driver"
+        return "current" if verdict.compiler == device.compiler else "other compiler"
 
     def kernel(
         self, model: DeviceModel, key: str, candidate: Candidate, built_with: tuple[str, str, str]

@@ -43,8 +43,8 @@ class Library:
             return list(stored_trials(connection, self.path, problem, device, source_hash).values())
 
     @contextmanager
-    def writing(self) -> Iterator[sqlite3.Connection]:
-        with explaining_errors(self.path), closing(open_for_writing(self.path)) as connection:
+    def writing(self, patience_s: float | None = None) -> Iterator[sqlite3.Connection]:
+        with explaining_errors(self.path), closing(open_for_writing(self.path, patience_s)) as connection:
             yield connection
 
     @contextmanager

@@ -32,6 +32,8 @@ def merge_lines(path: Path, merged: Merged, width: int | None) -> list[str]:
         f"{path}: added {counted(merged.new_trials, 'trial')} and {counted(len(merged.added), 'winner')}, "
         f"and replaced {counted(len(merged.replaced), 'winner')}."
     )
+    if merged.new_verdicts:
+        counts += f" It also took {counted(merged.new_verdicts, 'verdict')}."
     if losers := _losers(merged):
         counts += f" The {counted(len(losers), 'kernel')} above gave way, and can be found among the trials."
     return [*_tables(losers, "gave way", width), *paragraph(counts, width)]
@@ -41,6 +43,7 @@ def merge_document(merged: Merged) -> str:
     counts = {"trials": merged.new_trials, "winners": len(merged.added)}
     members = {
         "added": counts,
+        "verdicts": merged.new_verdicts,
         "replaced": len(merged.replaced),
         "gave_way": _objects(_losers(merged), "why"),
     }
@@ -51,6 +54,8 @@ def prune_lines(path: Path, pruning: Pruning, done: bool, width: int | None) -> 
     lines = _tables(pruning.winners, "why", width)
     for (device, why), count in pruning.trial_counts().items():
         lines += paragraph(f"{counted(count, 'trial')} on {device_label(device)}: {why}", width)
+    if pruning.verdicts:
+        lines += paragraph(f"{counted(len(pruning.verdicts), 'verdict')} of races against PyTorch", width)
     counts = (
         f"{path}: {'removed' if done else 'would remove'} {counted(len(pruning.winners), 'winner')} and "
         f"{counted(len(pruning.trials), 'trial')}, leaving {counted(pruning.kept_winners, 'winner')} and "
@@ -69,6 +74,7 @@ def prune_document(pruning: Pruning, done: bool) -> str:
         "dry_run": not done,
         "winners": _objects(pruning.winners, "why"),
         "trials": trials,
+        "verdicts": len(pruning.verdicts),
         "kept": kept,
     }
     return document("library prune", members)
