@@ -34,7 +34,8 @@ def flagged_tiles(target, a, b):
     }
     tensors = {role: target.native(array) for role, array in arrays.items()}
     launch(
-        Runner(replace(program, launches=program.launches[:-1], workspace_bytes=0), target.device), **tensors
+        Runner.of(replace(program, launches=program.launches[:-1], workspace_bytes=0), target.device),
+        **tensors,
     )
     arguments = program.launches[-1].arguments
     flags = tensors["workspace"][arguments["flags"].byte_offset :].view(torch.int32)

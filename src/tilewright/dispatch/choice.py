@@ -9,7 +9,7 @@ from typing import TypeVar
 from tilewright.kernel.backend import Backend
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
-from tilewright.library.known import MOST_CACHED, Known, own_winners, shipped_winners
+from tilewright.library.known import MOST_CACHED, Known, faulted_problems, own_winners, shipped_winners
 from tilewright.library.store import Library
 from tilewright.library.trials import DISQUALIFYING
 from tilewright.problem.errors import LibraryError, UnsupportedError
@@ -29,6 +29,7 @@ class Choice:
     candidate: Candidate
     reason: str
     tuned: bool = False  # It won a search of this very problem.
+    by_model: bool = False  # No measurement and no lack of memory had a say in it.
 
 
 def choose(backend: Backend, problem: Problem, device: Device, library: Library) -> Candidate:
@@ -66,6 +67,12 @@ def suggested(
 
     neighbours = [*(neighbour(x, False) for x in own), *(neighbour(x, True) for x in shipped_winners(device))]
     return suggestions(ranked, partial(backend.estimate_us, problem, device=device), neighbours)
+
+
+def measured_problems(device: Device, library: Library) -> list[Problem]:
+    """Those that have a winner, or a kernel to pass over."""
+    winners = [*_read(partial(own_winners, library, device), ()), *shipped_winners(device)]
+    return [*(known.problem for known in winners), *_read(partial(faulted_problems, library, device), ())]
 
 
 @lru_cache(maxsize=MOST_CACHED)
@@ -107,7 +114,7 @@ def _best(backend: Backend, problem: Problem, device: Device, library: Library, 
         raise UnsupportedError(f"{device.compiler} compiles no {backend.name} kernel for this problem")
     best = suggested(backend, problem, device, library, [c for c in ranked if c not in unsound] or ranked)[0]
     if best.neighbour is None:
-        return Choice(best.candidate, "the cost model's leader")
+        return Choice(best.candidate, "the cost model's leader", by_model=True)
     near = best.neighbour.problem
     sizes = (*near.extents, near.k) if isinstance(near, Gemm) else near.extents
     return Choice(best.candidate, f"the counterpart of the winner at {'×'.join(map(str, sizes))}")

@@ -8,9 +8,7 @@ for arrays that staging leaves alone, so finding one proves that the arguments a
 import os
 import threading
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,15 +16,17 @@ from tilewright.backends import BACKEND_NAMES, backend_for, backend_named, find_
 from tilewright.dispatch import scalars, staging
 from tilewright.dispatch.arrays import NUMPY_ARRAYS, is_tensor, torch_tensors, view_of, view_on
 from tilewright.dispatch.loading import load_kernel
-from tilewright.dispatch.recorder import record
-from tilewright.dispatch.view import View
-from tilewright.kernel.calling import Array, Bindings, Held, Kernel, Packed, Scalar
+from tilewright.dispatch.prepared import AnyRows, CallKind, Prepared
+from tilewright.dispatch.recorder import is_recording_calls, record
+from tilewright.dispatch.rowless import grows_by_rows, rowless
+from tilewright.kernel.calling import Array, Bindings, Kernel, Packed
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.problem.dtypes import PRODUCT_FLOATS, PRODUCT_INTEGERS
 from tilewright.problem.errors import InputError
-from tilewright.problem.lowering import lower
-from tilewright.problem.signature import ARGUMENTS, Layout, Op, Precision, Signature
+from tilewright.problem.signature import ARGUMENTS, Op, Precision
+
+T = TypeVar("T")
 
 MOST_PREPARED = 4096
 _ABSENT = (None, 0)
@@ -56,35 +56,16 @@ class Options(NamedTuple):
         return self._replace(trans_a=trans_a, trans_b=trans_b, upper=staging.flag(self.upper, "upper"))
 
 
-@dataclass(frozen=True, slots=True)
-class _Prepared:
-    """All that is worked out once for calls of one kind."""
-
-    kernel: Kernel
-    allocate: Callable[[], Array]
-    address: Callable[[Array], int]  # Of the result.
-    claim: Callable[[Array], None]
-    out_bytes: int
-    input_bytes: tuple[tuple[str, int], ...]  # By role. With these, a call detects overlap.
-    plain_scalar: Any  # The type that needs no conversion.
-    convert: Callable[[Scalar, str], float | View]
-
-    def scalar(self, value: Scalar, name: str, out_address: int) -> float | Held:
-        number = self.convert(value, name)
-        if not isinstance(number, View):
-            return number
-        if 0 <= number.address - out_address < self.out_bytes:
-            number = view_of(number.library.copy(number))
-        return Held(number.address, number.dtype, number.array)
-
-
 class Launcher:
     """Given a candidate and a device, every call runs that kernel there; otherwise the best known."""
 
     def __init__(self, candidate: Candidate | None = None, device: Device | None = None) -> None:
         self._candidate, self._fixed_device = candidate, device
-        self._prepared: dict[Hashable, _Prepared] = {}
+        self._prepared: dict[Hashable, Prepared] = {}
+        self._any_rows: dict[Hashable, AnyRows] = {}
         self._devices: dict[tuple[str, int], Device] = {}
+        # The kernels of calls that named themselves with `note`. They need no copy of any array.
+        self.noted: dict[Hashable, Kernel] = {}
 
     def run(
         self,
@@ -92,6 +73,7 @@ class Launcher:
         arrays: Mapping[str, Any],
         numbers: Bindings,
         device: Device | None = None,
+        note: Hashable = None,
     ) -> Array:
         """`arrays` are by role, `out` included. Some may be None or absent. Only staging gives a `device`."""
         a, b, out = arrays["a"], arrays.get("b"), arrays["out"]
@@ -106,7 +88,7 @@ class Launcher:
                 if role in _OPTIONAL and (array := arrays[role]) is not None:
                     part, bindings[role] = _PROBES[type(array)](array)
                     key += (role, part)
-            prepared = self._prepared.get(key)
+            prepared = self._prepared.get(key) or self._with_other_rows(key)
         except (TypeError, RuntimeError):  # An option that cannot be hashed, or a tensor with no strides.
             if device is not None:
                 raise
@@ -115,6 +97,8 @@ class Launcher:
             if device is None:
                 return self._stage(options, arrays, numbers)
             prepared = self._prepare(key, Options(*options), arrays, device)
+        if note is not None:
+            _keep(self.noted, note, prepared.kernel)
 
         for name in numbers:
             bindings[name] = number = numbers[name]
@@ -152,8 +136,8 @@ class Launcher:
 
     def forget(self) -> None:
         with _preparing:
-            self._prepared.clear()
-            self._devices.clear()
+            for known in (self._prepared, self._any_rows, self._devices, self.noted):
+                known.clear()
 
     def _stage(self, given: tuple[Any, ...], arrays: Mapping[str, Any], numbers: Bindings) -> Array:
         options = Options(*given).checked()
@@ -207,44 +191,42 @@ class Launcher:
         return device
 
     def _prepare(
-        self, key: Hashable, options: Options, arrays: Mapping[str, Any], device: Device
-    ) -> _Prepared:
+        self, key: tuple[Any, ...], options: Options, arrays: Mapping[str, Any], device: Device
+    ) -> Prepared:
         with _preparing:
-            if (prepared := self._prepared.get(key)) is None:
-                prepared = self._prepared[key] = _prepared_for(options, arrays, device, self._candidate)
-                if len(self._prepared) > MOST_PREPARED:
-                    del self._prepared[next(iter(self._prepared))]
-            return prepared
+            if (prepared := self._prepared.get(key)) is not None:
+                return prepared
+            kind = CallKind.of(
+                {name: x for name, x in options._asdict().items() if name != "backend"}, arrays
+            )
+            problem, is_free = kind.lowered.problem, self._candidate is None
+            if is_free and not problem.is_empty:
+                record(kind.signature)
+            prepared = kind.prepared(load_kernel(problem, device, self._candidate), device)
+            has_ranges = (
+                is_free and backend_named(device.backend).takes_row_ranges and not is_recording_calls()
+            )
+            if has_ranges and (form := rowless(key)) and grows_by_rows(kind.signature, problem):
+                if form.key not in self._any_rows:
+                    _keep(self._any_rows, form.key, AnyRows(kind, prepared, device))
+                self._any_rows[form.key].own_choices += 1
+            return _keep(self._prepared, key, prepared)
+
+    def _with_other_rows(self, key: tuple[Any, ...]) -> Prepared | None:
+        if (form := rowless(key)) is None or (any_rows := self._any_rows.get(form.key)) is None:
+            return None
+        with _preparing:
+            prepared = any_rows.prepared(form.axes)
+            return prepared and _keep(self._prepared, key, prepared)
 
 
-def _prepared_for(
-    options: Options, arrays: Mapping[str, Any], device: Device, fixed: Candidate | None
-) -> _Prepared:
-    packed = b if isinstance(b := arrays.get("b"), Packed) else None
-    if packed and options.trans_b and not packed.trans_b:
-        raise InputError("trans_b=True, but b was packed without it; use pack(b, trans_b=True)")
-    views = {role: view_of(x) for role, x in arrays.items() if x is not None and x is not packed}
-    layouts: dict[str, Any] = {role: view.layout for role, view in views.items()}
-    settings = {name: value for name, value in options._asdict().items() if name != "backend"}
-    if packed:
-        settings |= {"b": Layout.dense(packed.dtype, packed.shape), "packed": True, "trans_b": False}
-    signature = Signature(**layouts, **settings)
-    lowered = lower(signature)
-    if fixed is None and not lowered.problem.is_empty:
-        record(signature)
-    gpu, out = views["a"].gpu, views.get("out", views["a"])
-    spans = {role: layout.span * layout.dtype.size for role, layout in layouts.items() if layout.span}
-    plain, convert = scalars.conversion(signature)
-    return _Prepared(
-        load_kernel(lowered.problem, device, fixed),
-        out.library.allocator(lowered.out, gpu),
-        out.library.address,
-        out.library.claim,
-        spans.pop("out", 0),
-        tuple(spans.items()),
-        plain,
-        partial(convert, gpu=gpu, holds=backend_named(device.backend).takes_tensors),
-    )
+def _keep(known: dict[Hashable, T], key: Hashable, value: T) -> T:
+    """The oldest entry makes room."""
+    with _preparing:
+        known[key] = value
+        if len(known) > MOST_PREPARED:
+            del known[next(iter(known))]
+    return value
 
 
 def _check_backend(backend: object) -> None:

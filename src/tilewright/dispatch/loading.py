@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from collections.abc import Callable
 
 from tilewright.backends import backend_named
 from tilewright.dispatch.choice import explained_choice, most_frugal
@@ -34,7 +35,9 @@ def _chosen_kernel(backend: Backend, problem: Problem, device: Device) -> Kernel
     _log.debug("%s gets %s: %s", problem, chosen, choice.reason)
     while True:
         try:
-            return _with_fallback(backend, problem, chosen, device)
+            kernel = backend.load(problem, chosen, device)
+            may_fail = backend.workspace_errors() and backend.workspace_bytes(problem, chosen, device)
+            return with_fallback(kernel, lambda: problem, device) if may_fail else kernel
         except (TilewrightError, OSError, MemoryError):
             raise
         except Exception as error:
@@ -47,11 +50,10 @@ def _chosen_kernel(backend: Backend, problem: Problem, device: Device) -> Kernel
             chosen = other
 
 
-def _with_fallback(backend: Backend, problem: Problem, candidate: Candidate, device: Device) -> Kernel:
+def with_fallback(kernel: Kernel, problem: Callable[[], Problem], device: Device) -> Kernel:
     """A kernel that still gives its result when its workspace cannot be allocated."""
-    kernel, errors = backend.load(problem, candidate, device), backend.workspace_errors()
-    if not (errors and backend.workspace_bytes(problem, candidate, device)):
-        return kernel
+    backend = backend_named(device.backend)
+    errors = backend.workspace_errors()
     fallback: Kernel | None = None
 
     def launch(bindings: Bindings) -> None:
@@ -60,7 +62,7 @@ def _with_fallback(backend: Backend, problem: Problem, candidate: Candidate, dev
             return kernel(bindings)
         except errors:
             pass  # Leaving the handler frees the part of the workspace that its traceback holds.
-        fallback = fallback or backend.load(problem, most_frugal(backend, problem, device), device)
+        fallback = fallback or backend.load(problem(), most_frugal(backend, problem(), device), device)
         return fallback(bindings)
 
     return launch

@@ -7,6 +7,10 @@ from pathlib import Path
 from tilewright.problem.signature import Signature
 
 
+def is_recording_calls() -> bool:
+    return bool(os.environ.get("TILEWRIGHT_RECORD"))
+
+
 def record(signature: Signature) -> None:
     """A call still runs if it cannot be recorded."""
     named = os.environ.get("TILEWRIGHT_RECORD")

@@ -36,7 +36,7 @@ class TorchTensors(ArrayLibrary):
         address = array.data_ptr()
         freed = address == array.storage_offset() * array.itemsize
         flags = array.is_conj(), array.is_neg(), freed
-        return (array.device, array.shape, array.stride(), array.dtype, address % ALIGNMENT, flags), address
+        return (array.shape, array.stride(), array.device, array.dtype, address % ALIGNMENT, flags), address
 
     address = staticmethod(Tensor.data_ptr)  # type: ignore[assignment]
 

@@ -45,7 +45,10 @@ class ArrayLibrary(ABC):
     @staticmethod
     @abstractmethod
     def probe(array: Array) -> tuple[Hashable, int]:
-        """All that a warm call reads: a key that is equal for arrays with equal views, and the address."""
+        """All that a warm call reads: a key that is equal for arrays with equal views, and the address.
+
+        The key starts with the shape and the strides.
+        """
 
     @staticmethod
     @abstractmethod

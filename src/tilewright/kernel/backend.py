@@ -8,7 +8,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from tilewright.kernel.calling import Array, Kernel
+from tilewright.kernel.calling import Array, Kernel, RowKernels
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.kernel.exporting import ExportJob, Files
@@ -37,6 +37,7 @@ class Backend(ABC):
     compiles_ahead = True
     takes_tensors = False  # Whether `pack` works on torch tensors, and a kernel can read a `Held` scalar.
     takes_tilings = False  # Whether `input_space` offers the kernels of a case's `tilings`.
+    takes_row_ranges = False  # Whether it has `load_range`.
 
     @abstractmethod
     def devices(self, threads: int | None = None) -> list[Device]:
@@ -52,6 +53,10 @@ class Backend(ABC):
     @abstractmethod
     def load(self, problem: Problem, candidate: Candidate, device: Device) -> Kernel:
         """The callable kernel, compiled now unless it is cached."""
+
+    def load_range(self, problem: Gemm, fewest: int, candidate: Candidate, device: Device) -> RowKernels:
+        """For `problem.with_rows` from `fewest` up to its own. A further count then takes microseconds."""
+        raise UnsupportedError(f"the {self.name} back end takes no ranges of rows")
 
     @abstractmethod
     def pack(self, b: Array, device: Device) -> Any:

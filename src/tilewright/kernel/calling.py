@@ -22,6 +22,8 @@ class Held(NamedTuple):
 # strides, and the output overlaps no input. A packed B is its `contents`, and a diagonal within ±2⁶¹.
 Bindings: TypeAlias = dict[str, Any]
 Kernel: TypeAlias = Callable[[Bindings], None]
+# One candidate's kernel for any row count in a range, or None for a count at which it is illegal.
+RowKernels: TypeAlias = Callable[[int], Kernel | None]
 
 
 @dataclass(frozen=True, eq=False)

@@ -130,6 +130,20 @@ class Gemm(_Batched):
         return replace(self, m=self.n, n=self.m, a=a, b=b, out=out, addends=addends)
 
     @property
+    def by_row(self) -> dict[Role, Operand]:
+        """The operands that grow with m."""
+        return {role: x for role, x in self.operands.items() if role != "b" and x.row_stride}
+
+    def with_rows(self, m: int) -> "Gemm":
+        """Both counts are above 1. A stride between matrices is taken to be a multiple of the rows."""
+        resized = {
+            role: replace(x, batch_strides=tuple(stride // self.m * m for stride in x.batch_strides))
+            for role, x in self.by_row.items()
+        }
+        operands = self.operands | resized
+        return self.of(self.batch, m, self.n, self.k, operands, self.epilogue, self.precision, self.packed)
+
+    @property
     def dtype(self) -> DType:
         return self.a.dtype
 

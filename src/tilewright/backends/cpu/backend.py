@@ -9,10 +9,11 @@ from tilewright.backends.cpu.families import trilu as trilu_families
 from tilewright.backends.cpu.families.asked import tiled_as
 from tilewright.backends.cpu.gemm.arithmetic import Arithmetic
 from tilewright.backends.cpu.gemm.prepacking import prepack, unpacked
+from tilewright.backends.cpu.gemm.resizing import Resizer
 from tilewright.backends.cpu.runtime import host
 from tilewright.backends.cpu.runtime.binding import bind, borrow_openmp_team, runtime_routines
 from tilewright.kernel.backend import Backend
-from tilewright.kernel.calling import Array, Kernel
+from tilewright.kernel.calling import Array, Kernel, RowKernels
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.problem.asked import AskedTiling
@@ -25,6 +26,7 @@ class CpuBackend(Backend):
     name = "cpu"
     families = (*gemm_families.FAMILIES, *trilu_families.FAMILIES)
     runs_on_host = True
+    takes_row_ranges = True
     unit = "thread"
 
     def devices(self, threads: int | None = None) -> list[Device]:
@@ -66,6 +68,13 @@ class CpuBackend(Backend):
             )
         scalars = ["diagonal"] if isinstance(problem, Trilu) else ["alpha", "beta"]
         return bind(self.program(problem, candidate, device), scalars)
+
+    def load_range(self, problem: Gemm, fewest: int, candidate: Candidate, device: Device) -> RowKernels:
+        self.load(problem, candidate, device)  # What is legal for the most rows is so for fewer.
+        family, config = self.resolve(candidate)
+        assert isinstance(family, gemm_families.NestFamily)
+        resizer = Resizer(problem, isa_of(device), family.method, config)
+        return lambda rows: bind(resizer.program(rows), ("alpha", "beta"))
 
     def pack(self, b: Array, device: Device) -> Any:
         return prepack(isa_of(device), b, portable_isa(host.features()[0]))

@@ -3,6 +3,7 @@
 from functools import lru_cache
 from typing import Any
 
+from tilewright.backends.cuda.codegen.program import Program
 from tilewright.backends.cuda.compiling import compile_program, compiles
 from tilewright.backends.cuda.families.as_written import AsWritten, tiled_as
 from tilewright.backends.cuda.families.corrections import corrected_us
@@ -13,9 +14,10 @@ from tilewright.backends.cuda.families.staged import Staged
 from tilewright.backends.cuda.families.tiled import SplitK, Tiled
 from tilewright.backends.cuda.families.tma import Tma
 from tilewright.backends.cuda.families.trilu import TriluFlat, TriluStrided
+from tilewright.backends.cuda.row_ranges import RowRange
 from tilewright.backends.cuda.runtime.devices import find_devices
 from tilewright.kernel.backend import Backend
-from tilewright.kernel.calling import Array, Kernel
+from tilewright.kernel.calling import Array, Kernel, RowKernels
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.kernel.family import Family
@@ -44,6 +46,7 @@ class CudaBackend(Backend):
     )
     runs_on_host = False
     takes_tensors = True
+    takes_row_ranges = True
     assignable = True
     unit = "multiprocessor"
 
@@ -102,7 +105,30 @@ class CudaBackend(Backend):
     def load(self, problem: Problem, candidate: Candidate, device: Device) -> Kernel:
         from tilewright.backends.cuda.runner import Runner
 
-        return Runner(self.program(problem, candidate, device), device)
+        return Runner.of(self.program(problem, candidate, device), device)
+
+    def row_range(self, problem: Gemm, fewest: int, candidate: Candidate, device: Device) -> RowRange:
+        family, config = self.resolve(candidate)
+
+        def program(rows: int) -> Program | None:
+            own = problem.with_rows(rows)
+            is_legal = family.takes(own, device) and family.why_illegal(own, config, device) is None
+            return family.program(own, config, device) if is_legal else None
+
+        return RowRange(range(fewest, problem.m + 1), program, device)
+
+    def load_range(self, problem: Gemm, fewest: int, candidate: Candidate, device: Device) -> RowKernels:
+        from tilewright.backends.cuda.runner import Runner
+
+        row_range = self.row_range(problem, fewest, candidate, device)
+
+        def kernel(rows: int) -> Kernel | None:
+            rendering = row_range.rendering(rows)
+            return rendering and Runner(
+                rendering, lambda: self.program(problem.with_rows(rows), candidate, device), device
+            )
+
+        return kernel
 
     def pack(self, b: Array, device: Device) -> Any:
         from tilewright.backends.cuda.packed import pack

@@ -29,7 +29,7 @@ def pack(b: torch.Tensor, device: Device) -> torch.Tensor:
     if not compiles(program, device):
         program, forms = packing(layout, replace(device, features=()))
     packed = torch.empty(forms.size, dtype=torch.uint8, device=torch_device(device))
-    Runner(program, device)({"source": matrices.data_ptr(), "b": packed.data_ptr()})
+    Runner.of(program, device)({"source": matrices.data_ptr(), "b": packed.data_ptr()})
     return packed
 
 

@@ -80,7 +80,6 @@ def cut(view: Oriented, config: Blocking) -> Cut:
 def program_for(problem: Gemm, isa: Isa, method: Method, config: Blocking) -> Program:
     view = oriented(problem, isa, config.swap)
     blocks = cut(view, config)
-    finishes = blocks.slices > 1 or not view.tiles_write
     strides = _strides(view)
     layout, scratch_bytes = _buffers(view, method, config, blocks)
     if method != "packed":
@@ -89,8 +88,8 @@ def program_for(problem: Gemm, isa: Isa, method: Method, config: Blocking) -> Pr
         layout["x_pitch"] = strides["x_row"]
     params: dict[str, Word] = {
         **_packers(view, method, config),
-        **_tiles(view, method, config, None if finishes else _epilogue(view)),
-        "finish": _finish(view) if finishes else 0,
+        **tiles_for(view, method, config, blocks),
+        "finish": _finish(view) if _finishes(view, blocks) else 0,
         **{"m": view.m, "n": view.n, "k": view.k, "axes": len(problem.batch), "swapped": int(config.swap)},
         **{"tile_rows": config.tile_rows, "tile_columns": config.tile_columns},
         **{name: value for name, value in blocks._asdict().items() if name in PARAMETERS.fields},
@@ -220,6 +219,10 @@ def _epilogue(view: Oriented, turned: bool = False) -> Epilogue:
     )
 
 
+def _finishes(view: Oriented, blocks: Cut) -> bool:
+    return blocks.slices > 1 or not view.tiles_write
+
+
 def _finish(view: Oriented) -> Finish:
     transposes = not view.tiles_write and view.out.row_stride == 1
     return Finish(view.math.isa, _epilogue(view, transposes), transposes)
@@ -246,8 +249,9 @@ def _packers(view: Oriented, method: Method, config: Blocking) -> dict[str, Word
     }
 
 
-def _tiles(view: Oriented, method: Method, config: Blocking, epilogue: Epilogue | None) -> dict[str, Word]:
+def tiles_for(view: Oriented, method: Method, config: Blocking, blocks: Cut) -> dict[str, Word]:
     """Edges have tiles of their own, cut down to the rows and vectors that are left."""
+    epilogue = None if _finishes(view, blocks) else _epilogue(view)
     y_order = None if method == "packed" else view.y_order
     # Once both operands are widened, the 16-bit floats share the tiles of float32.
     dtype = "float32" if view.y.dtype in HALF_FLOATS and not y_order else view.y.dtype.name

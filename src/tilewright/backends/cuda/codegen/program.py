@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from math import gcd
 from typing import Any
 
+from tilewright.backends.cuda.codegen.varying import common_divisor
 from tilewright.backends.cuda.runtime.devices import DEPENDENT_LAUNCH
 from tilewright.kernel.device import Device
 from tilewright.kernel.sizes import round_up
@@ -48,7 +48,7 @@ class Size:
 
     @classmethod
     def vectorisable(cls, value: int) -> "Size":
-        return cls(value, gcd(value, 16))
+        return cls(value, common_divisor(value, 16))
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +118,11 @@ class Arena:
 class Program:
     launches: tuple[Launch, ...]
     workspace_bytes: int = 0
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        named = (name for x in self.launches for name, own in x.arguments.items() if isinstance(own, Value))
+        return tuple(dict.fromkeys(named))
 
     @classmethod
     def chain(cls, launches: list[Launch], workspace: Arena, device: Device) -> "Program":
