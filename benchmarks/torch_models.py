@@ -50,16 +50,15 @@ def microseconds(call: Call) -> float:
 
 
 def rows(name: str, forward: Callable, inputs: torch.Tensor, *, tune: bool) -> Iterator[str]:
-    torch._dynamo.reset()
-    ours = torch.compile(
-        forward, backend="tilewright", options=OPTIONS | {"tilewright.tune": tune}, dynamic=False
-    )
-    sides = [
-        lambda side=side: side(inputs) for side in (forward, torch.compile(forward, dynamic=False), ours)
-    ]
-    expected, _, result = (side().float() for side in sides)
-    error = float((result - expected).norm() / expected.norm())
     for in_graphs in GRAPHS:
+        torch._dynamo.reset()
+        options = OPTIONS | {"tilewright.tune": tune, "tilewright.captured": in_graphs}
+        ours = torch.compile(forward, backend="tilewright", options=options, dynamic=False)
+        sides = [
+            lambda side=side: side(inputs) for side in (forward, torch.compile(forward, dynamic=False), ours)
+        ]
+        expected, _, result = (side().float() for side in sides)
+        error = float((result - expected).norm() / expected.norm())
         calls = list(map(captured, sides)) if in_graphs else sides
         rounds = [list(map(microseconds, calls)) for _ in range(ROUNDS)]
         eager_us, inductor_us, ours_us = map(median, zip(*rounds, strict=True))

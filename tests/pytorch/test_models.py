@@ -12,7 +12,7 @@ from tilewright.dispatch import launcher
 from tilewright.dispatch.dispatcher import forget_choices
 from tilewright.plan.fx.sites import OPERATIONS
 from tilewright.plan.sources import open_model
-from tilewright.torch import backend
+from tilewright.torch import backend, contests
 
 transformers = pytest.importorskip("transformers")
 
@@ -54,7 +54,7 @@ def test_a_plan_tunes_the_problems_that_the_compiled_model_runs(compiled, monkey
         launcher, "load_kernel", lambda problem, *rest: loaded.add(problem) or original(problem, *rest)
     )
     monkeypatch.setattr(backend, "sibling_groups", lambda sites, constants: [(site,) for site in sites])
-    monkeypatch.setattr(backend, "with_whole_epilogue", lambda site: site)  # Those race against the planned.
+    monkeypatch.setattr(contests, "with_whole_epilogue", lambda site: site)  # Those race against the planned.
     forget_choices()
     compiled(model, pack=True)(torch.randint(99, (2, 6)))
     assert loaded == planned
@@ -87,3 +87,21 @@ def test_the_example_runs(capsys):
     torch._dynamo.reset()
     runpy.run_path(str(ROOT / "examples/compile_model.py"), run_name="__main__")
     assert "The outputs match" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("cache", ["dynamic", pytest.param("static", marks=pytest.mark.slow)])
+def test_generate_gives_eagers_tokens_and_stops_compiling(compiled, cache):
+    config = transformers.LlamaConfig(vocab_size=99, num_key_value_heads=1, initializer_range=0.3, **SMALL)
+    model, prompts = (
+        transformers.LlamaForCausalLM(config).eval(),
+        [torch.randint(3, 99, (1, n)) for n in (9, 4, 21)],
+    )
+    options = {"min_new_tokens": 6, "max_new_tokens": 6, "do_sample": False, "cache_implementation": cache}
+    expected = [model.generate(prompt, **options).tolist() for prompt in prompts]
+    model.forward, graphs = compiled(model.forward, dynamic=True), []
+    for prompt, tokens in zip(prompts, expected, strict=True):
+        assert model.generate(prompt, **options).tolist() == tokens
+        graphs.append(len(compiled.graphs))
+    assert graphs[1] == graphs[2]
+    assert len(compiled.ours) >= 8 * graphs[2]
+    assert "linear" not in compiled.left

@@ -6,8 +6,6 @@ from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
 
-from tilewright.torch.race import Race
-
 
 def added_in_place(layer, x, r):
     y = layer(x)
@@ -95,15 +93,3 @@ def test_a_residual_keeps_its_gradient(compiled):
         compiled(FUSED["after"])(layer, x, r).backward(x)
     assert_close(r.grad, x)
     assert residuals(compiled) == [False]
-
-
-@pytest.mark.parametrize(("with_residual_us", "fused"), [(10.1, True), (12, False)])
-def test_a_residual_that_slows_the_product_is_left_to_inductor(
-    compiled, monkeypatch, with_residual_us, fused
-):
-    monkeypatch.setattr(
-        Race, "times_us", lambda _, case, site: (with_residual_us if case.signature.residual else 10, 20)
-    )
-    layer, x, r = nn.Linear(8, 8), *torch.randn(2, 5, 8)
-    assert_close(compiled(FUSED["after"], always=False)(layer, x, r), layer(x) + r)
-    assert residuals(compiled) == [fused]

@@ -6,6 +6,7 @@ import sys
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -16,8 +17,7 @@ from torch.testing import assert_close
 
 from tilewright.library.store import Library
 from tilewright.plan.fx.sites import OPERATIONS
-from tilewright.torch import backend, fused, selection
-from tilewright.torch.race import Race
+from tilewright.torch import backend, fused, tuning
 
 
 def tanh_gelu(x, cubic=0.044715):
@@ -143,37 +143,6 @@ def test_one_graph_serves_every_length(compiled):
     assert (len(compiled.graphs), len(compiled.ours)) == (1, 4)
 
 
-def test_a_node_is_left_alone_where_pytorch_measured_faster(compiled, monkeypatch):
-    raced = []
-
-    def times_us(race, case, site):
-        raced.append(case.lowered.n)
-        return (2.0, 1.0) if case.lowered.n == 8 else (1.0, 2.0)
-
-    monkeypatch.setattr(Race, "times_us", times_us)
-    model, x = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8), nn.Linear(8, 4)), torch.randn(3, 8)
-    assert_close(compiled(model, always=False, pack=True)(x), model(x))
-    assert (raced, compiled.left, [node.args[3] for node in compiled.ours]) == (
-        [8, 4],
-        ["linear"] * 2,
-        [[8, 4]],
-    )
-
-
-def test_the_race_times_both_sides_and_draws_no_random_number(compiled, monkeypatch):
-    times, original = [], Race.times_us
-    monkeypatch.setattr(Race, "times_us", lambda *given: times.append(original(*given)) or times[-1])
-    model, x = Siblings(lambda x: None), torch.randn(3, 8)
-    state = torch.get_rng_state()
-    assert_close(compiled(lambda x: model(x)[1].tril(), always=False, pack=True)(x), model(x)[1].tril())
-    assert [(0 < ours < math.inf, theirs < math.inf) for ours, theirs in times] == [
-        (True, True),
-        (True, False),
-        (True, True),
-    ]
-    assert torch.equal(state, torch.get_rng_state())
-
-
 def test_a_kernel_that_cannot_run_leaves_the_node_with_a_warning(compiled, monkeypatch):
     monkeypatch.setattr(fused.LAUNCHER, "run", lambda *_, **__: 1 / 0)
     model, x = nn.Linear(8, 8), torch.randn(3, 8)
@@ -190,8 +159,7 @@ def test_tuning_stores_a_winner_for_the_problem_that_then_runs(compiled, monkeyp
     monkeypatch.setattr(
         launcher, "load_kernel", lambda problem, *rest: loaded.append(problem) or original(problem, *rest)
     )
-    options = selection.RunOptions
-    monkeypatch.setattr(selection, "RunOptions", lambda *given: options(*given, trials=1))
+    monkeypatch.setattr(tuning, "RunOptions", partial(tuning.RunOptions, trials=1))
     compiled(nn.Sequential(nn.Linear(8, 24), nn.GELU()), tune=True)(torch.randn(2, 3, 8))
     (problem,) = loaded
     assert Library().winner(problem, find_device("cpu")) is not None

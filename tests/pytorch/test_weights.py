@@ -128,7 +128,15 @@ def test_the_cuda_back_end_runs_the_same_graph(compiled, monkeypatch, dtype):
     for _ in range(2):
         assert_close(fast(x), model(x), **tolerance)
         model.left.weight.neg_()
-    assert len(compiled.ours) == 2
+    assert len(compiled.ours) == (2 if dtype == torch.float32 else 3)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_16_bit_weight_is_packed_only_if_its_rows_are_out_of_line(compiled, packs, dtype):
+    model = nn.Sequential(Pair(), nn.Linear(5, 8)).to(dtype)
+    x = torch.randn(3, 24, dtype=dtype)
+    assert_close(compiled(model, pack=True)(x), model(x), atol=0.02, rtol=0.02)
+    assert (packs, len(compiled.ours)) == ([(8, 5)], 4)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -1,6 +1,5 @@
 """`torch.compile(model, backend="tilewright")`: our kernels for the products, and Inductor for the rest."""
 
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from operator import attrgetter
@@ -19,17 +18,18 @@ from tilewright.plan.fx.sites import Site, find_sites, is_never_written
 from tilewright.problem.dtypes import FLOAT32
 from tilewright.problem.errors import InputError
 from tilewright.torch.constants import Supply
-from tilewright.torch.epilogues import with_whole_epilogue
+from tilewright.torch.contests import contest_of, packed_if_it_may_pay
+from tilewright.torch.eligibility import example_of, why_left
 from tilewright.torch.fused import backend_of
+from tilewright.torch.records import RECORDS, GraphRecord, remember
 from tilewright.torch.rewriting import Rewriter
-from tilewright.torch.selection import Selector, example_of, tune_groups
+from tilewright.torch.selection import Selector, unraced
 from tilewright.torch.siblings import sibling_groups
+from tilewright.torch.tuning import tune_contests
 from tilewright.tuning.debug_log import logging_as_asked
 
-_log = logging.getLogger(__name__)
-
 _PREFIX = "tilewright."
-_OPTIONS = ("tilewright.always", "tilewright.pack", "tilewright.tune")
+_OPTIONS = ("tilewright.always", "tilewright.captured", "tilewright.pack", "tilewright.tune")
 
 
 def compile_graph(
@@ -49,21 +49,37 @@ def compile_graph(
     patches = dict(torch._inductor.list_mode_options(mode)) if mode else {}
     patches |= {name.replace("-", "_"): value for name, value in (options or {}).items() if name not in ours}
     frozen = bool(patches.get("freezing", inductor_config.freezing))
+    captured = bool(patches.get("triton.cudagraphs", inductor_config.triton.cudagraphs))
+    ours = {"tilewright.pack": frozen, "tilewright.captured": captured} | ours
     copy = _copy_of(module)
-    compiled = _compiled(copy, example_inputs, {"tilewright.pack": frozen} | ours, patches)
+    record = GraphRecord(copy.graph)
+    compiled = _compiled(copy, example_inputs, ours, patches, record)
     for node in copy.graph.nodes:
         node.meta.pop("grapharg", None)  # Its weak reference to a parameter would bar `swap_tensors`.
-    # Inductor's code drops tangents, and Dynamo does not compile again when they appear.
-    return lambda *inputs: module(*inputs) if forward_ad._current_level >= 0 else compiled(*inputs)
+    remember(record)
+
+    def run(*inputs: Any) -> Any:
+        record.note_sizes(inputs)
+        # Inductor's code drops tangents, and Dynamo does not compile again when they appear.
+        return module(*inputs) if forward_ad._current_level >= 0 else compiled(*inputs)
+
+    return run
+
+
+vars(compile_graph)["reset"] = RECORDS.clear  # `torch.compiler.reset` calls this.
 
 
 def _compiled(
-    module: GraphModule, example_inputs: Sequence[Any], options: Mapping[str, bool], patches: dict[str, Any]
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    options: Mapping[str, bool],
+    patches: dict[str, Any],
+    record: GraphRecord,
 ) -> Callable[..., Any]:
     # Where Inductor freezes, weights are the graph's attributes and not its inputs.
     held = [attrgetter(str(node.target))(module) for node in module.graph.find_nodes(op="get_attr")]
     with logging_as_asked(), unset_fake_temporarily():
-        rewriter = _rewritten(module, [*example_inputs, *held], options)
+        rewriter = _rewritten(module, [*example_inputs, *held], options, record)
         supply = Supply(rewriter.recipes)
         constants = supply([*example_inputs, *held])
     if not constants:
@@ -89,30 +105,36 @@ def _copy_of(module: GraphModule) -> GraphModule:
     return copy
 
 
-def _rewritten(module: GraphModule, inputs: Sequence[Any], options: Mapping[str, bool]) -> Rewriter:
+def _rewritten(
+    module: GraphModule, inputs: Sequence[Any], options: Mapping[str, bool], record: GraphRecord
+) -> Rewriter:
     graph, rewriter = module.graph, Rewriter(module.graph)
     if any(getattr(node.target, "__name__", None) == "_enter_dual_level" for node in graph.nodes):
-        return rewriter  # Any tensor may carry a tangent.
+        record.leave_all("any tensor may carry a tangent")
+        return rewriter
     constants = (
         _constants(dict(zip(rewriter.sources, inputs, strict=True))) if options["tilewright.pack"] else set()
     )
-    sites = [_at_torchs_precision(site) for site in find_sites(graph, constants) if _may_replace(site)]
+    sites = []
+    for site in find_sites(graph, constants):
+        if reason := why_left(site):
+            record.decide([site], None, reason)
+        else:
+            sites.append(packed_if_it_may_pay(_at_torchs_precision(site)))
     for name in {backend_of(example_of(site)) for site in sites if torch.backends.openmp.is_available()}:
         backend_named(name).share_threads(torch._C.__file__)
-    groups = sibling_groups(sites, constants)
-    alone = [(group[0], with_whole_epilogue(group[0])) for group in groups if len(group) == 1]
-    longer = {site.node: whole for site, whole in alone if whole is not site and _may_replace(whole)}
+    entered = [(group, *contest_of(group)) for group in sibling_groups(sites, constants)]
     if options.get("tilewright.tune"):
-        tune_groups([*groups, *((whole,) for whole in longer.values())])
-    selector = None if options.get("tilewright.always") else Selector()
-    if selector:
-        groups = [winner for group in groups for winner in selector.winners(group)]
-    for group in groups:
-        whole = longer.get(group[0].node)
-        rewriter.replace((whole,) if whole and (not selector or selector.fuses(group[0], whole)) else group)
-    _log.debug(
-        "%d of %d operators go to our kernels, in %d calls", sum(map(len, groups)), len(sites), len(groups)
-    )
+        tune_contests([(contest, [None, *contest.raced_rows]) for _, contest, _ in entered])
+    selector = Selector(inputs, captured=options["tilewright.captured"])
+    choose = unraced if options.get("tilewright.always") else selector.choose
+    for group, contest, calls in entered:
+        form, reason = choose(contest)
+        record.enter(contest, len(group))
+        record.decide(group, form, reason)
+        for call in calls[form.name] if form else ():
+            rewriter.replace(call)
+    selector.store()
     graph.lint()
     module.recompile()
     return rewriter
@@ -120,6 +142,8 @@ def _rewritten(module: GraphModule, inputs: Sequence[Any], options: Mapping[str,
 
 def _compile_rest(module: GraphModule, inputs: Sequence[Any], patches: dict[str, Any]) -> Callable[..., Any]:
     from torch._inductor.compile_fx import compile_fx
+
+    import tilewright.torch.lowering  # noqa: F401
 
     compiled: Any = compile_fx(module, list(inputs), config_patches=patches)
     return compiled  # type: ignore[no-any-return]
@@ -144,16 +168,6 @@ def _is_constant(node: Node, value: object) -> bool:
     if type(value) is not torch.nn.Parameter or example is None or value.is_inference():
         return False
     return all(type(size) is int for size in (*example.shape, *example.stride()))
-
-
-def _may_replace(site: Site) -> bool:
-    example, case = example_of(site), site.case
-    if example.requires_grad or any(getattr(tensor_of(node), "requires_grad", True) for node in site.fused):
-        return False
-    is_trivial = case.problem.is_empty or case.lowered.k == 0
-    operands = filter(None, (site.a, site.b, site.bias, site.residual))
-    devices = {getattr(tensor_of(node), "device", None) for node in operands}
-    return example.device.type in ("cpu", "cuda") and devices == {example.device} and not is_trivial
 
 
 def _at_torchs_precision(site: Site) -> Site:

@@ -1,21 +1,22 @@
-"""The one op that compiled graphs call for every product. It is not public.
+"""The one op that stands for every product in a rewritten graph. It is not public.
 
 Only products that need no derivatives become this op, so it has none of the layers that the public ones have,
 which would take longer than a small product.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from tilewright.backends import backend_for
+from tilewright.backends import backend_for, find_device
 from tilewright.dispatch.launcher import LAUNCHER
 from tilewright.dispatch.torch.ops import LIBRARY
 from tilewright.dispatch.torch.products import product_shape
 from tilewright.dispatch.view import named_dtype
 from tilewright.kernel.calling import Packed
+from tilewright.kernel.device import Device
 
 LIBRARY.define(
     "_fused(Tensor a, Tensor b, Tensor? bias, int[] packed_shape, bool trans_b, float alpha, float beta,"
@@ -28,32 +29,37 @@ def backend_of(tensor: Tensor) -> str:
     return backend_for(tensor.device.index if tensor.is_cuda else None)
 
 
+def device_at(place: torch.device) -> Device:
+    return find_device(backend_for(place.index if place.type == "cuda" else None), place.index or 0)
+
+
 def packed_contents(weight: Tensor, trans_b: bool) -> Tensor:
     """As a tensor, so that it can be an input of a graph, whose address a CUDA graph then watches."""
     contents = LAUNCHER.pack(weight, trans_b, backend_of(weight)).contents
     return torch.as_tensor(contents, device=weight.device)
 
 
-def run_fused(
-    a: Tensor,
-    b: Any,
-    bias: Tensor | None,
-    packed_shape: Sequence[int],
-    trans_b: bool,
-    alpha: float,
-    beta: float,
-    activation: str | None,
-    precision: str,
-    residual: Tensor | None,
-) -> Any:
-    """With a `packed_shape`, `b` is from `packed_contents`."""
-    backend = backend_of(a)
-    if packed_shape:
-        dtype = named_dtype(str(a.dtype).removeprefix("torch."), "a")
-        b = Packed(backend, a.device.index or 0, dtype, tuple(packed_shape), trans_b, b)
-    options = ("Gemm", backend, False, trans_b, True, precision, True, activation)
-    arrays = {"a": a, "b": b, "bias": bias, "residual": residual, "out": None}
-    return LAUNCHER.run(options, arrays, {"alpha": alpha, "beta": beta})
+class Settings(NamedTuple):
+    """The op's arguments between its bias and its residual."""
+
+    packed_shape: Sequence[int]  # If it has any axes, b is from `packed_contents`.
+    trans_b: bool
+    alpha: float
+    beta: float
+    activation: str | None
+    precision: str
+
+    def run(self, arrays: dict[str, Any], note: Hashable = None) -> Any:
+        a, backend = arrays["a"], backend_of(arrays["a"])
+        if self.packed_shape:
+            dtype, shape = named_dtype(str(a.dtype).removeprefix("torch."), "a"), tuple(self.packed_shape)
+            arrays["b"] = Packed(backend, a.device.index or 0, dtype, shape, self.trans_b, arrays["b"])
+        options = ("Gemm", backend, False, self.trans_b, True, self.precision, True, self.activation)
+        return LAUNCHER.run(options, arrays, {"alpha": self.alpha, "beta": self.beta}, note=note)
+
+
+def run_fused(a: Tensor, b: Tensor, bias: Tensor | None, *rest: Any) -> Any:
+    return Settings(*rest[:-1]).run({"a": a, "b": b, "bias": bias, "residual": rest[-1], "out": None})
 
 
 def _fake_fused(

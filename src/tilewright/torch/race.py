@@ -1,6 +1,5 @@
-"""Timing a node's own kernel against ours, on made-up data, while a graph is compiled."""
+"""Timing PyTorch's own kernel against ours, while a graph is compiled."""
 
-import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -8,104 +7,157 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import Node
-from torch.fx.node import map_arg
+from torch.nn import functional
 
-from tilewright.backends import backend_named, find_device
-from tilewright.kernel.measuring import Call
-from tilewright.plan.fx.nodes import hint_of, layout_of
-from tilewright.plan.fx.sites import Site
+from tilewright.backends import backend_named
+from tilewright.kernel.device import Device
+from tilewright.kernel.measuring import MOST_SETS, Call
+from tilewright.kernel.sizes import ceil_div
+from tilewright.library.verdicts import Times
 from tilewright.problem.case import Case
 from tilewright.problem.epilogue import ACTIVATIONS
-from tilewright.problem.signature import Layout
-from tilewright.torch.fused import FUSED, backend_of, packed_contents
+from tilewright.problem.signature import ALIGNMENT, Layout, Signature
+from tilewright.torch.contests import Contest
+from tilewright.torch.direct import launch, site_of
+from tilewright.torch.fused import packed_contents
+from tilewright.torch.host_clock import host_times_us, threaded_op
 from tilewright.torch.rewriting import fused_options
 
-_ROUNDS = 2
-_ELEMENTS_PER_THREAD = 1 << 15  # From which PyTorch shares an elementwise op among its threads.
-
-
-def _activation(name: str | None) -> Callable[[Tensor], Tensor]:
-    if name is None:
-        return lambda x: x
-    spelled, functions = ACTIVATIONS[name], torch.nn.functional
-    return partial(
-        getattr(functions, f"{spelled.torch}_", getattr(functions, spelled.torch)), **spelled.options
-    )
+RIVAL = "PyTorch"
+_DEVICE_ROUNDS = 2
 
 
 class Race:
-    """Device time on a GPU, with weights that are not in the cache. Wall time on the host."""
+    """Calls take turns over so many weights that each has left the cache before it is read again."""
 
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
+    def __init__(
+        self, contest: Contest, device: Device, parameters: Sequence[Tensor], captured: bool
+    ) -> None:
+        self._contest, self._device, self._captured = contest, device, captured
+        self._parameters = [x for x in parameters if x.device == contest.device and x.is_contiguous()]
+        self._weights: dict[object, list[Tensor]] = {}
         # The model's own stream of numbers stays as it is.
-        self._random = torch.Generator(device).manual_seed(0)
+        self._random = torch.Generator(contest.device).manual_seed(0)
 
-    def times_us(self, case: Case, site: Site | None) -> tuple[float, float]:
-        """Ours for the case, and PyTorch's for the site, which without one is infinite."""
-        selected = torch.cuda.device(self._device) if self._device.type == "cuda" else nullcontext()
+    def times(self) -> Times:
+        """Of one product, so a call that serves several counts in part."""
+        place, forms = self._contest.device, self._contest.forms
+        times: dict[str, list[float]] = {name: [] for name in (*(form.name for form in forms), RIVAL)}
         with (
-            selected,
+            torch.cuda.device(place) if place.type == "cuda" else nullcontext(),
             torch.inference_mode(False),
             torch.no_grad(),
-            torch.autocast(self._device.type, enabled=False),
+            torch.autocast(place.type, enabled=False),
         ):
-            a, b = self._tensor(case.signature.a), case.signature.b
-            timer = backend_named(backend_of(a)).timer(find_device(backend_of(a), self._device.index or 0))
-            sets = timer.sets_needed(b.span * b.dtype.size) if b else 1
-            contenders = [self._ours(case, a, sets), *([self._theirs(site, a, sets)] if site else [])]
-            if self._device.type == "cpu":
-                contenders = [list(map(self._among_torch_ops, calls)) for calls in contenders]
-            rounds = [
-                [timer.time_trial(calls, None).median_us for calls in contenders] for _ in range(_ROUNDS)
-            ]
-        ours_us, theirs_us = (*map(min, zip(*rounds, strict=True)), math.inf)[:2]
-        return ours_us, theirs_us
+            for rows in self._contest.raced_rows:
+                plain = forms[0].case_at(rows)
+                a = self._tensor(plain.signature.a)
+                contenders = [*(self._ours(form.case_at(rows), a) for form in forms), self._theirs(plain, a)]
+                for calls in contenders:
+                    calls[0]()  # Compiles the kernel, which a capture could not.
+                shares = (*(form.siblings for form in forms), 1)
+                for own, time_us, share in zip(times.values(), self._timed(contenders), shares, strict=True):
+                    own.append(time_us / share)
+        return times
 
-    def _ours(self, case: Case, a: Tensor, sets: int) -> Sequence[Call]:
+    def _timed(self, contenders: Sequence[Sequence[Call]]) -> list[float]:
+        backend = backend_named(self._device.backend)
+        if backend.runs_on_host:
+            # In a model, PyTorch's threads have work between any two products.
+            return host_times_us(contenders, threaded_op())
+        timer = backend.timer(self._device)
+        rounds = [
+            [timer.time_trial(calls, None).median_us for calls in contenders] for _ in range(_DEVICE_ROUNDS)
+        ]
+        device_us = list(map(min, zip(*rounds, strict=True)))
+        if self._captured:
+            return device_us
+        # Either the host or the device may hold a model up, so a gain on one must cover a loss on the other.
+        return [sum(both) for both in zip(device_us, host_times_us(contenders), strict=True)]
+
+    def _ours(self, case: Case, a: Tensor) -> Sequence[Call]:
         signature = case.signature
-        calls: list[Call]
         if signature.b is None:
-            calls = [partial(torch.ops.tilewright.trilu.default, a, case.diagonal, upper=signature.upper)]
-        else:
-            bias, residual = (x and self._tensor(x) for x in (signature.bias, signature.residual))
+            return [partial(torch.ops.tilewright.trilu.default, a, case.diagonal, upper=signature.upper)]
+        addends = {role: self._tensor(x) for role, x in signature.inputs.items() if role not in ("a", "b")}
+        weights, out = self._cold(signature), self._tensor(case.lowered.out)
+        dtypes = {role: x.dtype for role, x in {"a": a, "b": weights[0], **addends}.items()}
+        site = site_of(fused_options(case), dtypes, a.device)
+        return [partial(launch, a, b, *addends.values(), site=site, out=out) for b in weights]
+
+    def _theirs(self, case: Case, a: Tensor) -> Sequence[Call]:
+        signature = case.signature
+        if signature.b is None:
+            return [partial(torch.triu if signature.upper else torch.tril, a, case.diagonal)]
+        bias = signature.bias and self._tensor(signature.bias)
+        activate = signature.activation and _activation(signature.activation)
+        out = self._tensor(case.lowered.out)
+        products = [_product(a, b.mT if signature.trans_b else b, bias, out) for b in self._cold(signature)]
+        return [partial(_then, product, activate) for product in products] if activate else products
+
+    def _cold(self, signature: Signature) -> list[Tensor]:
+        """The model's own weights serve as far as they go, since they take no further memory."""
+        layout = signature.b
+        assert layout is not None
+        if (key := (layout, signature.packed)) not in self._weights:
+            count = min(
+                ceil_div(2 * self._device.cache_bytes[-1], layout.span * layout.dtype.size), MOST_SETS
+            )
+            weights = [_view(x, layout) for x in self._parameters if _can_stand_for(x, layout)][:count]
+            weights = weights or [self._tensor(layout)]
             if signature.packed:
-                packed = packed_contents(self._tensor(signature.b), signature.trans_b)
-                weights = [packed, *(packed.clone() for _ in range(sets - 1))]
-            else:
-                weights = [self._tensor(signature.b) for _ in range(sets)]
-            calls = [partial(FUSED, a, b, bias, *fused_options(case), residual) for b in weights]
-        calls[0]()  # Compiles the kernel, which a capture could not.
-        return calls
+                weights = [packed_contents(weights[0], signature.trans_b)]
+            make = weights[0].clone if signature.packed else partial(self._copy, weights[0], layout)
+            self._weights[key] = weights + [make() for _ in range(count - len(weights))]
+        return self._weights[key]
 
-    def _theirs(self, site: Site, a: Tensor, sets: int) -> Sequence[Call]:
-        node, activate = site.node, _activation(site.case.signature.activation)
-        function: Any = getattr(Tensor, str(node.target)) if node.op == "call_method" else node.target
-        added = site.added and self._value(site.bias)
-
-        def bound() -> Call:
-            args, kwargs = map_arg((node.args, node.kwargs), lambda x: a if x is site.a else self._value(x))
-            product = partial(function, *args, **kwargs)
-            return lambda: activate(product() if added is None else product().add_(added))
-
-        return [bound() for _ in range(sets)]
-
-    def _among_torch_ops(self, call: Call) -> Call:
-        """In a model, PyTorch's threads and ours take turns, and each pool spins after its work."""
-        scratch = torch.zeros(_ELEMENTS_PER_THREAD * torch.get_num_threads(), device="cpu")
-        return lambda: (call(), scratch.zero_().neg_())
-
-    def _value(self, node: Node | None) -> Any:
-        layout = layout_of(node)
-        return hint_of(node) if layout is None else self._tensor(layout)
+    def _copy(self, weight: Tensor, layout: Layout) -> Tensor:
+        return _view(self._memory(layout).copy_(weight.as_strided((layout.span,), (1,))), layout)
 
     def _tensor(self, layout: Layout) -> Tensor:
-        offset = 0 if layout.aligned else 1
-        flat = torch.zeros(layout.span + offset, dtype=getattr(torch, layout.dtype.name), device=self._device)
+        flat = self._memory(layout)
         if flat.is_floating_point() and flat.itemsize > 1:
             flat.uniform_(-1, 1, generator=self._random)
-        # An axis of one element may have any stride, but PyTorch's kernels look for the usual one.
-        usual = Layout.dense(layout.dtype, layout.shape).strides
-        axes = zip(layout.shape, layout.strides, usual, strict=True)
-        return flat.as_strided(layout.shape, [own if n > 1 else dense for n, own, dense in axes], offset)
+        return _view(flat, layout)
+
+    def _memory(self, layout: Layout) -> Tensor:
+        offset, dtype = 0 if layout.aligned else 1, getattr(torch, layout.dtype.name)
+        return torch.zeros(layout.span + offset, dtype=dtype, device=self._contest.device)[offset:]
+
+
+def _can_stand_for(parameter: Tensor, layout: Layout) -> bool:
+    own = parameter.dtype, parameter.numel(), parameter.data_ptr() % ALIGNMENT == 0
+    return own == (getattr(torch, layout.dtype.name), layout.span, layout.aligned)
+
+
+def _view(memory: Tensor, layout: Layout) -> Tensor:
+    # An axis of one element may have any stride, but PyTorch's kernels look for the usual one.
+    usual = Layout.dense(layout.dtype, layout.shape).strides
+    axes = zip(layout.shape, layout.strides, usual, strict=True)
+    return memory.detach().as_strided(layout.shape, [own if n > 1 else dense for n, own, dense in axes])
+
+
+def _product(a: Tensor, b: Tensor, bias: Any, out: Tensor) -> Callable[[], Tensor]:
+    """As Inductor would call it."""
+    if b.ndim == 2 and (bias is None or bias.ndim == 1):
+        flat = a.view(-1, a.shape[-1]) if a.is_contiguous() else a
+        if flat.ndim != 2:
+            return partial(functional.linear, a, b.mT, bias)
+        a, out = flat, out.view(-1, b.shape[1])
+    if a.ndim == b.ndim == 2:
+        return partial(torch.mm, a, b, out=out) if bias is None else partial(torch.addmm, bias, a, b, out=out)
+    if bias is None:
+        return partial(torch.matmul, a, b)
+    if a.ndim == b.ndim == 3 and len(a) == len(b):
+        return partial(torch.baddbmm, bias, a, b, out=out)
+    return lambda: torch.matmul(a, b).add_(bias)
+
+
+def _activation(name: str) -> Callable[[Tensor], Tensor]:
+    spelled = ACTIVATIONS[name]
+    function = getattr(functional, f"{spelled.torch}_", getattr(functional, spelled.torch))
+    return partial(function, **spelled.options)
+
+
+def _then(product: Callable[[], Tensor], activate: Callable[[Tensor], Tensor]) -> Tensor:
+    return activate(product())

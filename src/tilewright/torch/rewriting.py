@@ -11,18 +11,19 @@ from tilewright.plan.fx.sites import Site
 from tilewright.problem.case import Case
 from tilewright.problem.signature import Layout
 from tilewright.torch.constants import Recipe
-from tilewright.torch.fused import FUSED
+from tilewright.torch.fused import FUSED, Settings
 from tilewright.torch.siblings import Group, joined_case
 
 
-def fused_options(case: Case) -> tuple[Any, ...]:
-    """The arguments of the fused op between its bias and its residual."""
+def fused_options(case: Case) -> Settings:
     signature = case.signature
     assert signature.b is not None
     shape = list(signature.b.shape) if signature.packed else []
     if signature.trans_b:
         shape[-2:] = shape[-2:][::-1]
-    return shape, signature.trans_b, case.alpha, case.beta, signature.activation, signature.precision
+    return Settings(
+        shape, signature.trans_b, case.alpha, case.beta, signature.activation, signature.precision
+    )
 
 
 class Rewriter:
@@ -41,7 +42,7 @@ class Rewriter:
         self._successors: dict[Node, Node] = {}  # One site's result may be another's operand.
 
     def replace(self, group: Group) -> None:
-        first, case = group[0], joined_case(group)
+        first, case = group[0], joined_case(group[0].case, len(group))
         signature, own = case.signature, first.case.signature
         b, bias = self._current(first.b), self._current(first.bias)
         if signature.packed:

@@ -1,82 +1,134 @@
-"""Which of a graph's sites go to our kernels."""
+"""Who runs a product: PyTorch, or our kernels in one of their forms."""
 
+import hashlib
+import json
 import logging
-import math
 import warnings
-from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from statistics import geometric_mean
+from typing import Any
 
 import torch
 
-from tilewright.backends import find_device
-from tilewright.plan.fx.nodes import tensor_of
-from tilewright.plan.fx.sites import Site
-from tilewright.plan.run import importance_of
-from tilewright.problem.case import Case
-from tilewright.torch.fused import backend_of
-from tilewright.torch.race import Race
-from tilewright.torch.siblings import Group, joined_case
-from tilewright.tuning.options import RunOptions
-from tilewright.tuning.run import run_cases
+from tilewright.backends import backend_named
+from tilewright.dispatch.choice import choose
+from tilewright.kernel.device import Device
+from tilewright.library.store import Library
+from tilewright.library.verdicts import Times, Verdict, store_verdicts, stored_times
+from tilewright.problem.errors import LibraryError
+from tilewright.problem.keys import problem_key
+from tilewright.torch.contests import Contest, Form
+from tilewright.torch.fused import device_at
+from tilewright.torch.host_clock import one_thread, threads_are_free
+from tilewright.torch.race import RIVAL, Race
+
+Outcome = tuple[Form | None, str]  # The winner, unless that is PyTorch, and the reason.
 
 _log = logging.getLogger(__name__)
-_FREE = 1.05
+_METHOD = 1  # Of racing. Verdicts of another are not used.
+_FUSING_GAINS = 1.05  # No more, since Inductor often does an activation or an addition in passing.
+_PACKING_COSTS = 1.1  # A second copy of the weight has to earn its memory.
+_WORST_LOSS = 1.25  # At any one row count.
 
 
-def example_of(site: Site) -> torch.Tensor:
-    example = tensor_of(site.node)
-    assert example is not None
-    return example
-
-
-def tune_groups(groups: Sequence[Group]) -> None:
-    """Stores winners in the library, as `tilewright plan` does."""
-    by_device: dict[tuple[str, int], list[Case]] = {}
-    for group in groups:
-        example = example_of(group[0])
-        cases = by_device.setdefault((backend_of(example), example.device.index or 0), [])
-        cases += [site.case for site in group] + [joined_case(group)] * (len(group) > 1)
-    for (backend, index), cases in by_device.items():
-        importance = importance_of(Counter(case.problem for case in cases), find_device(backend, index))
-        distinct = {case.problem: replace(case, importance=importance[case.problem]) for case in cases}
-        if run_cases("tune", list(distinct.values()), RunOptions(backend, index)).interrupted:
-            raise KeyboardInterrupt
+def unraced(contest: Contest) -> Outcome:
+    return contest.forms[-1], "tilewright.always is set"
 
 
 class Selector:
-    """Times each distinct problem once."""
+    """Races only where the library has no verdict."""
 
-    def __init__(self) -> None:
-        self._times: dict[object, tuple[float, float]] = {}
+    def __init__(self, inputs: Sequence[Any], captured: bool) -> None:
+        self._parameters = [x for x in inputs if _is_plain_parameter(x)]
+        self._captured, self._library = captured, Library()
+        self._outcomes: dict[object, Outcome] = {}
+        self._new: list[Verdict] = []
 
-    def winners(self, group: Group) -> list[Group]:
-        """The group as one product, its members one by one, or nothing where PyTorch is faster."""
-        first = group[0]
-        ours_us, theirs_us = self._times_us(first.case, first, first)
-        if len(group) > 1:
-            together_us, _ = self._times_us(joined_case(group), first, None)
-            if together_us < len(group) * min(ours_us, theirs_us):
-                return [group]
-        return [(site,) for site in group] if ours_us < theirs_us else []
-
-    def fuses(self, plain: Site, whole: Site) -> bool:
-        """Inductor often does an activation or an addition in passing, so ours may cost next to nothing."""
-        return (
-            self._times_us(whole.case, whole, None)[0] < _FREE * self._times_us(plain.case, plain, plain)[0]
-        )
-
-    def _times_us(self, case: Case, where: Site, rival: Site | None) -> tuple[float, float]:
-        device = example_of(where).device
-        key = (device, case.problem, case.diagonal, rival is None)
-        if key not in self._times:
+    def choose(self, contest: Contest) -> Outcome:
+        first = contest.forms[0].case
+        key = (contest.device, first.diagonal, contest.raced_rows, *_problems(contest))
+        if key not in self._outcomes:
             try:
-                self._times[key] = ours_us, theirs_us = Race(device).times_us(case, rival)
-                theirs = "" if rival is None else f", PyTorch {theirs_us:.1f} us"
-                _log.debug("%s (%s): ours %.1f us%s", case.name, case.sizes, ours_us, theirs)
+                times, source = self._times(contest, device_at(contest.device))
+                winner, why = _judged(contest.forms, times)
+                self._outcomes[key] = winner, f"{why} ({source}): {_spelled(times, contest.raced_rows)}"
             except Exception as error:  # Such as a lack of memory or of a compiler. The model must still run.
-                warnings.warn(
-                    f"tilewright leaves {case.name} to PyTorch: {error}", RuntimeWarning, stacklevel=2
-                )
-                self._times[key] = math.inf, math.inf
-        return self._times[key]
+                message = f"tilewright leaves {first.name} to PyTorch: {error}"
+                warnings.warn(message, RuntimeWarning, stacklevel=2)
+                self._outcomes[key] = None, f"the race failed: {error}"
+            _log.debug("%s (%s): %s", first.name, first.sizes, self._outcomes[key][1])
+        return self._outcomes[key]
+
+    def store(self) -> None:
+        try:
+            if self._new:
+                store_verdicts(self._library, self._new)
+        except LibraryError as error:
+            _log.debug("the verdicts are not kept: %s", error)
+
+    def _times(self, contest: Contest, device: Device) -> tuple[Times, str]:
+        asked = self._asked(contest, device)
+        with suppress(LibraryError):  # Dispatch warns of it.
+            names = (*(form.name for form in contest.forms), RIVAL)
+            if times := stored_times(self._library, asked, names, len(contest.raced_rows)):
+                return times, "stored"
+        on_host = backend_named(device.backend).runs_on_host
+        if not on_host or threads_are_free() or threads_are_free():  # One stall may be chance.
+            times = Race(contest, device, self._parameters, self._captured).times()
+            if not on_host or threads_are_free():
+                self._new.append(replace(asked, times=json.dumps(times)))
+                return times, "raced"
+        with one_thread():
+            times, source = self._times(contest, device)
+        return times, f"{source} on one thread, as the processors were busy"
+
+    def _asked(self, contest: Contest, device: Device) -> Verdict:
+        backend, problems = backend_named(device.backend), _problems(contest)
+        setting: dict[str, object] = {
+            "method": _METHOD,
+            "torch": str(torch.__version__),
+            "problems": _digest([problem_key(problem) for problem in problems]),
+            "diagonal": contest.forms[0].case.diagonal,
+        }
+        if backend.runs_on_host:
+            onednn: Any = torch.backends.mkldnn
+            setting["threads"] = torch.get_num_threads()
+            setting["precision"] = onednn.enabled and onednn.matmul.fp32_precision
+        else:
+            setting["captured"] = self._captured
+        chosen = [(problem, choose(backend, problem, device, self._library)) for problem in problems]
+        kernels = _digest([f"{c} {backend.todays_hash(problem, c, device)}" for problem, c in chosen])
+        return Verdict.unfinished(device, problems[0], json.dumps(setting, sort_keys=True), kernels)
+
+
+def _judged(forms: Sequence[Form], times: Times) -> Outcome:
+    costs, safe = {}, []
+    for form in forms:
+        ratios = [ours / theirs for ours, theirs in zip(times[form.name], times[RIVAL], strict=True)]
+        handicap = _PACKING_COSTS**form.case.signature.packed / _FUSING_GAINS**form.fused
+        costs[form.name] = geometric_mean(ratios) * handicap
+        if costs[form.name] < 1 and max(ratios) <= _WORST_LOSS:
+            safe.append(form)
+    if safe:
+        return min(safe, key=lambda form: costs[form.name]), "ours wins"
+    return None, "ours loses badly at some sizes" if min(costs.values()) < 1 else "ours does not win"
+
+
+def _spelled(times: Times, raced_rows: Sequence[int | None]) -> str:
+    figures = "; ".join(f"{name} {'/'.join(f'{x:.1f}' for x in own)}" for name, own in times.items())
+    return f"{figures} µs" + (f" at {'/'.join(map(str, raced_rows))} rows" if raced_rows[0] else "")
+
+
+def _problems(contest: Contest) -> list[Any]:
+    return [form.case_at(rows).problem for rows in contest.raced_rows for form in contest.forms]
+
+
+def _digest(texts: Sequence[str]) -> str:
+    return hashlib.sha256("\n".join(texts).encode()).hexdigest()
+
+
+def _is_plain_parameter(value: Any) -> bool:
+    is_dense = type(value) is torch.nn.Parameter and value.layout == torch.strided and not value.is_nested
+    return is_dense and value.untyped_storage().nbytes() > 0

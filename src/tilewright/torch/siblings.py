@@ -28,21 +28,20 @@ def sibling_groups(sites: Sequence[Site], constants: set[Node]) -> list[Group]:
     return [tuple(group) for group in groups]
 
 
-def joined_case(group: Group) -> Case:
+def joined_case(case: Case, siblings: int) -> Case:
     """Its result has one more axis than a sibling's, in front, so each sibling's part is dense."""
-    case = group[0].case
-    if len(group) == 1:
+    if siblings == 1:
         return case
     signature = case.signature
 
     def stacked(layout: Layout | None) -> Layout | None:
         ones = (1,) * (len(signature.a.shape) - len(layout.shape)) if layout else ()
-        return layout and Layout.dense(layout.dtype, (len(group), *ones, *layout.shape))
+        return layout and Layout.dense(layout.dtype, (siblings, *ones, *layout.shape))
 
     joined = replace(
         signature, op="Gemm", b=stacked(signature.b), bias=stacked(signature.bias), extended=True
     )
-    return replace(case, name="+".join(site.case.name for site in group), signature=joined)
+    return replace(case, signature=joined)
 
 
 def _can_stack(site: Site, constants: set[Node]) -> bool:
