@@ -9,8 +9,9 @@ import numpy as np
 
 from tilewright.dispatch.view import ArrayLibrary, View, named_dtype, numpy_dtype
 from tilewright.kernel.calling import Array
+from tilewright.problem.dtypes import DType
 from tilewright.problem.errors import InputError
-from tilewright.problem.signature import ALIGNMENT, Layout
+from tilewright.problem.signature import ALIGNMENT
 
 # NumPy's ABI puts the data pointer right after the object's header. Reading it there takes a fifth of the
 # time of `array.ctypes.data`, which alone would cost more than a small product.
@@ -39,8 +40,8 @@ class NumPyArrays(ArrayLibrary):
     def copy(self, view: View) -> Array:
         return np.array(view.array, dtype=numpy_dtype(view.dtype), order="K")
 
-    def allocator(self, layout: Layout, gpu: int | None) -> Callable[[], Array]:
-        return partial(np.empty, layout.shape, numpy_dtype(layout.dtype))
+    def allocator(self, dtype: DType, shape: tuple[int, ...], gpu: int | None) -> Callable[[], Array]:
+        return partial(np.empty, shape, numpy_dtype(dtype))
 
     def adopt(self, view: View, gpu: int | None) -> Array:
         return view.library.to_numpy(view)

@@ -70,7 +70,7 @@ class CallKind(NamedTuple):
         plain, convert = scalars.conversion(signature)
         return Prepared(
             kernel,
-            library.allocator(self.lowered.out, self.gpu),
+            library.allocator(self.lowered.out.dtype, self.lowered.out.shape, self.gpu),
             library.address,
             library.claim,
             signature.out.span * signature.out.dtype.size if signature.out else 0,
@@ -99,9 +99,7 @@ class AnyRows:
         dtype, shape = kind.lowered.out.dtype, kind.lowered.out.shape
         return Prepared(
             kernel,
-            kind.library.allocator(
-                Layout.dense(dtype, (*shape[: -1 - len(axes)], *axes, shape[-1])), kind.gpu
-            ),
+            kind.library.allocator(dtype, (*shape[: -1 - len(axes)], *axes, shape[-1]), kind.gpu),
             first.address,
             first.claim,
             first.out_bytes and first.out_bytes + more * row_bytes["out"],

@@ -22,9 +22,10 @@ def range_of(rows: int) -> range:
     """Up to a power of two. With many rows, the number of tiles decides, so those ranges are halved."""
     if rows in _FIRST_RANGE:
         return _FIRST_RANGE
-    most = power_of_two(rows)
-    ends = (most // 2, most) if most <= _HALVED_FROM else (most // 2, most * 3 // 4, most)
-    return range(max(end for end in ends if end < rows) + 1, min(end for end in ends if end >= rows) + 1)
+    power = power_of_two(rows)
+    length = power // 2 if power <= _HALVED_FROM else power // 4
+    first = (rows - 1) // length * length + 1
+    return range(first, first + length)
 
 
 class RowRanges:

@@ -24,7 +24,8 @@ def rowless(key: tuple[Any, ...]) -> Rowless | None:
     if not isinstance(a, tuple) or prod(axes := a[0][:-1]) < 2:
         return None
     parts = [_without(a, axes), "no out" if out is None else _without(out, axes)]
-    for role, part in zip(key[4::2], key[5::2], strict=True):
+    for place in range(4, len(key), 2):
+        role, part = key[place : place + 2]
         parts += role, _without(part, axes) if ARGUMENTS[role].follows == "out" else _shared(part, role)
     return Rowless((options, b, len(axes), *parts), axes) if all(parts) else None
 
@@ -46,18 +47,20 @@ def _without(part: Any, axes: Shape) -> Hashable:
     if first < 0 or shape[first:-1] != axes:
         return part if prod(shape[max(first, 0) : -1]) == 1 else None
     pitch = reach = None
-    for extent, stride in zip(axes[::-1], strides[-2::-1], strict=False):
+    for axis in range(len(shape) - 2, first - 1, -1):
+        extent, stride = shape[axis], strides[axis]
         if extent > 1:
             if pitch is None:
                 pitch = stride
             elif stride != reach:
                 return None
             reach = stride * extent
-    # Axes before the rows are those of a stack of weights.
-    stacked = [(extent, stride) for extent, stride in zip(shape[:first], strides, strict=False) if extent > 1]
-    if any(not reach or stride % reach for _, stride in stacked):
-        return None
-    steps = [stride // reach for _, stride in stacked]
+    steps = []
+    for axis in range(first):  # Those before the rows are the axes of a stack of weights.
+        if shape[axis] > 1:
+            if not reach or strides[axis] % reach:
+                return None
+            steps.append(strides[axis] // reach)
     return "rows", shape[:first], *steps, pitch, shape[-1], strides[-1], *part[2:]
 
 

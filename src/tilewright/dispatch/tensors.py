@@ -5,7 +5,7 @@ neither is used on a tensor that the caller holds.
 """
 
 from collections.abc import Callable, Hashable
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from tilewright.dispatch.view import ArrayLibrary, View, named_dtype, numpy_dtype
 from tilewright.kernel.calling import Array
+from tilewright.problem.dtypes import DType
 from tilewright.problem.errors import InputError
 from tilewright.problem.signature import ALIGNMENT, Layout
 
@@ -60,10 +61,8 @@ class TorchTensors(ArrayLibrary):
     def copy(self, view: View) -> Array:
         return view.array.detach().resolve_conj().resolve_neg().clone()
 
-    def allocator(self, layout: Layout, gpu: int | None) -> Callable[[], Array]:
-        return partial(
-            torch.empty, layout.shape, dtype=getattr(torch, layout.dtype.name), device=torch_device(gpu)
-        )
+    def allocator(self, dtype: DType, shape: tuple[int, ...], gpu: int | None) -> Callable[[], Array]:
+        return partial(torch.empty, shape, dtype=getattr(torch, dtype.name), device=torch_device(gpu))
 
     def adopt(self, view: View, gpu: int | None) -> Array:
         view = view.readable()
@@ -104,6 +103,7 @@ def memory_as_numpy(view: View, owner: object) -> Array:
     return np.asarray(holder).view(numpy_dtype(view.dtype))
 
 
+@cache
 def torch_device(gpu: int | None) -> torch.device:
     return torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
 

@@ -63,7 +63,7 @@ class ArrayLibrary(ABC):
         """One that has strides."""
 
     @abstractmethod
-    def allocator(self, layout: Layout, gpu: int | None) -> Callable[[], Array]: ...
+    def allocator(self, dtype: DType, shape: tuple[int, ...], gpu: int | None) -> Callable[[], Array]: ...
 
     @abstractmethod
     def adopt(self, view: View, gpu: int | None) -> Array:

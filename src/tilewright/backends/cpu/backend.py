@@ -73,8 +73,7 @@ class CpuBackend(Backend):
         self.load(problem, candidate, device)  # What is legal for the most rows is so for fewer.
         family, config = self.resolve(candidate)
         assert isinstance(family, gemm_families.NestFamily)
-        resizer = Resizer(problem, isa_of(device), family.method, config)
-        return lambda rows: bind(resizer.program(rows), ("alpha", "beta"))
+        return Resizer(problem, isa_of(device), family.method, config).kernel
 
     def pack(self, b: Array, device: Device) -> Any:
         return prepack(isa_of(device), b, portable_isa(host.features()[0]))

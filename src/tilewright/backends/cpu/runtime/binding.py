@@ -5,7 +5,7 @@ import mmap
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 
@@ -34,15 +34,28 @@ def runtime_routines(machine: str) -> list[Routine]:
     return [kind(portable_isa(machine)) for kind in kinds]
 
 
+class Bound:
+    """A program whose routines are loaded."""
+
+    def __init__(self, program: Program, scalars: Sequence[str]) -> None:
+        isa = portable_isa(program.stages[0].task.isa.machine)
+        keys = {name: id(name) if name in (*program.operands, *scalars) else 0 for name in CALL.fields}
+        with jit.LOCK:
+            job = [jit.address_of(word) if isinstance(word, Routine) else word for word in program.words()]
+            fields, self._definition = _entry(isa)
+        self._owner = np.array([*entry.OWNER.ordered(fields | keys), *job], np.int64)
+
+    def kernel(self, changes: Mapping[int, int]) -> Kernel:
+        """With other values for the program's words at these places."""
+        owner, first = self._owner.copy(), len(entry.OWNER.fields)
+        for place, word in changes.items():
+            owner[first + place] = word
+        kernel: Kernel = _new_function(self._definition, owner, __name__)
+        return kernel
+
+
 def bind(program: Program, scalars: Sequence[str]) -> Kernel:
-    isa = portable_isa(program.stages[0].task.isa.machine)
-    keys = {name: id(name) if name in (*program.operands, *scalars) else 0 for name in CALL.fields}
-    with jit.LOCK:
-        job = [jit.address_of(word) if isinstance(word, Routine) else word for word in program.words()]
-        fields, definition = _entry(isa)
-    owner = np.array([*entry.OWNER.ordered(fields | keys), *job], np.int64)
-    kernel: Kernel = _new_function(definition, owner, __name__)
-    return kernel
+    return Bound(program, scalars).kernel({})
 
 
 @cache

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilewright.backends.cpu.codegen.ir import F64, I64, POINTER, Function, Value, Variable
-from tilewright.backends.cpu.codegen.records import Record, View, integers, pointers
+from tilewright.backends.cpu.codegen.records import WORD, Record, View, integers, pointers
 from tilewright.backends.cpu.codegen.routine import Routine, module_text
 from tilewright.problem.signature import ARGUMENTS
 
@@ -62,6 +62,24 @@ class Program:
             strides = (self.operands[name][axis] if name in self.operands else 0 for name in OPERANDS)
             words += [self.batch[axis], *strides]
         return words
+
+    def place_of_param(self, name: str) -> int:
+        """Among the words."""
+        return (JOB.bytes + len(self.stages) * STAGE.bytes + self.record.offsets[name]) // WORD
+
+    def place_of_stride(self, operand: str, axis: int) -> int:
+        axes = JOB.bytes + len(self.stages) * STAGE.bytes + self.record.bytes
+        return (axes + (len(self.batch) - 1 - axis) * AXIS.bytes + AXIS.offsets[operand]) // WORD
+
+    def changes_for(self, tasks: Sequence[int]) -> dict[int, int]:
+        """The words, by their place, that give each stage this many tasks, which is no more than it has."""
+        changes, most_threads, start = {}, 1, JOB.bytes
+        for stage, count in zip(self.stages, tasks, strict=True):
+            changes[(start + STAGE.offsets["tasks"]) // WORD] = count
+            changes[(start + STAGE.offsets["threads"]) // WORD] = threads = min(stage.threads, count)
+            most_threads, start = max(most_threads, threads), start + STAGE.bytes
+        changes[JOB.offsets["threads"] // WORD] = most_threads
+        return changes
 
     def source(self, title: str) -> str:
         def shown(values: dict[str, Word]) -> list[str]:
