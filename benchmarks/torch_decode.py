@@ -2,16 +2,20 @@
 
 python benchmarks/torch_decode.py [MODEL] [--dtype float32 bfloat16] [--threads N] [--layers N] [--frozen]
 
-The model, SmolLM2-135M-Instruct unless one is named, is downloaded. Each side has a process of its own, so
-that its memory and its warm-up can be told. Our kernels are untuned, and the weights live unless `--frozen`.
+The model, SmolLM2-135M-Instruct unless one is named, is downloaded. Each side has a process and empty caches
+of its own, so that its memory and its warm-up can be told. Our kernels are untuned, and the weights live
+unless `--frozen`.
 """
 
 import argparse
 import multiprocessing
+import os
 import resource
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from itertools import pairwise
+from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
@@ -74,8 +78,11 @@ def measured(backend: str | None, dtype: str, arguments: argparse.Namespace) -> 
 
 
 def in_own_process(*given: object) -> Side:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(measured, *given).result()
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("TILEWRIGHT_LIBRARY", "TILEWRIGHT_CACHE", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"):
+            os.environ[name] = str(Path(folder) / name)
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            return pool.submit(measured, *given).result()
 
 
 def main() -> None:
