@@ -39,9 +39,9 @@ def _compiler(monkeypatch, rest):
 
     compiler = Compiler()
 
-    def recorded(module, inputs, patches):
+    def recorded(module, inputs, **settings):
         compiler.graphs.append(module.graph)
-        return (rest or original)(module, inputs, patches)
+        return (rest or original)(module, inputs, **settings)
 
     if "tilewright" not in torch.compiler.list_backends():  # In a checkout that is not installed.
         torch._dynamo.register_backend(backend.compile_graph, name="tilewright")
@@ -56,7 +56,7 @@ def _compiler(monkeypatch, rest):
 def compiled(monkeypatch):
     """Eager PyTorch runs the rest of the graph, since Inductor takes seconds for each."""
     with torch.no_grad():
-        yield _compiler(monkeypatch, lambda module, inputs, patches: module.forward)
+        yield _compiler(monkeypatch, lambda module, inputs, **settings: module.forward)
 
 
 @pytest.fixture

@@ -98,7 +98,7 @@ class Launcher:
                 return self._stage(options, arrays, numbers)
             prepared = self._prepare(key, Options(*options), arrays, device)
         if note is not None:
-            _keep(self.noted, note, prepared.kernel)
+            keep_newest(self.noted, note, prepared.kernel)
 
         for name in numbers:
             bindings[name] = number = numbers[name]
@@ -208,19 +208,19 @@ class Launcher:
             )
             if has_ranges and (form := rowless(key)) and grows_by_rows(kind.signature, problem):
                 if form.key not in self._any_rows:
-                    _keep(self._any_rows, form.key, AnyRows(kind, prepared, device))
+                    keep_newest(self._any_rows, form.key, AnyRows(kind, prepared, device))
                 self._any_rows[form.key].own_choices += 1
-            return _keep(self._prepared, key, prepared)
+            return keep_newest(self._prepared, key, prepared)
 
     def _with_other_rows(self, key: tuple[Any, ...]) -> Prepared | None:
         if (form := rowless(key)) is None or (any_rows := self._any_rows.get(form.key)) is None:
             return None
         with _preparing:
             prepared = any_rows.prepared(form.axes)
-            return prepared and _keep(self._prepared, key, prepared)
+            return prepared and keep_newest(self._prepared, key, prepared)
 
 
-def _keep(known: dict[Hashable, T], key: Hashable, value: T) -> T:
+def keep_newest(known: dict[Hashable, T], key: Hashable, value: T) -> T:
     """The oldest entry makes room."""
     with _preparing:
         known[key] = value

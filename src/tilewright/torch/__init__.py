@@ -1,5 +1,6 @@
-"""The PyTorch back end. Importing this registers the operators under `torch.ops.tilewright`."""
+"""Our kernels in PyTorch. Importing this registers the operators under `torch.ops.tilewright`."""
 
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 from tilewright.dispatch.torch.ops import gemm, matmul, matmul_integer, trilu
@@ -7,22 +8,39 @@ from tilewright.dispatch.torch.ops import gemm, matmul, matmul_integer, trilu
 if TYPE_CHECKING:
     from tilewright.tuning.results import CaseResult
 
-# Programs take this to list the operators, so `explain` and `tune` are not in it.
+# Programs take this to list the operators, so the functions below are not in it.
 __all__ = ["gemm", "matmul", "matmul_integer", "trilu"]
 
 
+def enable(*, always: bool = False) -> AbstractContextManager[object]:
+    """In all threads, `mm`, `addmm`, `bmm` and `baddbmm` now run on our kernels where those are faster.
+
+    With `always`, they do so with no race. As a context manager, it lasts until the end of the block.
+    """
+    from tilewright.torch.overrides import FORCED, RACED, switch_to
+
+    return switch_to(FORCED if always else RACED)
+
+
+def disable() -> AbstractContextManager[object]:
+    """Gives PyTorch its own kernels back. As a context manager, it lasts until the end of the block."""
+    from tilewright.torch.overrides import switch_to
+
+    return switch_to(None)
+
+
 def explain() -> str:
-    """A table for each graph that the back end has compiled: who runs each product, and why."""
-    from tilewright.torch.records import explanation
+    """Who runs each product, and why: a table for each compiled graph, and one for what `enable` has met."""
+    from tilewright.torch.explanation import explanation
 
     return explanation()
 
 
 def tune(*, trials: int | None = None, time_limit: str | float | None = None) -> "list[CaseResult]":
-    """Tunes the products of every graph that the back end has compiled, for the sizes that they have met.
+    """Tunes the products that compiled graphs and `enable` have met, at the sizes that they had.
 
     It then resets `torch.compile`, so that the next calls choose anew between our kernels and PyTorch's.
     """
-    from tilewright.torch.tuning import tune_graphs
+    from tilewright.torch.tuning import tune_met
 
-    return tune_graphs(trials, time_limit)
+    return tune_met(trials, time_limit)

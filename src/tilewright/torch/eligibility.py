@@ -18,7 +18,7 @@ def example_of(site: Site) -> torch.Tensor:
 def why_left(site: Site) -> str | None:
     example, case = example_of(site), site.case
     if example.requires_grad or any(getattr(tensor_of(node), "requires_grad", True) for node in site.fused):
-        return "it needs gradients; run under torch.no_grad()"
+        return "it needs gradients"
     operands = filter(None, (site.a, site.b, site.bias, site.residual))
     devices = {getattr(tensor_of(node), "device", None) for node in operands}
     if example.device.type not in ("cpu", "cuda") or devices != {example.device}:

@@ -5,18 +5,20 @@ which would take longer than a small product.
 """
 
 from collections.abc import Hashable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from tilewright.backends import backend_for, find_device
+from tilewright.backends import backend_for, backend_named, find_device
 from tilewright.dispatch.launcher import LAUNCHER
 from tilewright.dispatch.torch.ops import LIBRARY
 from tilewright.dispatch.torch.products import product_shape
 from tilewright.dispatch.view import named_dtype
 from tilewright.kernel.calling import Packed
 from tilewright.kernel.device import Device
+from tilewright.problem.signature import Precision
 
 LIBRARY.define(
     "_fused(Tensor a, Tensor b, Tensor? bias, int[] packed_shape, bool trans_b, float alpha, float beta,"
@@ -31,6 +33,22 @@ def backend_of(tensor: Tensor) -> str:
 
 def device_at(place: torch.device) -> Device:
     return find_device(backend_for(place.index if place.type == "cuda" else None), place.index or 0)
+
+
+def torchs_precision(tensor: Tensor) -> Precision:
+    """What PyTorch is set to use for a product of such tensors."""
+    may_round = tensor.is_cuda and tensor.dtype == torch.float32
+    return "tf32" if may_round and torch.backends.cuda.matmul.fp32_precision == "tf32" else "full"
+
+
+def share_threads_for(tensor: Tensor) -> None:
+    if torch.backends.openmp.is_available():
+        _share_threads(backend_of(tensor))
+
+
+@cache
+def _share_threads(backend: str) -> None:
+    backend_named(backend).share_threads(torch._C.__file__)
 
 
 def packed_contents(weight: Tensor, trans_b: bool) -> Tensor:

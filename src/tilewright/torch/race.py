@@ -1,7 +1,8 @@
-"""Timing PyTorch's own kernel against ours, while a graph is compiled."""
+"""Timing PyTorch's own kernel against ours, on made-up data."""
 
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -24,6 +25,8 @@ from tilewright.torch.host_clock import host_times_us, threaded_op
 from tilewright.torch.rewriting import fused_options
 
 RIVAL = "PyTorch"
+# On a thread that races, PyTorch's operators must stay PyTorch's, even where `enable` has replaced them.
+IS_RACING = ContextVar("is_racing", default=False)
 _DEVICE_ROUNDS = 2
 
 
@@ -45,6 +48,7 @@ class Race:
         times: dict[str, list[float]] = {name: [] for name in (*(form.name for form in forms), RIVAL)}
         with (
             torch.cuda.device(place) if place.type == "cuda" else nullcontext(),
+            _racing(),
             torch.inference_mode(False),
             torch.no_grad(),
             torch.autocast(place.type, enabled=False),
@@ -123,6 +127,15 @@ class Race:
     def _memory(self, layout: Layout) -> Tensor:
         offset, dtype = 0 if layout.aligned else 1, getattr(torch, layout.dtype.name)
         return torch.zeros(layout.span + offset, dtype=dtype, device=self._contest.device)[offset:]
+
+
+@contextmanager
+def _racing() -> Iterator[None]:
+    token = IS_RACING.set(True)
+    try:
+        yield
+    finally:
+        IS_RACING.reset(token)
 
 
 def _can_stand_for(parameter: Tensor, layout: Layout) -> bool:

@@ -12,7 +12,6 @@ from torch.fx import Graph, Node
 
 from tilewright.plan.fx.nodes import operation
 from tilewright.plan.fx.sites import Site
-from tilewright.report.layout import Row, table
 from tilewright.torch.contests import Contest, Form, term_of
 from tilewright.torch.eligibility import why_no_site
 from tilewright.torch.race import RIVAL
@@ -28,11 +27,8 @@ class GraphRecord:
     """It holds no node, and so no tensor."""
 
     def __init__(self, graph: Graph) -> None:
-        self._products = {
-            node.name: (_label(node), "", "", RIVAL, reason)
-            for node in graph.nodes
-            if (reason := why_no_site(node))
-        }
+        self._products: dict[tuple[str, str], tuple[str, ...]] = {}
+        self.begin_part("", graph)
         self._contests: list[Contest] = []
         examples = enumerate(node.meta.get("example_value") for node in graph.find_nodes(op="placeholder"))
         # Dynamo passes each size that changes as an input of its own.
@@ -40,14 +36,24 @@ class GraphRecord:
         self._watched: dict[Any, int] = {}
         self._met: set[tuple[int, ...]] = set()
 
+    def begin_part(self, part: str, graph: Graph) -> None:
+        """What the whole graph left to PyTorch comes again below autograd, in its two parts."""
+        self._part = part
+        self._products = {key: cells for key, cells in self._products.items() if key[0] or cells[3] != RIVAL}
+        for node in graph.nodes:
+            if reason := why_no_site(node):
+                self._note(node, "", "", RIVAL, reason)
+
+    def _note(self, node: Node, *cells: str) -> None:
+        self._products[self._part, node.name] = f"{self._part} {_label(node)}".lstrip(), *cells
+
     def leave_all(self, reason: str) -> None:
         self._products = {name: (*cells[:-1], reason) for name, cells in self._products.items()}
 
     def decide(self, sites: Sequence[Site], form: Form | None, reason: str) -> None:
-        runner = f"ours, {form.name}" if form else RIVAL
         for site in sites:
             dtype = site.case.signature.a.dtype.name
-            self._products[site.node.name] = _label(site.node), site.case.sizes, dtype, runner, reason
+            self._note(site.node, site.case.sizes, dtype, runner_of(form), reason)
 
     def enter(self, contest: Contest, products: int) -> None:
         self._contests += [contest] * products
@@ -74,9 +80,9 @@ class GraphRecord:
         sizes = f"; it has met {min(met)} to {max(met)} rows" if met else ""
         return f"{ours} of {len(self._products)} products run on our kernels{sizes}"
 
-    def lines(self) -> list[str]:
-        rows = [Row(*cells) for cells in self._products.values()]
-        return table(("product", "traced at", "type", "runs on", "why"), rows, None) if rows else []
+    def products(self) -> list[tuple[str, ...]]:
+        """Of each: its name, sizes and type, who runs it, and why."""
+        return list(self._products.values())
 
 
 def remember(record: GraphRecord) -> None:
@@ -84,17 +90,14 @@ def remember(record: GraphRecord) -> None:
     _log.debug("%s", record.summary())
 
 
-def explanation() -> str:
-    parts = [
-        "\n".join([f"Graph {number}: {record.summary()}", *record.lines()])
-        for number, record in enumerate(list(RECORDS.values()), 1)
-    ]
-    return "\n\n".join(parts) or "No graph has been compiled by the back end; call the compiled model first."
+def runner_of(winner: Form | None) -> str:
+    return f"ours, {winner.name}" if winner else RIVAL
 
 
 def _label(node: Node) -> str:
     """The path of the module that computes it, where there is one."""
-    paths = [str(path) for path, _ in node.meta.get("nn_module_stack", {}).values()]
+    stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
+    paths = [str(path) for path, _ in stack.values()]
     spelled = re.sub(r"\._modules\['(.*?)'\]", r".\1", paths[-1]) if paths else ""
     path = ".".join(re.findall(r"\.(\w+)", spelled))
     return f"{path}: {operation(node)}" if path else node.name

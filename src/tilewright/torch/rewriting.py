@@ -67,10 +67,11 @@ class Rewriter:
         residual, wanted = self._current(site.residual), site.case.signature.residual
         if wanted is None or len(wanted.shape) == getattr(tensor_of(site.residual), "ndim", None):
             return residual
-        return self._graph.call_method("reshape", (residual, -1, wanted.shape[-1]))
+        return self._graph.call_function(torch.ops.aten.reshape.default, (residual, [-1, wanted.shape[-1]]))
 
     def _substitute(self, site: Site, result: Node) -> None:
         result.meta.update(site.node.meta)
+        result.meta.pop("eager_input_vals", None)  # Those of the old arguments.
         self._succeed(site.added or site.node, result)
         if site.activated is not None:
             # Only changes of shape lie between the product and its activation, and those stay.

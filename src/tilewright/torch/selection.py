@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from statistics import geometric_mean
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -24,8 +24,6 @@ from tilewright.torch.fused import device_at
 from tilewright.torch.host_clock import one_thread, threads_are_free
 from tilewright.torch.race import RIVAL, Race
 
-Outcome = tuple[Form | None, str]  # The winner, unless that is PyTorch, and the reason.
-
 _log = logging.getLogger(__name__)
 _METHOD = 1  # Of racing. Verdicts of another are not used.
 _FUSING_GAINS = 1.05  # No more, since Inductor often does an activation or an addition in passing.
@@ -33,8 +31,14 @@ _PACKING_COSTS = 1.1  # A second copy of the weight has to earn its memory.
 _WORST_LOSS = 1.25  # At any one row count.
 
 
+class Outcome(NamedTuple):
+    winner: Form | None  # None is PyTorch.
+    reason: str
+    times: Times | None = None
+
+
 def unraced(contest: Contest) -> Outcome:
-    return contest.forms[-1], "tilewright.always is set"
+    return Outcome(contest.forms[-1], "tilewright.always is set")
 
 
 class Selector:
@@ -53,12 +57,13 @@ class Selector:
             try:
                 times, source = self._times(contest, device_at(contest.device))
                 winner, why = _judged(contest.forms, times)
-                self._outcomes[key] = winner, f"{why} ({source}): {_spelled(times, contest.raced_rows)}"
+                reason = f"{why} ({source}): {_spelled(times, contest.raced_rows)}"
+                self._outcomes[key] = Outcome(winner, reason, times)
             except Exception as error:  # Such as a lack of memory or of a compiler. The model must still run.
                 message = f"tilewright leaves {first.name} to PyTorch: {error}"
                 warnings.warn(message, RuntimeWarning, stacklevel=2)
-                self._outcomes[key] = None, f"the race failed: {error}"
-            _log.debug("%s (%s): %s", first.name, first.sizes, self._outcomes[key][1])
+                self._outcomes[key] = Outcome(None, f"the race failed: {error}")
+            _log.debug("%s (%s): %s", first.name, first.sizes, self._outcomes[key].reason)
         return self._outcomes[key]
 
     def store(self) -> None:
@@ -103,7 +108,7 @@ class Selector:
         return Verdict.unfinished(device, problems[0], json.dumps(setting, sort_keys=True), kernels)
 
 
-def _judged(forms: Sequence[Form], times: Times) -> Outcome:
+def _judged(forms: Sequence[Form], times: Times) -> tuple[Form | None, str]:
     costs, safe = {}, []
     for form in forms:
         ratios = [ours / theirs for ours, theirs in zip(times[form.name], times[RIVAL], strict=True)]

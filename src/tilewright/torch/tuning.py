@@ -1,4 +1,4 @@
-"""Tuning the products of compiled graphs. The winners go to the library, as those of `tilewright plan` do."""
+"""Tuning the products that a program has met. The winners go to the library, as those of `plan` do."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -13,6 +13,7 @@ from tilewright.problem.case import Case
 from tilewright.problem.errors import InputError
 from tilewright.torch.contests import Contest
 from tilewright.torch.fused import device_at
+from tilewright.torch.overrides import FORCED, RACED
 from tilewright.torch.records import RECORDS
 from tilewright.tuning.options import RunOptions, parse_duration
 from tilewright.tuning.results import CaseResult
@@ -21,7 +22,7 @@ from tilewright.tuning.run import run_cases
 _MOST_TUNED_APART = 4  # Row counts of one product. Of more, only the range counts.
 
 
-def tune_graphs(trials: int | None, time_limit: str | float | None) -> list[CaseResult]:
+def tune_met(trials: int | None, time_limit: str | float | None) -> list[CaseResult]:
     limit_s = parse_duration(time_limit) if isinstance(time_limit, str) else time_limit
     options = RunOptions(trials=trials, time_limit_s=limit_s)
     met = [entry for record in list(RECORDS.values()) for entry in record.rows_met()]
@@ -34,14 +35,16 @@ def tune_graphs(trials: int | None, time_limit: str | float | None) -> list[Case
         (contest, _covering(by_weight[contest.forms[0].case.signature.b]) if rows else [None])
         for contest, rows in met
     ]
+    wanted += [(cohort.contest, [None]) for cohort in (*RACED.cohorts.values(), *FORCED.cohorts.values())]
     if not wanted:
         raise InputError(
-            "there is nothing to tune: no compiled graph has a product that we could run; "
-            "call the compiled model first, and see tilewright.torch.explain()"
+            "there is nothing to tune: neither a compiled graph nor enable() has met a product that we could "
+            "run; call the model first, and see tilewright.torch.explain()"
         )
     results = tune_contests(wanted, options)
     # The old graphs leave to PyTorch what we may now win, and their CUDA graphs hold the old kernels.
     torch.compiler.reset()
+    RACED.forget()
     return results
 
 

@@ -63,9 +63,14 @@ def only_reads_between(first: Node, last: Node, besides: Container[Node] = ()) -
     return node is last
 
 
+def value_of(node: Node) -> Any:
+    """The node's example. Dynamo and the tracer below autograd keep it under different names."""
+    return node.meta.get("example_value", node.meta.get("val"))
+
+
 def tensor_of(node: object) -> torch.Tensor | None:
     """The node's example, if that is a plain dense tensor."""
-    value = node.meta.get("example_value") if isinstance(node, Node) else None
+    value = value_of(node) if isinstance(node, Node) else None
     return (
         value if type(value) is FakeTensor and value.layout == torch.strided and not value.is_nested else None
     )
@@ -73,7 +78,7 @@ def tensor_of(node: object) -> torch.Tensor | None:
 
 def hint_of(size: Any) -> int | None:
     """The value that a symbolic size had in the traced call. Converting it would fix it for all calls."""
-    size = size.meta.get("example_value") if isinstance(size, Node) else size
+    size = value_of(size) if isinstance(size, Node) else size
     hint = size.node.hint if isinstance(size, torch.SymInt) else size
     return hint if type(hint) is int else None
 

@@ -1,0 +1,78 @@
+"""Deciding who runs each product of a graph, and putting our op in the place of those that we win."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from tilewright.plan.fx.nodes import tensor_of
+from tilewright.plan.fx.sites import Site, find_sites, is_never_written
+from tilewright.torch.contests import contest_of, packed_if_it_may_pay
+from tilewright.torch.eligibility import example_of, why_left
+from tilewright.torch.fused import share_threads_for, torchs_precision
+from tilewright.torch.records import GraphRecord
+from tilewright.torch.rewriting import Rewriter
+from tilewright.torch.selection import Selector, unraced
+from tilewright.torch.siblings import sibling_groups
+from tilewright.torch.tuning import tune_contests
+
+
+def take_over(
+    module: GraphModule, inputs: Sequence[Any], options: Mapping[str, bool], record: GraphRecord
+) -> Rewriter:
+    graph, rewriter = module.graph, Rewriter(module.graph)
+    constants = (
+        _constants(dict(zip(rewriter.sources, inputs, strict=True))) if options["tilewright.pack"] else set()
+    )
+    sites = []
+    for site in find_sites(graph, constants):
+        if reason := why_left(site):
+            record.decide([site], None, reason)
+        else:
+            sites.append(packed_if_it_may_pay(_at_torchs_precision(site)))
+            share_threads_for(example_of(site))
+    entered = [(group, *contest_of(group)) for group in sibling_groups(sites, constants)]
+    if options.get("tilewright.tune"):
+        tune_contests([(contest, [None, *contest.raced_rows]) for _, contest, _ in entered])
+    selector = Selector(inputs, captured=options["tilewright.captured"])
+    choose = unraced if options.get("tilewright.always") else selector.choose
+    for group, contest, calls in entered:
+        form, reason, _ = choose(contest)
+        record.enter(contest, len(group))
+        record.decide(group, form, reason)
+        for call in calls[form.name] if form else ():
+            rewriter.replace(call)
+    selector.store()
+    graph.lint()
+    module.recompile()
+    return rewriter
+
+
+def _constants(given: Mapping[Node, Any]) -> set[Node]:
+    """The weights, but for those whose memory the graph may change through another input."""
+    tensors = {
+        node: x for node, x in given.items() if tensor_of(node) is not None and isinstance(x, torch.Tensor)
+    }
+    written = {id(x.untyped_storage()) for node, x in tensors.items() if not is_never_written(node)}
+    return {
+        node
+        for node, x in tensors.items()
+        if _is_constant(node, x) and id(x.untyped_storage()) not in written
+    }
+
+
+def _is_constant(node: Node, value: object) -> bool:
+    """A tensor from inference mode has no version, so a change to it could not be seen."""
+    example = tensor_of(node)
+    if type(value) is not torch.nn.Parameter or example is None or value.is_inference():
+        return False
+    return all(type(size) is int for size in (*example.shape, *example.stride()))
+
+
+def _at_torchs_precision(site: Site) -> Site:
+    if site.b is None:
+        return site
+    signature = replace(site.case.signature, precision=torchs_precision(example_of(site)))
+    return replace(site, case=replace(site.case, signature=signature))

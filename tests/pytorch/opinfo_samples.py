@@ -1,0 +1,59 @@
+"""PyTorch's own samples for the operators that `enable` replaces, with our kernels forced.
+
+It runs as a process of its own, because importing them changes PyTorch's global settings.
+"""
+
+import sys
+
+import torch
+from torch.testing import assert_close
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from tilewright.torch import enable, overrides
+
+NAMES = ("mm", "addmm", "bmm", "baddbmm", "matmul", "einsum", "nn.functional.linear")
+DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+
+
+def calls_of(op, device, dtype):
+    """Each is a function of its tensors alone, with those tensors."""
+    for sample in op.sample_inputs(device, dtype, requires_grad=True):
+        for given in (sample, sample.noncontiguous()):
+            leaves, spec = tree_flatten((given.input, *given.args))
+
+            def call(*leaves, spec=spec, options=given.kwargs):
+                return op(*tree_unflatten(leaves, spec), **options)
+
+            yield call, [x.detach().requires_grad_() if isinstance(x, torch.Tensor) else x for x in leaves]
+
+
+def with_gradients(call, leaves):
+    result, tensors = call(*leaves), [x for x in leaves if isinstance(x, torch.Tensor)]
+    weights = torch.arange(result.numel(), device=result.device).view(result.shape).cos().bfloat16()
+    return result, *torch.autograd.grad(result, tensors, weights.to(result.dtype))
+
+
+def check(call, leaves, dtype):
+    widest = torch.promote_types(dtype, torch.float64)
+    exact = with_gradients(call, [x.to(widest) if isinstance(x, torch.Tensor) else x for x in leaves])
+    with enable(always=True):
+        results = with_gradients(call, leaves)
+        if dtype == widest:
+            assert torch.autograd.gradcheck(call, leaves, fast_mode=True, check_forward_ad=True)
+            assert torch.autograd.gradgradcheck(call, leaves, fast_mode=True, check_fwd_over_rev=True)
+    for result, wanted in zip(results, exact, strict=True):
+        largest = max([81.0, *wanted.abs().flatten().tolist()])  # The samples' values reach 9.
+        assert result.dtype == dtype
+        assert_close(result.to(widest), wanted, rtol=0, atol=4 * torch.finfo(dtype).eps * largest)
+
+
+if __name__ == "__main__":
+    count = 0
+    for op, dtype in ((op, dtype) for op in op_db if op.name in NAMES for dtype in DTYPES):
+        overrides.FORCED.forget()
+        for call, leaves in calls_of(op, sys.argv[1], dtype):
+            check(call, leaves, dtype)
+            count += 1
+        assert overrides.FORCED.cohorts, f"no {op.name} of {dtype} came to our kernels"
+    print(count)
