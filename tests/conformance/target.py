@@ -36,7 +36,7 @@ class Target:
         self.name, self.device, self.backend = name, find_device(name), backend_named(name)
         self.holds_tensors = name == "cuda"
         # WGSL has no float64, and lets a device treat subnormal float32 as zero.
-        self.lacks = ("float64",) if name == "webgpu" else ()
+        self.lacks = ("float64", "complex64", "complex128") if name == "webgpu" else ()
         self.keeps_subnormals = name != "webgpu"
 
     def native(self, value):

@@ -11,7 +11,10 @@ from cuda_devices import GPUS, dense, gemm, quantised, shared_left, trilu
 from recorded_launches import launches_as_triton_does
 
 from tilewright.backends.cuda.backend import BACKEND
+from tilewright.backends.cuda.codegen.complex_pass import pass_program
 from tilewright.backends.cuda.codegen.rendering import triton_kernel
+from tilewright.problem.lowering import lower
+from tilewright.problem.signature import Signature
 
 
 def fused(dtype, result, activation, *arguments):
@@ -50,7 +53,23 @@ def serialised(kernel):
     return machine_code.count("WARPGROUP.DEPBAR") >= len(re.findall(r"\b[HI]GMMA", machine_code))
 
 
+def compile_complex_passes(device):
+    for dtype, a, b in (
+        ("c64", (3, 70, 50), (50, 9)),
+        ("c128", (5, 40), (40, 90)),
+        ("c64", (70000, 9), (9, 40000)),
+    ):
+        form = lower(Signature("Gemm", dense(dtype, *a), dense(dtype, *b), dense(dtype, b[-1]))).as_real
+        for own in (*form.before, form.after):
+            (launch,) = pass_program(own).launches
+            for variant in (launch, launch.holding({"alpha": own.dtype, "alpha_imag": own.dtype})):
+                kernel = triton_kernel(variant, device)
+                binary = kernel.compile(device.architecture)
+                assert not device.architecture.startswith("sm_") or launches_as_triton_does(kernel, binary)
+
+
 def compiled(device):
+    compile_complex_passes(device)
     for name, problem in (EVERYWHERE | (ON_HOPPER if device.architecture == "sm_90" else {})).items():
         best = {candidate.family: candidate for candidate in reversed(BACKEND.ranked(problem, device))}
         for family, candidate in best.items():

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 from tilewright.torch import enable, overrides
 
 NAMES = ("mm", "addmm", "bmm", "baddbmm", "matmul", "einsum", "nn.functional.linear")
-DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.complex64, torch.complex128)
 
 
 def calls_of(op, device, dtype):

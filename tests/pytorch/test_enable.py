@@ -94,6 +94,7 @@ USES = {
     "dispatch mode": with_flops_counted,
     "thread": on_another_thread,
     "negative view": lambda model, x: torch.complex(x, x.cos()).conj().imag @ x.T,
+    "complex": lambda model, x: torch.addmm(z := x[:8] + 1j * x[4:], z.mH, z.conj(), alpha=0.5j, beta=1 - 2j),
     "beta 0": lambda model, x: torch.addmm(x[:, :1] * math.nan, x, x.T, beta=0, alpha=-0.3),
     "factors": lambda model, x: torch.baddbmm(x[0, :4], *[x.view(6, 4, 4)] * 2, beta=2, alpha=0.5),
     "out": lambda model, x: torch.mm(x, x.T, out=x.new_empty(12, 12)),

@@ -320,3 +320,20 @@ def test_an_int8_result_is_not_so_saturated_that_it_hides_a_dropped_term(k, drop
         sample.out[...] = np.clip(np.rint(scalars.alpha * (a[:, dropped:] @ b[dropped:])), -128, 127)
 
     assert bool(sample.check(run).fault) == bool(dropped)
+
+
+@pytest.mark.parametrize("dtype", ["c64", "c128"])
+def test_each_part_of_a_complex_product_is_checked(toolkit, dtype):
+    def right(scalars, a, b):
+        return scalars.alpha * (a.conj() @ b)
+
+    def one_part_off(scalars, a, b):
+        result = right(scalars, a, b)
+        result[3, 5] += 0.01j
+        return result
+
+    case = gemm_case(dtype, 50, conjugate_a=True)
+    assert verdict_on(toolkit, case, right).fault is None
+    assert "at [3, 5]" in verdict_on(toolkit, case, one_part_off).fault
+    assert verdict_on(toolkit, case, lambda s, a, b: s.alpha * (a @ b)).fault
+    assert verdict_on(toolkit, case, lambda s, a, b: s.alpha.real * (a.conj() @ b)).fault

@@ -99,7 +99,12 @@ def test_types(tmp_path, data, destination, types, k):
 
 
 def test_what_is_unsupported_is_named_and_the_rest_loads(tmp_path):
-    kinds = [{"DataType": "c"}, {"DataType": "F8"}, {"OperationType": "TensorContraction"}, {"Sparse": 1}]
+    kinds = [
+        {"DataType": "c", "UseBias": 1},
+        {"DataType": "F8"},
+        {"OperationType": "TensorContraction"},
+        {"Sparse": 1},
+    ]
     loaded = load(tmp_path, config(*(problem(group(SIZE), **keys) for keys in kinds), problem(group(SIZE))))
     assert len(loaded.cases) == 1
     reasons = " ".join(case.reason for case in loaded.refused)

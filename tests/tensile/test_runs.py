@@ -40,7 +40,7 @@ def adapter():
 def test_show_counts_the_space_and_lists_what_is_unsupported(tmp_path):
     fork = FORK | {"VectorWidth": [-1, 2], "DepthV": [1]}
     path = saved(
-        tmp_path, config(problem(group((28, 16, 2, 8), **fork)), problem(group((4, 4, 1, 4)), DataType="z"))
+        tmp_path, config(problem(group((28, 16, 2, 8), **fork)), problem(group((4, 4, 1, 4)), DataType="f8"))
     )
     result = tilewright("show", path, "--json", "-")
     document = json.loads(result.stdout)
@@ -52,7 +52,7 @@ def test_show_counts_the_space_and_lists_what_is_unsupported(tmp_path):
     assert space["rejected"] == {"VectorWidth does not divide ThreadTile": 4, "the problem is unsupported": 1}
     assert document["keys"]["unknown"][0]["nearest"] == "DepthU"
     assert all(
-        text in result.stderr for text in ("did you mean DepthU", "4 rejected: VectorWidth", "complex")
+        text in result.stderr for text in ("did you mean DepthU", "4 rejected: VectorWidth", "8-bit float")
     )
 
 
@@ -135,7 +135,7 @@ def test_unusual_parameters_give_correct_kernels(tmp_path, adapter, fork):
 
 
 def test_cpu_uses_its_own_space_and_runs_past_what_is_unsupported(tmp_path):
-    document = config(problem(group((4, 4, 1, 4)), DataType="c"), problem(group((28, 16, 2, 8), **FORK)))
+    document = config(problem(group((4, 4, 1, 4)), DataType="f8"), problem(group((28, 16, 2, 8), **FORK)))
     result = tw.tune(saved(tmp_path, document), backend="cpu", trials=1)
     assert [(case.status, case.trials) for case in result.cases] == [("ok", 1), ("unsupported", 0)]
     assert any("cpu back end's own space" in notice for notice in result.notices)
@@ -173,3 +173,29 @@ def test_bad_usage(tmp_path, monkeypatch, arguments, message):
     monkeypatch.chdir(tmp_path)
     result = tilewright(*arguments, saved(tmp_path, TWO_SIZES))
     assert (result.exit_code, message in result.stderr) == (2, True)
+
+
+def test_a_complex_problem_is_tuned_with_its_conjugate_and_exported(tmp_path):
+    keys = {"DataType": "C", "TransposeA": True, "TransposeB": False, "ComplexConjugateA": True}
+    path = saved(tmp_path, config(problem(group((28, 16, 2, 8)), **keys)))
+    (case,) = load(tmp_path, path.read_text()).cases
+    # The case is the transposed product, so Tensile's A is its b.
+    assert (case.name, case.signature.conjugate_a, case.signature.conjugate_b) == (
+        "cgemm_CN_28x16x2x8",
+        False,
+        True,
+    )
+    (result,) = tw.tune(path, backend="cpu", trials=1).cases
+    assert (result.status, result.dtype, result.peer) == ("ok", "complex64", "NumPy")
+    assert result.flops == 8 * 28 * 16 * 2 * 8
+    options = ("--backend", "cpu", "-o", tmp_path / "out")
+    assert tilewright("export", path, *options, "--format", "tensile").exit_code == 0
+    logic = yaml.safe_load(next((tmp_path / "out/3_LibraryLogic").iterdir()).read_text())[4]
+    assert (logic["DataType"], logic["ComplexConjugateA"], "ComplexConjugateB" in logic) == (2, True, False)
+    assert "cannot have complex factors" in tilewright("export", path, *options).stderr
+
+
+def test_webgpu_names_the_complex_type_that_it_lacks(tmp_path, adapter):
+    path = saved(tmp_path, config(problem(group((28, 16, 2, 8)), DataType="c")))
+    (case,) = json.loads(tilewright("check", path, "--backend", "webgpu", "--json", "-").stdout)["cases"]
+    assert (case["status"], "has no complex64" in case["reason"]) == ("unsupported", True)

@@ -15,6 +15,7 @@ import numpy as np
 from tilewright.backends import BACKEND_NAMES, backend_for, backend_named, find_device
 from tilewright.dispatch import scalars, staging
 from tilewright.dispatch.arrays import NUMPY_ARRAYS, is_tensor, torch_tensors, view_of, view_on
+from tilewright.dispatch.complex_kernel import complex_kernel
 from tilewright.dispatch.loading import load_kernel
 from tilewright.dispatch.prepared import AnyRows, CallKind, Prepared
 from tilewright.dispatch.recorder import is_recording_calls, record
@@ -47,6 +48,8 @@ class Options(NamedTuple):
     extended: bool = False
     activation: str | None = None
     activation_arguments: tuple[float, ...] = ()
+    conjugate_a: bool = False
+    conjugate_b: bool = False
 
     def checked(self) -> "Options":
         if not (isinstance(self.precision, str) and self.precision in ("full", "tf32")):
@@ -143,6 +146,11 @@ class Launcher:
         options = Options(*given).checked()
         names = _NAMES | ({"a": "x"} if options.op == "Trilu" else {})
         packed = b if isinstance(b := arrays.get("b"), Packed) else None
+        if lazy := [r for r in "ab" if b is not None and is_tensor(arrays[r]) and arrays[r].is_conj()]:
+            flags: dict[str, Any] = {f"conjugate_{role}": True for role in lazy}
+            return self.run(
+                options._replace(**flags), {**arrays, **{r: arrays[r].conj() for r in lazy}}, numbers
+            )
         literals = {role: x for role, x in arrays.items() if role in _OPTIONAL and staging.is_literal(x)}
         unread = {"out", *literals, *(role for role in _OPTIONAL if arrays.get(role) is None), packed and "b"}
         views = {
@@ -200,9 +208,14 @@ class Launcher:
                 {name: x for name, x in options._asdict().items() if name != "backend"}, arrays
             )
             problem, is_free = kind.lowered.problem, self._candidate is None
+            if kind.lowered.as_real:
+                backend_named(device.backend).require_type(kind.signature.a.dtype)
             if is_free and not problem.is_empty:
                 record(kind.signature)
-            prepared = kind.prepared(load_kernel(problem, device, self._candidate), device)
+            kernel = load_kernel(problem, device, self._candidate)
+            if kind.lowered.as_real and not problem.is_empty:
+                kernel = complex_kernel(kind.lowered.as_real, kernel, device)
+            prepared = kind.prepared(kernel, device)
             has_ranges = (
                 is_free and backend_named(device.backend).takes_row_ranges and not is_recording_calls()
             )

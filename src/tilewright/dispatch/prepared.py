@@ -30,9 +30,9 @@ class Prepared:
     out_bytes: int
     input_bytes: tuple[tuple[str, int], ...]  # By role. With these, a call detects overlap.
     plain_scalar: Any  # The type that needs no conversion.
-    convert: Callable[[Scalar, str], float | View]
+    convert: Callable[[Scalar, str], complex | View]
 
-    def scalar(self, value: Scalar, name: str, out_address: int) -> float | Held:
+    def scalar(self, value: Scalar, name: str, out_address: int) -> complex | Held:
         number = self.convert(value, name)
         if not isinstance(number, View):
             return number

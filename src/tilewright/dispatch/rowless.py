@@ -35,7 +35,9 @@ def grows_by_rows(signature: Signature, problem: Problem) -> bool:
     a, b = signature.a, signature.b
     if b is None or not isinstance(problem, Gemm) or signature.trans_a or len(b.shape) < 2 or 0 in b.shape:
         return False
-    return prod(b.shape[-len(a.shape) : -2]) == 1 and problem.m == prod(a.shape[:-1])
+    return (
+        not a.dtype.is_complex and prod(b.shape[-len(a.shape) : -2]) == 1 and problem.m == prod(a.shape[:-1])
+    )
 
 
 def _without(part: Any, axes: Shape) -> Hashable:

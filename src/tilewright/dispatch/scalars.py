@@ -1,7 +1,7 @@
 """alpha, beta and Trilu's diagonal, from any way of giving one number."""
 
 from collections.abc import Callable
-from numbers import Integral, Real
+from numbers import Complex, Integral, Real
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from tilewright.problem.signature import Signature
 FARTHEST_DIAGONAL = 2**61  # Beyond every matrix, with room to add a row.
 
 
-def conversion(signature: Signature) -> tuple[type | None, Callable[..., float | View]]:
+def conversion(signature: Signature) -> tuple[type | None, Callable[..., complex | View]]:
     """The type that needs none, and the conversion of all others.
 
     It is given the GPU that the call runs on, and whether its kernel `holds` a tensor there. That then stays
@@ -24,6 +24,8 @@ def conversion(signature: Signature) -> tuple[type | None, Callable[..., float |
     """
     if signature.op == "Trilu":
         return int, diagonal
+    if signature.a.dtype.is_complex:
+        return float, complex_factor
     return (None, _whole_factor) if signature.extended and signature.is_integer else (float, factor)
 
 
@@ -39,6 +41,15 @@ def factor(value: Scalar, name: str, gpu: int | None = None, holds: bool = False
         return float(value)
     except OverflowError:
         raise InputError(f"{name} is too large for a float") from None
+
+
+def complex_factor(value: Scalar, name: str, gpu: int | None = None, holds: bool = False) -> complex | View:
+    number = _unwrapped(value, name, gpu, holds)
+    if isinstance(number, View):
+        return number if number.dtype.is_complex else factor(value, name, gpu, holds)
+    if not isinstance(number, Complex):
+        raise InputError(f"{name} is {number!r}; it must be a number")
+    return factor(number, name) if isinstance(number, Real) else complex(number)
 
 
 def _whole_factor(value: Scalar, name: str, gpu: int | None = None, holds: bool = False) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from tilewright.dispatch.arrays import is_tensor, view_of, view_on
 from tilewright.dispatch.view import View, numpy_dtype
 from tilewright.kernel.calling import Array
-from tilewright.problem.dtypes import PRODUCT_FLOATS, PRODUCT_INTEGERS, DType
+from tilewright.problem.dtypes import COMPLEX, PRODUCT_FLOATS, PRODUCT_INTEGERS, DType
 from tilewright.problem.errors import InputError, require
 
 _DLPACK_GPUS = (2, 10, 13)  # CUDA, ROCm, and CUDA's managed memory.
@@ -58,17 +58,18 @@ def is_literal(value: object) -> bool:
 def literal_as(value: Any, dtype: DType, name: str) -> Array:
     """A bias or a zero point in the type of its operand, if that type can hold it."""
     given = as_array([value], name)[0, ...]
-    if dtype not in (*PRODUCT_FLOATS, *PRODUCT_INTEGERS):
+    if dtype not in (*PRODUCT_FLOATS, *PRODUCT_INTEGERS, *COMPLEX):
         return np.zeros(given.shape, numpy_dtype(dtype))  # Lowering refuses the operand's type.
     if dtype.is_integer:
         limits = np.iinfo(dtype.name)
         if given.dtype.kind not in "iu" or (given < limits.min).any() or (given > limits.max).any():
             raise InputError(f"{name} must hold integers from {limits.min} to {limits.max}, as {dtype} does")
         return given.astype(dtype.name)
-    if not np.can_cast(given.dtype, np.float64):
-        raise InputError(f"{name} must hold real numbers")
+    widest = np.complex128 if dtype.is_complex else np.float64
+    if not np.can_cast(given.dtype, widest):
+        raise InputError(f"{name} must hold {'numbers' if dtype.is_complex else 'real numbers'}")
     with np.errstate(over="ignore"):
-        converted = given.astype(np.float64).astype(numpy_dtype(dtype))
+        converted = given.astype(widest).astype(numpy_dtype(dtype))
     if (np.isinf(converted) != np.isinf(given)).any():
         raise InputError(f"{name} is beyond the range of {dtype}")
     return converted

@@ -163,6 +163,7 @@ def _index_assignments(problem: ProblemType) -> tuple[list[int], list[int]]:
 
 def _type_name(problem: ProblemType) -> str:
     a, b = ("".join("ijkl"[index] for index in indices) for indices in _index_assignments(problem))
+    a, b = a + "C" * problem.conjugate_a, b + "C" * problem.conjugate_b
     types = "".join(dict.fromkeys((problem.data, problem.destination))).upper().replace("4XI", "4xi")
     return f"C{'ijk'[: 2 + problem.batched]}_A{a}_B{b}_{types}{'B' * problem.use_beta}{problem.fusion.suffix}"
 
@@ -170,8 +171,10 @@ def _type_name(problem: ProblemType) -> str:
 def _problem_type(problem: ProblemType) -> dict[str, object]:
     numbers, (a, b) = list(ELEMENTS), _index_assignments(problem)
     fusion, axis = problem.fusion, 1 + problem.fusion.along_n
-    compute = fusion.compute or (problem.summed if problem.destination in ("i", "d") else "s")
+    compute = fusion.compute or (problem.summed if problem.destination in ("i", "d", "c", "z") else "s")
     fused = {
+        "ComplexConjugateA": problem.conjugate_a,
+        "ComplexConjugateB": problem.conjugate_b,
         "UseBias": fusion.bias and axis,
         "BiasDataTypeList": fusion.bias and [numbers.index(fusion.bias)],
         "SetConstStrideBias": fusion.bias_batch_stride and [[2, fusion.bias_batch_stride]],

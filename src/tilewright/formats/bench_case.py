@@ -47,6 +47,8 @@ def read_case(
     by_role = {role: tensors[key] for role, key in keys.items() if role}
     layouts: dict[str, Any] = {role: tensor.layout for role, tensor in by_role.items()}
     dtype = layouts["a"].dtype
+    if dtype.is_complex and op != "Trilu":
+        raise fields.error("inputs", f"ONNX's {op} takes no {dtype}")
     # ONNX allows these and no back end has them. The case is read to its end as one of floats.
     refused = op in ("Gemm", "MatMul") and all(x.dtype == dtype for x in layouts.values()) and _is_wide(dtype)
     if refused:

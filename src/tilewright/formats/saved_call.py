@@ -13,6 +13,7 @@ from tilewright.problem.errors import InputError
 from tilewright.problem.signature import ARGUMENTS, Layout, Op, Precision, Signature
 
 _FLAGS = ("trans_a", "trans_b", "upper", "packed", "extended")
+_RARE_FLAGS = ("conjugate_a", "conjugate_b")  # Written only where they are set.
 
 
 def call_members(case: Case) -> dict[str, object]:
@@ -22,6 +23,7 @@ def call_members(case: Case) -> dict[str, object]:
         "inputs": {role: _layout_members(layout) for role, layout in signature.inputs.items()},
         **({} if signature.out is None else {"out": _layout_members(signature.out)}),
         **{name: getattr(signature, name) for name in (*_FLAGS, "precision", "activation")},
+        **{name: True for name in _RARE_FLAGS if getattr(signature, name)},
         **({"activation_arguments": given} if (given := signature.activation_arguments) else {}),
         **{name: getattr(case, name) for name in ("alpha", "beta", "diagonal")},
     }
@@ -35,6 +37,7 @@ def read_call(entry: Fields, source: str) -> Case:
     members: dict[str, Any] = {role: _layout(inputs.child(role, required=True)) for role in roles}
     members["out"] = _layout(call.child("out")) if call.has("out") else None
     members |= {name: call.need(name, as_flag) for name in _FLAGS}
+    members |= {name: call.get(name, as_flag, False) for name in _RARE_FLAGS}
     members["precision"] = call.need("precision", lambda value: _choice(value, get_args(Precision)))
     members["activation"] = call.get("activation", lambda value: _choice(value, ARITIES), None)
     members["activation_arguments"] = call.get(

@@ -90,8 +90,8 @@ def _shaped(case: Case | Refused, selection: Selection) -> Case | Refused:
     if isinstance(case, Refused) or case.signature.op == "Trilu":
         return case
     signature = case.signature
-    if selection.precision == "tf32" and signature.a.dtype == FLOAT32:
+    if selection.precision == "tf32" and signature.a.dtype.part == FLOAT32:
         signature = replace(signature, precision="tf32")
-    if selection.packed:
+    if selection.packed and not signature.a.dtype.is_complex:
         signature = replace(signature, packed=True)
     return case if signature is case.signature else replace(case, signature=signature)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from tilewright.formats.bench_tensors import as_shape
 from tilewright.problem.case import Case
-from tilewright.problem.dtypes import PRODUCT_FLOATS, PRODUCT_INTEGERS, DType, dtype_named
+from tilewright.problem.dtypes import COMPLEX, PRODUCT_FLOATS, PRODUCT_INTEGERS, DType, dtype_named
 from tilewright.problem.errors import InputError, at
 from tilewright.problem.signature import Layout, Signature
 
@@ -28,9 +28,11 @@ def case_from_sizes(sizes: str, dtype: str | None) -> Case:
         first = None
     if first in PRODUCT_INTEGERS:
         return matmul_integer(spelling, m, n, k)
-    if first in PRODUCT_FLOATS:
+    if first in (*PRODUCT_FLOATS, *COMPLEX):
         return gemm(spelling, m, n, k)
-    raise InputError(f"--dtype is f32, f16, bf16, f64, s8, u8 or a pair such as u8s8, not {spelling!r}")
+    raise InputError(
+        f"--dtype is f32, f16, bf16, f64, c64, c128, s8, u8 or a pair such as u8s8, not {spelling!r}"
+    )
 
 
 def gemm(

@@ -15,6 +15,7 @@ from tilewright.kernel.exporting import ExportJob, Files
 from tilewright.kernel.family import Family
 from tilewright.kernel.measuring import Probes, Timer
 from tilewright.kernel.space import InputSpace
+from tilewright.problem.as_real import Pass
 from tilewright.problem.asked import AskedTiling
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import DType
@@ -38,6 +39,7 @@ class Backend(ABC):
     takes_tensors = False  # Whether `pack` works on torch tensors, and a kernel can read a `Held` scalar.
     takes_tilings = False  # Whether `input_space` offers the kernels of a case's `tilings`.
     takes_row_ranges = False  # Whether it has `load_range`.
+    takes_complex = False  # Whether it has `load_pass`.
 
     @abstractmethod
     def devices(self, threads: int | None = None) -> list[Device]:
@@ -57,6 +59,15 @@ class Backend(ABC):
     def load_range(self, problem: Gemm, fewest: int, candidate: Candidate, device: Device) -> RowKernels:
         """For `problem.with_rows` from `fewest` up to its own. A further count then takes microseconds."""
         raise UnsupportedError(f"the {self.name} back end takes no ranges of rows")
+
+    def load_pass(self, own: Pass, device: Device) -> Kernel:
+        """It reads its `cells` by role, and the parts of the scalars as `alpha`, `alpha_imag` and so on."""
+        raise NotImplementedError
+
+    def require_type(self, dtype: DType) -> None:
+        """Of a product's factors, where its problem does not tell."""
+        if dtype.is_complex and not self.takes_complex:
+            raise UnsupportedError(f"the {self.name} back end has no {dtype}; cpu and cuda multiply it")
 
     @abstractmethod
     def pack(self, b: Array, device: Device) -> Any:

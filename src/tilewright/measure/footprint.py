@@ -32,6 +32,8 @@ def bytes_needed(case: Case, device: Device, with_workspace: bool = True) -> int
     else:
         references = 2 * outputs * (4 if signature.is_integer else 16)
         transient = 16 * inputs + 16 * outputs * signature.is_integer + _expanded_bytes(case, device)
+    if form := lowered.as_real:
+        references, transient = 2 * references, 2 * transient + form.workspace_bytes
     if case.expectation is not None:
         transient += _EXPECTATION_BYTES * outputs
     held = 2 * (one_set + sum(2 * guard_bytes(layout) for layout in _layouts(case))) + references

@@ -69,6 +69,8 @@ class Workbench:
 
     def __init__(self, case: Case, device: Device) -> None:
         self._case, self._device = case, device
+        if case.lowered.as_real:
+            backend_named(device.backend).require_type(case.signature.a.dtype)
         self._toolkit = toolkit_for(device)
         self._samples: dict[bool, _Data] = {}  # By whether the data is random.
         self._dispatchers: dict[Candidate, Dispatcher] = {}

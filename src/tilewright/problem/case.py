@@ -175,5 +175,5 @@ class Case:
 
     @property
     def bytes_moved(self) -> int:
-        problem = self.problem
+        problem = form.complex if (form := self.lowered.as_real) else self.problem
         return problem.bytes_moved_at(self.diagonal) if isinstance(problem, Trilu) else problem.bytes_moved

@@ -29,6 +29,15 @@ class DType:
     def is_integer(self) -> bool:
         return self.kind in ("signed", "unsigned")
 
+    @property
+    def is_complex(self) -> bool:
+        return self.kind == "complex"
+
+    @property
+    def part(self) -> "DType":
+        """That of a complex number's halves. Any other type is its own."""
+        return DTYPES[f"float{self.bits // 2}"] if self.is_complex else self
+
     def __str__(self) -> str:
         return self.name
 
@@ -48,6 +57,7 @@ INT64 = DType("int64", 64, "signed")
 PRODUCT_FLOATS = (FLOAT32, FLOAT16, BFLOAT16, FLOAT64)
 HALF_FLOATS = (FLOAT16, BFLOAT16)
 PRODUCT_INTEGERS = (UINT8, INT8)
+COMPLEX = (DType("complex64", 64, "complex"), DType("complex128", 128, "complex"))
 
 _EIGHT_BIT_FLOATS = ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")
 
@@ -63,8 +73,7 @@ DTYPES = {
         DType("uint32", 32, "unsigned"),
         DType("uint64", 64, "unsigned"),
         DType("bool", 8, "bool"),
-        DType("complex64", 64, "complex"),
-        DType("complex128", 128, "complex"),
+        *COMPLEX,
         *(DType(f"float8_{form}", 8, "float") for form in _EIGHT_BIT_FLOATS),
     )
 }
@@ -77,6 +86,7 @@ _SPELLINGS = {
     "bf16": "bfloat16",
     **{f"{short}{bits}": f"float{bits}" for short in ("f", "fp") for bits in (16, 32, 64)},
     **{f"{short}{bits}": f"int{bits}" for short in ("i", "s") for bits in (8, 16, 32, 64)},
+    **{f"c{bits}": f"complex{bits}" for bits in (64, 128)},
     **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }
 

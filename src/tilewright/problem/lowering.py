@@ -4,8 +4,10 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 from math import prod
 
+from tilewright.problem.as_real import AsReal, as_real
 from tilewright.problem.dtypes import (
     BFLOAT16,
+    COMPLEX,
     FLOAT16,
     FLOAT32,
     FLOAT64,
@@ -42,6 +44,7 @@ class Lowered:
     m: int
     n: int
     k: int | None
+    as_real: AsReal | None = None  # Of a complex product, whose `problem` is the real one.
 
 
 def lower(signature: Signature) -> Lowered:
@@ -106,9 +109,10 @@ def _lower_product(signature: Signature) -> Lowered:
 
     merged, operands = _merge_batch_axes(batch, operands)
     merged, rows, operands = _fold_batch_into_rows(merged, m, operands)
-    precision = signature.precision if a.dtype == FLOAT32 else "full"
+    precision = signature.precision if a.dtype.part == FLOAT32 else "full"
     problem = Gemm.of(merged, rows, n, k, operands, signature.epilogue, precision, signature.packed)
-    return Lowered(problem, out, prod(batch), m, n, k)
+    form = as_real(problem, signature.conjugate_a, signature.conjugate_b) if a.dtype.is_complex else None
+    return Lowered(form.real if form else problem, out, prod(batch), m, n, k, form)
 
 
 def _matrices(signature: Signature) -> tuple[Layout, Layout]:
@@ -162,12 +166,17 @@ def _check_types(signature: Signature, b: Layout) -> None:
     integer = signature.op == "MatMulInteger" or (
         signature.extended and signature.a.dtype in PRODUCT_INTEGERS
     )
-    allowed = PRODUCT_INTEGERS if integer else PRODUCT_FLOATS
+    allowed = PRODUCT_INTEGERS if integer else (*PRODUCT_FLOATS, *COMPLEX)
     for name, layout in (("a", signature.a), ("b", b)):
         if layout.dtype not in allowed:
             raise InputError(f"{name} is {layout.dtype}; {signature.op} takes {', '.join(map(str, allowed))}")
     if not integer and b.dtype != signature.a.dtype:
         raise InputError(f"b is {b.dtype}, but a is {signature.a.dtype}")
+    is_plain = signature.inputs.keys() <= {"a", "b", "bias"} and not (
+        signature.activation or signature.packed
+    )
+    if b.dtype.is_complex and not is_plain:
+        raise InputError(f"a product of {b.dtype} takes no packed b, and no epilogue but alpha, beta and c")
     types = {"a": signature.a.dtype, "b": b.dtype, "out": _result_type(signature)}
     for role, layout in signature.inputs.items():
         name, model, _ = ARGUMENTS[role]

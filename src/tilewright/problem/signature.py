@@ -27,6 +27,7 @@ Precision = Literal["full", "tf32"]
 Role = str  # A key of ARGUMENTS.
 
 ALIGNMENT = 16
+COMPLEX_FACTORS = "complex factors"  # One of a signature's `rare_parts`.
 
 
 class Argument(NamedTuple):
@@ -150,6 +151,8 @@ class Signature:
     scale_c: Layout | None = None
     bias_vector: Layout | None = None
     scale_out: Layout | None = None
+    conjugate_a: bool = False
+    conjugate_b: bool = False
 
     @property
     def is_integer(self) -> bool:
@@ -167,12 +170,13 @@ class Signature:
 
     @property
     def rare_parts(self) -> list[str]:
-        """What only a Tensile config asks for, by name. Peers and exports have few of them."""
+        """What ONNX's operators lack, by name. Peers and exports have few of them."""
         dtype, result = self.a.dtype, self.out and self.out.dtype
         usual = (None, INT32) if dtype.is_integer else (None, dtype, FLOAT32)
         is_spelled = self.activation is None or (self.activation in ACTIVATIONS and dtype.is_float)
         return [
             *(role for role in FREELY_TYPED if role in self.inputs),
+            *[COMPLEX_FACTORS] * (self.op != "Trilu" and dtype.is_complex),
             *[f"{self.activation} of {dtype}"] * (not is_spelled),
             *[f"a result of {result} from {dtype}"] * (self.op != "Trilu" and result not in usual),
         ]

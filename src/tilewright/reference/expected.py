@@ -20,6 +20,7 @@ from tilewright.reference.operators import (
     float_product,
     magnitude_product,
     output_layout,
+    widest,
 )
 from tilewright.reference.toolkit import Toolkit, word_size
 
@@ -84,18 +85,25 @@ class ExpectedFloats(Expected):
     """On random data, rounding errors partly cancel, so the bounds are tighter than for a file's data."""
 
     def __init__(
-        self, toolkit: Toolkit, signature: Signature, inputs: Inputs, alpha: float, beta: float, random: bool
+        self,
+        toolkit: Toolkit,
+        signature: Signature,
+        inputs: Inputs,
+        alpha: complex,
+        beta: complex,
+        random: bool,
     ) -> None:
         super().__init__(toolkit, signature)
-        dtype, k = self._layout.dtype, max(depth(signature), 1)
+        self._parts = 1 + self._layout.dtype.is_complex  # Each is judged alone.
+        dtype, k = self._layout.dtype.part, max(depth(signature), 1) * self._parts
         # An integer result was a float32 first.
         output = ml_dtypes.finfo(dtype.name if dtype.is_float else "float32")
         accumulator = np.finfo(np.float64 if dtype == FLOAT64 else np.float32)
-        tf32 = signature.a.dtype == FLOAT32 and signature.precision == "tf32"
+        tf32 = signature.a.dtype.part == FLOAT32 and signature.precision == "tf32"
         self._largest = float(output.max)
         self._peer_limit = _PEER_LIMITS.get("float16" if tf32 else dtype.name, 0.0)
         self._limit = math.inf
-        if random and signature.a.dtype == FLOAT32:
+        if random and signature.a.dtype.part == FLOAT32:
             self._limit = tf32 * _TF32_ERROR + 5e-6 * max(1, math.sqrt(k / 16384))
 
         # The worst case is K, but the epilogue's roundings keep it from falling below the other bound.
@@ -132,7 +140,7 @@ class ExpectedFloats(Expected):
         self._typical_norm = max(self._norm, magnitude_norm / math.sqrt(k))
 
     def measure(self, result: Array) -> list[Array]:
-        flat, measures = result.ravel(), []
+        flat, measures = self._flat(result), []
         for chunk in self._chunks:
             errors = self._errors(flat, chunk)
             measures += [self._within(errors, chunk).all(), self._toolkit.norm(errors)]
@@ -145,14 +153,19 @@ class ExpectedFloats(Expected):
         if lenient and distance <= self._peer_limit * self._typical_norm < math.inf:
             return Verdict(None, error)
         if not all(measures[0::2]):
-            flat = result.ravel()
-            first, opening = self._locate([~self._within(self._errors(flat, c), c) for c in self._chunks])
+            flat = self._flat(result)
+            faults = [~self._within(self._errors(flat, chunk), chunk) for chunk in self._chunks]
+            first, opening = self._locate(faults, self._parts)
             got, wanted, tolerance = (float(array[first]) for array in (flat, self._values, self._tolerance))
             return Verdict(f"{opening} is {got:.9g}, not {wanted:.9g} ± {tolerance:.2g}", error)
         if distance > self._limit * self._typical_norm:
             relative = distance / self._typical_norm
             return Verdict(f"the relative Frobenius error is {relative:.2g}, over {self._limit:.2g}", error)
         return Verdict(None, error)
+
+    def _flat(self, result: Array) -> Array:
+        flat = result.ravel()
+        return self._toolkit.reinterpret(flat, self._layout.dtype.part.name) if self._parts > 1 else flat
 
     def _errors(self, flat: Array, chunk: slice) -> Array:
         """Absolute errors. A rightly infinite or NaN result has none."""
@@ -186,21 +199,25 @@ def values_and_magnitude(
     toolkit: Toolkit,
     signature: Signature,
     inputs: Inputs,
-    alpha: float,
-    beta: float,
+    alpha: complex,
+    beta: complex,
     part: Expr | None = None,
 ) -> tuple[Array, Array]:
-    """The result, and the sum of its terms' sizes, such as |alpha|·|A|·|B| + |beta|·|C|. Both are flat."""
-    scalars, tree = {"alpha": alpha, "beta": beta}, part or signature.epilogue
-    values = Epilogue(toolkit, float_product(toolkit, signature, inputs), inputs, scalars).visit(tree)
-    sizes = Epilogue(
-        toolkit, magnitude_product(toolkit, signature, inputs, abs(alpha)), inputs, scalars, sizes=True
-    )
-    return values.ravel(), sizes.visit(tree).ravel()
+    """The result, and the sum of its terms' sizes, such as |alpha|·|A|·|B| + |beta|·|C|. Both are flat.
+
+    A complex element counts as its two parts.
+    """
+    scalars, tree, dtype = {"alpha": alpha, "beta": beta}, part or signature.epilogue, widest(signature)
+    values = Epilogue(toolkit, float_product(toolkit, signature, inputs), inputs, scalars, dtype).visit(tree)
+    magnitude = magnitude_product(toolkit, signature, inputs, abs(alpha))
+    sizes = Epilogue(toolkit, magnitude, inputs, scalars, dtype, sizes=True).visit(tree).ravel()
+    if signature.a.dtype.is_complex:
+        return toolkit.reinterpret(values.ravel(), "float64"), toolkit.xp.stack([sizes, sizes], 1).ravel()
+    return values.ravel(), sizes
 
 
 def _across_step(
-    toolkit: Toolkit, signature: Signature, inputs: Inputs, alpha: float, beta: float, share: float
+    toolkit: Toolkit, signature: Signature, inputs: Inputs, alpha: complex, beta: complex, share: float
 ) -> Array | None:
     """A clipped ReLU jumps at its threshold. This is the result if rounding takes x to the other side."""
     node, xp = activation_of(signature.epilogue), toolkit.xp

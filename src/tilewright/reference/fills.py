@@ -21,6 +21,8 @@ def filled(toolkit: Toolkit, fill: Fill, dtype: DType, count: int, salt: str) ->
     match fill:
         case AnyData() if _is_whole(dtype):
             return any_bits(toolkit, dtype, count, f"{salt} {fill.seed}")
+        case AnyData() if dtype.is_complex:
+            return toolkit.reinterpret(filled(toolkit, fill, dtype.part, 2 * count, salt), word_type(dtype))
         case AnyData():
             return filled(toolkit, Normal(seed=fill.seed), dtype, count, salt)
         case Cycle():

@@ -16,8 +16,8 @@ def flushing_explains(
     toolkit: Toolkit,
     signature: Signature,
     inputs: Mapping[Role, Array],
-    alpha: float,
-    beta: float,
+    alpha: complex,
+    beta: complex,
     result: Array,
 ) -> bool:
     """A device may flush what it reads, what it computes, or both."""

@@ -33,9 +33,14 @@ def depth(signature: Signature) -> int:
     return shape[-2 if signature.trans_a and len(shape) > 1 else -1]
 
 
+def widest(signature: Signature) -> str:
+    return "complex128" if signature.a.dtype.is_complex else "float64"
+
+
 def float_product(toolkit: Toolkit, signature: Signature, inputs: Inputs) -> Array:
-    """A·B in float64."""
-    a, b = _matrices(toolkit, signature, inputs, "float64")
+    """A·B in the `widest` type."""
+    a, b = _matrices(toolkit, signature, inputs, widest(signature))
+    a, b = a.conj() if signature.conjugate_a else a, b.conj() if signature.conjugate_b else b
     return (a @ b).reshape(output_layout(signature).shape)
 
 
@@ -46,6 +51,9 @@ def magnitude_product(toolkit: Toolkit, signature: Signature, inputs: Inputs, sc
         a, b = _matrices(toolkit, signature, inputs, dtype)
         return (toolkit.xp.abs(a, out=a) @ toolkit.xp.abs(b, out=b)).reshape(output_layout(signature).shape)
 
+    if signature.a.dtype.is_complex:
+        a, b = _matrices(toolkit, signature, inputs, "complex128")
+        return (abs(a) @ abs(b)).reshape(output_layout(signature).shape)
     if toolkit.slow_float64 and signature.a.dtype != FLOAT64 and 1e-6 < scale < 1e6:
         rough = product("float32")
         if 0 not in rough.shape and rough.min() > 1e-15 and rough.max() < 1e25:
@@ -116,7 +124,7 @@ class Epilogue(Visitor[Array]):
     toolkit: Toolkit
     product: Array
     inputs: Inputs
-    scalars: Mapping[str, float]
+    scalars: Mapping[str, complex]
     dtype: str = "float64"
     sizes: bool = False
     thresholds: Array | None = None  # Flat. For each element, in place of the activation's first argument.

@@ -31,8 +31,8 @@ _REVEALING_ALPHA, _REVEALING_BETA = -0.75, 1.25
 class Scalars:
     """The run-time values of a call."""
 
-    alpha: float = 1.0
-    beta: float = 1.0
+    alpha: complex = 1.0
+    beta: complex = 1.0
     diagonal: int = 0
 
 
@@ -134,6 +134,8 @@ def _input(toolkit: Toolkit, case: Case, role: Role, random: bool) -> Storage:
 
 def _revealing_scalars(case: Case) -> list[Scalars]:
     signature, own = case.signature, scalars_of(case)
+    if signature.op == "Gemm" and signature.a.dtype.is_complex:
+        return [Scalars(_REVEALING_ALPHA + 0.5j, _REVEALING_BETA - 1j)]
     if signature.op == "Gemm":
         whole = 4 if signature.is_integer else 1
         alpha = _REVEALING_ALPHA * whole
@@ -160,6 +162,6 @@ def expected_of(
     if signature.op == "Trilu":
         return ExpectedBits(toolkit, signature, triangle(toolkit, signature, inputs, scalars.diagonal))
     if signature.is_integer:
-        result = integer_product(toolkit, signature, inputs, int(scalars.alpha), int(scalars.beta))
+        result = integer_product(toolkit, signature, inputs, int(scalars.alpha.real), int(scalars.beta.real))
         return ExpectedBits(toolkit, signature, result)
     return ExpectedFloats(toolkit, signature, inputs, scalars.alpha, scalars.beta, random)

@@ -90,9 +90,11 @@ def _particulars(case: Case) -> list[str]:
     roles = [] if case.origin and case.calls is None else list(signature.inputs.items())[2:]
     extras = {ARGUMENTS[role].spoken if ARGUMENTS[role].part else role: layout for role, layout in roles}
     trans_a, trans_b = case.origin.transposes if case.origin else (signature.trans_a, signature.trans_b)
+    conjugates = (signature.conjugate_a, signature.conjugate_b)[:: -1 if case.origin else 1]
     marks = {
         "transA": trans_a,
         "transB": trans_b,
+        **{f"conj{name}": flag for name, flag in zip("AB", conjugates, strict=True)},
         f"alpha={case.alpha:g}": case.alpha != 1,
         f"beta={case.beta:g}": case.beta != 1,
         **{f"{name} {list(layout.shape)}": True for name, layout in extras.items() if layout},

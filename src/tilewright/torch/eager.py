@@ -18,7 +18,7 @@ from tilewright.dispatch.launcher import LAUNCHER, keep_newest
 from tilewright.dispatch.prepared import OWN_CHOICES
 from tilewright.dispatch.row_ranges import range_of
 from tilewright.problem.case import Case
-from tilewright.problem.dtypes import PRODUCT_FLOATS
+from tilewright.problem.dtypes import COMPLEX, PRODUCT_FLOATS
 from tilewright.problem.signature import ALIGNMENT, Precision, Signature
 from tilewright.torch.contests import Contest, Form
 from tilewright.torch.fused import share_threads_for, torchs_precision
@@ -27,7 +27,7 @@ from tilewright.torch.selection import Outcome, Selector
 from tilewright.tuning.debug_log import logging_as_asked
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
-_FLOATS = {getattr(torch, dtype.name) for dtype in PRODUCT_FLOATS}
+_FLOATS = {getattr(torch, dtype.name) for dtype in (*PRODUCT_FLOATS, *COMPLEX)}
 _LARGEST_FACTOR = torch.finfo(torch.float32).max  # PyTorch refuses a larger one.
 _CALL_US = 10  # What this module and the launcher add to the direct launch that a race times.
 _NEW_ROWS_US, _NEW_SIZES_US = 300, 40_000  # To prepare a kernel, at the most.
@@ -59,7 +59,7 @@ class EagerProducts:
         self, a: Tensor, b: Tensor, bias: Tensor | None = None, alpha: Any = 1, beta: Any = 1, out: Any = None
     ) -> Tensor | None:
         """None leaves the call to PyTorch, as it does every call that PyTorch would refuse."""
-        if not (_is_real(alpha) and _is_real(beta) and alpha):  # With alpha 0, PyTorch drops the NaNs of A·B.
+        if not (_is_factor(alpha, a) and _is_factor(beta, a) and alpha):  # PyTorch has shortcuts for alpha 0.
             return None
         if IS_RACING.get() or (torch.are_deterministic_algorithms_enabled() and not self.always):
             return None
@@ -80,7 +80,7 @@ class EagerProducts:
                 return None
         options = ("Gemm", None, False, False, True, precision, True)
         arrays = {"a": a, "b": b, "bias": bias if beta else None, "out": out}
-        result: Tensor = LAUNCHER.run(options, arrays, {"alpha": float(alpha), "beta": float(beta)})
+        result: Tensor = LAUNCHER.run(options, arrays, {"alpha": 1.0 * alpha, "beta": 1.0 * beta})
         return result
 
     def forget(self) -> None:
@@ -118,8 +118,9 @@ class EagerProducts:
         return Cohort(contest, outcome if gain_us > 0 else too_little, gain_us)
 
 
-def _is_real(factor: Any) -> bool:
-    return type(factor) in (int, float) and abs(factor) <= _LARGEST_FACTOR
+def _is_factor(number: Any, a: Tensor) -> bool:
+    is_known = type(number) in (int, float) or (type(number) is complex and a.is_complex())
+    return is_known and abs(number) <= _LARGEST_FACTOR
 
 
 def _is_capturing(tensor: Tensor) -> bool:

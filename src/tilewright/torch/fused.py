@@ -37,7 +37,7 @@ def device_at(place: torch.device) -> Device:
 
 def torchs_precision(tensor: Tensor) -> Precision:
     """What PyTorch is set to use for a product of such tensors."""
-    may_round = tensor.is_cuda and tensor.dtype == torch.float32
+    may_round = tensor.is_cuda and tensor.dtype in (torch.float32, torch.complex64)
     return "tf32" if may_round and torch.backends.cuda.matmul.fp32_precision == "tf32" else "full"
 
 

@@ -120,7 +120,7 @@ class Race:
 
     def _tensor(self, layout: Layout) -> Tensor:
         flat = self._memory(layout)
-        if flat.is_floating_point() and flat.itemsize > 1:
+        if flat.is_complex() or (flat.is_floating_point() and flat.itemsize > 1):
             flat.uniform_(-1, 1, generator=self._random)
         return _view(flat, layout)
 

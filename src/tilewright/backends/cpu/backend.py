@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tilewright.backends.cpu import complex_pass
 from tilewright.backends.cpu.codegen.isa import isa_of, portable_isa
 from tilewright.backends.cpu.codegen.jit import cached_object
 from tilewright.backends.cpu.families import gemm as gemm_families
@@ -16,6 +17,7 @@ from tilewright.kernel.backend import Backend
 from tilewright.kernel.calling import Array, Kernel, RowKernels
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
+from tilewright.problem.as_real import Pass
 from tilewright.problem.asked import AskedTiling
 from tilewright.problem.dtypes import DType
 from tilewright.problem.errors import UnsupportedError
@@ -27,6 +29,7 @@ class CpuBackend(Backend):
     families = (*gemm_families.FAMILIES, *trilu_families.FAMILIES)
     runs_on_host = True
     takes_row_ranges = True
+    takes_complex = True
     unit = "thread"
 
     def devices(self, threads: int | None = None) -> list[Device]:
@@ -74,6 +77,9 @@ class CpuBackend(Backend):
         family, config = self.resolve(candidate)
         assert isinstance(family, gemm_families.NestFamily)
         return Resizer(problem, isa_of(device), family.method, config).kernel
+
+    def load_pass(self, own: Pass, device: Device) -> Kernel:
+        return bind(complex_pass.pass_program(own, isa_of(device), device.units), complex_pass.SCALARS)
 
     def pack(self, b: Array, device: Device) -> Any:
         return prepack(isa_of(device), b, portable_isa(host.features()[0]))

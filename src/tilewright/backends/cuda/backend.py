@@ -3,6 +3,7 @@
 from functools import lru_cache
 from typing import Any
 
+from tilewright.backends.cuda.codegen.complex_pass import pass_program
 from tilewright.backends.cuda.codegen.program import Program
 from tilewright.backends.cuda.compiling import compile_program, compiles
 from tilewright.backends.cuda.families.as_written import AsWritten, tiled_as
@@ -21,6 +22,7 @@ from tilewright.kernel.calling import Array, Kernel, RowKernels
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.kernel.family import Family
+from tilewright.problem.as_real import Pass
 from tilewright.problem.asked import AskedTiling
 from tilewright.problem.dtypes import DType
 from tilewright.problem.problem import Gemm, Problem
@@ -47,6 +49,7 @@ class CudaBackend(Backend):
     runs_on_host = False
     takes_tensors = True
     takes_row_ranges = True
+    takes_complex = True
     assignable = True
     unit = "multiprocessor"
 
@@ -129,6 +132,11 @@ class CudaBackend(Backend):
             )
 
         return kernel
+
+    def load_pass(self, own: Pass, device: Device) -> Kernel:
+        from tilewright.backends.cuda.runner import Runner
+
+        return Runner.of(pass_program(own), device)
 
     def pack(self, b: Array, device: Device) -> Any:
         from tilewright.backends.cuda.packed import pack

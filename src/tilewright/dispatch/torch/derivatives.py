@@ -65,6 +65,8 @@ class ProductDerivatives(_SingleLevelFunction):
             context.saved_tensors,
             context.shapes,
         )
+        if gradient.is_complex():
+            a, b = (x if x is None else x.conj() for x in (a, b))
         wants_a, wants_b, wants_c = context.needs_input_grad[2:]
         times = partial(_times, product)
         matrices = gradient.unsqueeze(-1) if len(b_shape) == 1 else gradient

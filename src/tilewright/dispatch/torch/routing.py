@@ -105,8 +105,8 @@ def _product(options: Options, arrays: dict[str, Any], numbers: dict[str, Any]) 
     product = TensorProduct(
         a, b, c, a_zero, b_zero, options.op, trans_a=options.trans_a, precision=options.precision, **settings
     )
-    alpha, beta = (_factor(numbers.get(name, 1.0), name) for name in ("alpha", "beta"))
-    if isinstance(alpha, Tensor) or isinstance(beta, Tensor):
+    alpha, beta = (_factor(numbers.get(name, 1.0), name, a.is_complex()) for name in ("alpha", "beta"))
+    if isinstance(alpha, Tensor | complex) or isinstance(beta, Tensor | complex):
         return _with_tensor_factors(product, alpha, beta)
     product = replace(product, alpha=alpha, beta=beta)
     if _any_foreign(a, b, c, a_zero, b_zero):
@@ -122,7 +122,7 @@ def _product(options: Options, arrays: dict[str, Any], numbers: dict[str, Any]) 
 
 
 def _with_tensor_factors(product: TensorProduct, alpha: Any, beta: Any) -> Tensor:
-    """They may need gradients too. The sums stay in float32 until they are scaled, as in a kernel."""
+    """Or complex ones. The sums stay in float32 until they are scaled, as in a kernel."""
 
     def multiply(a: Tensor, b: Tensor) -> Tensor:
         return TensorProduct(a, b, precision=product.precision, backend=product.backend).call()
@@ -130,11 +130,11 @@ def _with_tensor_factors(product: TensorProduct, alpha: Any, beta: Any) -> Tenso
     product, device = product.unpacked(), product.a.device.type
     given = [x for x in (product.a, product.b, product.c) if x is not None]
     dtype = product.a.dtype
-    if torch.is_autocast_enabled(device) and dtype != torch.float64:
+    if torch.is_autocast_enabled(device) and dtype != torch.float64 and not dtype.is_complex:
         dtype = torch.get_autocast_dtype(device)
-    elif any(x.dtype != dtype for x in given) or not dtype.is_floating_point:
+    elif any(x.dtype != dtype for x in given) or not (dtype.is_floating_point or dtype.is_complex):
         raise InputError(f"a, b and c must be floats of one type, not {', '.join(map(_type_name, given))}")
-    wide = torch.float64 if dtype == torch.float64 else torch.float32
+    wide = dtype if dtype == torch.float64 or dtype.is_complex else torch.float32
     a, b, *c = (x.to(dtype).to(wide) for x in given)
     with torch.autocast(device, enabled=False):
         result = replace(product, a=a, b=b, c=c[0] if c else None).composed(alpha, beta, multiply)
@@ -157,11 +157,14 @@ def _any_foreign(*tensors: Tensor | None) -> bool:
     return not torch.compiler.is_dynamo_compiling() and any(map(ops.is_foreign, tensors))
 
 
-def _factor(value: Any, name: str) -> Any:
+def _factor(value: Any, name: str, may_be_complex: bool) -> Any:
+    if may_be_complex and type(value) is complex:
+        return value
     if not isinstance(value, Tensor):
         is_usual = type(value) in (float, int) and abs(value) < 1e300
-        return float(value) if is_usual else scalars.factor(value, name)
-    if value.numel() != 1 or value.is_complex() or value.dtype == torch.bool:
+        convert = scalars.complex_factor if may_be_complex else scalars.factor
+        return float(value) if is_usual else convert(value, name)
+    if value.numel() != 1 or (value.is_complex() and not may_be_complex) or value.dtype == torch.bool:
         raise InputError(f"{name} is {_type_name(value)} {list(value.shape)}; it must be one real number")
     return value.reshape(())
 
@@ -172,9 +175,8 @@ def _tensor(value: Any, name: str, dtype: torch.dtype, device: torch.device) -> 
     if name != "b" and is_literal(value):
         if torch.compiler.is_dynamo_compiling():
             return torch.tensor(value, dtype=dtype, device=device)
-        values = literal_as(value, named_dtype(str(dtype).removeprefix("torch."), "a"), name).astype(
-            "float64"
-        )
+        values = literal_as(value, named_dtype(str(dtype).removeprefix("torch."), "a"), name)
+        values = values.astype("complex128" if dtype.is_complex else "float64")
         if not values.ndim:  # A fill can be captured in a graph, and a copy from the host cannot.
             return torch.full((), values.item(), dtype=dtype, device=device)
         return torch.tensor(values, dtype=dtype, device=device)

@@ -88,6 +88,8 @@ def case_of(
         trans_a=problem.transpose_b,
         trans_b=problem.transpose_a,
         extended=True,
+        conjugate_a=problem.conjugate_b,
+        conjugate_b=problem.conjugate_a,
         **_activation(problem, client),
         **_fused_layouts(problem, size, adds_c),
     )

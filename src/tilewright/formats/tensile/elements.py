@@ -42,5 +42,5 @@ def element_named(value: object) -> str:
 
 def why_lacking(subject: str, element: str, types: Iterable[str]) -> str:
     name = ELEMENTS[element]
-    kind = "complex" if "complex" in name else "8-bit float" if "float8" in name else name
+    kind = "8-bit float" if "float8" in name else name
     return f"{subject} {element} ({kind}) is not supported; the types are {', '.join(types)}"

@@ -53,6 +53,8 @@ class Fusion:
         return "".join(f"_{mark}" for mark, applies in marks.items() if applies)
 
     def why_unsupported(self, data: str) -> str | None:
+        if data in ("c", "z") and self.suffix:
+            return "a bias, a scale or an activation is not supported for a complex DataType"
         if self.activation not in ACTIVATIONS:
             known = ", ".join(sorted(ACTIVATIONS))
             return f"the activation {self.activation} is not supported; the activations are {known}"

@@ -112,11 +112,12 @@ PROBLEM_TYPE = Section(
     "ProblemType",
     """Activation ActivationType Batched BiasDataTypeList ComputeDataType DataType DataTypeA DataTypeB
     DestDataType HighPrecisionAccumulate OperationType SetConstStrideA SetConstStrideB SetConstStrideBias
-    TransposeA TransposeB UseBeta UseBias UseScaleAB UseScaleAlphaVec UseScaleCD""",
+    TransposeA TransposeB UseBeta UseBias UseScaleAB UseScaleAlphaVec UseScaleCD ComplexConjugateA
+    ComplexConjugateB""",
     " ".join(LACKING)
     + """
     ActivationComputeDataType ActivationGuard ActivationHPA ActivationNoGuard AllowNoFreeDims BiasSrc
-    ComplexConjugateA ComplexConjugateB ConvolutionConfig DataTypeAmaxD DataTypeE F32XdlMathOp Fp16AltImpl
+    ConvolutionConfig DataTypeAmaxD DataTypeE F32XdlMathOp Fp16AltImpl
     Fp16AltImplRound IndexAssignmentsA IndexAssignmentsB IndexAssignmentsLD MirrorDimsMetadata NumIndicesC
     NumIndicesLD SilentHighPrecisionAccumulate StochasticRounding StridedBatched SupportUserArgs
     SwizzleTensorA SwizzleTensorB TileAwareSelection UseInitialStrides UseInitialStridesAB

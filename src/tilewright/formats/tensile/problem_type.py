@@ -12,9 +12,9 @@ from tilewright.problem.errors import InputError, at
 
 _DESTINATIONS = {
     **{"s": ("s",), "d": ("d",), "h": ("h", "s"), "b": ("b", "s", "h")},
-    **{"i8": ("i", "i8", "h", "b", "s"), "4xi8": ("i",)},
+    **{"i8": ("i", "i8", "h", "b", "s"), "4xi8": ("i",), "c": ("c",), "z": ("z",)},
 }
-_SUMMED = {"d": "d", "i8": "i", "4xi8": "i"}  # The others are summed in s.
+_SUMMED = {"d": "d", "i8": "i", "4xi8": "i", "c": "c", "z": "z"}  # The others are summed in s.
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +31,8 @@ class ProblemType:
     fixed_strides_b: tuple[tuple[int, ...], ...] = ()
     unsupported: str | None = None  # The reason.
     fusion: Fusion = Fusion()  # noqa: RUF009  (it is frozen)
+    conjugate_a: bool = False
+    conjugate_b: bool = False
 
     def fused(self, fusion: Fusion) -> "ProblemType":
         return replace(self, fusion=fusion, unsupported=self.unsupported or fusion.why_unsupported(self.data))
@@ -57,9 +59,11 @@ class ProblemType:
         if not self.is_gemm:
             return f"{self.data}_{self.operation}"
         widened = self.destination if self.destination not in (self.data, "i") else ""
-        return (
-            f"{self.data}{widened}gemm_{'NT'[self.transpose_a]}{'NT'[self.transpose_b]}{self.fusion.suffix}"
-        )
+        sides = (self.transpose_a, self.conjugate_a), (self.transpose_b, self.conjugate_b)
+        letters = "".join(
+            ("NT", "RC")[conjugate][transpose] for transpose, conjugate in sides
+        )  # As BLAS has them.
+        return f"{self.data}{widened}gemm_{letters}{self.fusion.suffix}"
 
 
 def read_problem_type(value: object, remarks: Remarks) -> tuple[ProblemType, Offer]:
@@ -91,6 +95,8 @@ def read_problem_type(value: object, remarks: Remarks) -> tuple[ProblemType, Off
         *(flag("TransposeA", False), flag("TransposeB", True), flag("Batched", False), flag("UseBeta", True)),
         *(pairs("SetConstStrideA"), pairs("SetConstStrideB")),
         _why_unsupported(given, operation, data, destination),
+        conjugate_a=data in ("c", "z") and flag("ComplexConjugateA", False),
+        conjugate_b=data in ("c", "z") and flag("ComplexConjugateB", False),
     )
     # Nothing is computed in fewer than 32 bits.
     compute = _element(given, "ComputeDataType", destination)
@@ -119,7 +125,9 @@ def _why_unsupported(given: dict[str, Any], operation: str, data: str, destinati
                 f"{key} {own} ({ELEMENTS[own]}) is not supported: A and B must both have the DataType, {data}"
             )
     compute = _element(given, "ComputeDataType", destination)
-    if compute not in (data, destination, _SUMMED.get(data), "s") or (data, compute) == ("d", "s"):
+    if compute not in (data, destination, _SUMMED.get(data), "s") or (
+        data in ("d", "c", "z") and compute == "s"
+    ):
         return f"ComputeDataType {compute} is not supported for DataType {data}"
     lacking = [f"{key} ({meaning})" for key, meaning in LACKING.items() if given.get(key)]
     return f"{' and '.join(lacking)} {'are' if lacking[1:] else 'is'} not supported" if lacking else None

@@ -30,7 +30,7 @@ DEFAULTS: Parameters = {
 
 _EDGES = {"Branch": "branch", "ShiftPtr": "shift", "None": "none"}
 _WIDTHS = (1, 2, 4, 8, 16)
-_IN_16_BYTES = {"s": 4, "d": 2, "h": 8, "b": 8, "i8": 16, "4xi8": 4}
+_IN_16_BYTES = {"s": 4, "d": 2, "h": 8, "b": 8, "i8": 16, "4xi8": 4, "c": 2, "z": 1}
 _MOST_THREADS = 1024
 _LONGEST_SIDE = 4096
 

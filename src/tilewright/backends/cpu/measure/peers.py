@@ -16,13 +16,13 @@ from tilewright.kernel.onnx_peer import inputs_read, operator_node, serialized
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import FLOAT64, HALF_FLOATS
 from tilewright.problem.epilogue import ACTIVATIONS
-from tilewright.problem.signature import ADDENDS, FREELY_TYPED, ONNX_INPUTS, SUM_SCALES, Role
+from tilewright.problem.signature import ADDENDS, COMPLEX_FACTORS, FREELY_TYPED, ONNX_INPUTS, SUM_SCALES, Role
 
 
 def host_peers(case: Case, threads: int) -> list[Peer]:
     """The timer limits NumPy's threads, since that setting belongs to the process."""
     peers, signature = [], case.signature
-    able = FREELY_TYPED if signature.a.dtype.is_float else ()
+    able = () if signature.a.dtype.is_integer else (*FREELY_TYPED, COMPLEX_FACTORS)
     lacking = [part for part in signature.rare_parts if part not in able]
     if signature.activation is None and not lacking:
         bind = _numpy_trilu if case.signature.op == "Trilu" else _numpy_product
@@ -42,7 +42,12 @@ def _numpy_product(case: Case, operands: OperandSet) -> Call:
     # BLAS has neither 16-bit floats nor integers. Integer sums are exact while they fit the mantissa.
     too_long = signature.is_integer and a.shape[-1] * _largest_product(inputs) > 1 << 24
     wide = np.dtype(np.float64 if too_long or a.dtype == np.float64 else np.float32)
+    wide = a.dtype if signature.a.dtype.is_complex else wide
     steps: list[Callable[[], object]] = []
+    if signature.conjugate_a:  # NumPy has no way to tell BLAS.
+        steps.append(partial(np.conjugate, a, a := np.empty_like(a)))
+    if signature.conjugate_b:
+        steps.append(partial(np.conjugate, b, b := np.empty_like(b)))
 
     def widened(array: Array, zero: Array | None) -> Array:
         if array.dtype == wide:

@@ -11,7 +11,15 @@ from tilewright.problem.signature import ARGUMENTS
 OPERANDS = (*ARGUMENTS, "out")
 
 # The arguments of one call. `shared` is the workspace that all of its tasks see.
-CALL = Record(**pointers(" ".join(OPERANDS)), alpha=F64, beta=F64, diagonal=I64, shared=POINTER)
+CALL = Record(
+    **pointers(" ".join(OPERANDS)),
+    alpha=F64,
+    beta=F64,
+    diagonal=I64,
+    shared=POINTER,
+    alpha_imag=F64,
+    beta_imag=F64,
+)
 # A program in memory is a JOB, its STAGEs, its params, and an AXIS for each batch axis, innermost first.
 JOB = Record(**integers("stages threads scratch_bytes shared_bytes"))
 STAGE = Record(task=POINTER, **integers("tasks threads grain"))

@@ -12,7 +12,7 @@ from tilewright.kernel.measuring import Call, OperandSet, Peer
 from tilewright.kernel.sizes import round_up
 from tilewright.problem.case import Case
 from tilewright.problem.epilogue import ACTIVATIONS
-from tilewright.problem.signature import FREELY_TYPED, SUM_SCALES
+from tilewright.problem.signature import COMPLEX_FACTORS, FREELY_TYPED, SUM_SCALES
 
 _BARE_PRODUCT = "the bare product: padded s8, B transposed beforehand, no zero points"
 
@@ -29,7 +29,7 @@ def torch_peers(case: Case) -> list[Peer]:
         peer = Peer("rocBLAS" if amd else "cuBLAS", partial(_float_product, case))
         # The library adds C itself, and after that the sums can no longer be scaled alone.
         able = FREELY_TYPED if signature.bias is None else ("bias_vector", "scale_out")
-        lacking = [part for part in signature.rare_parts if part not in able]
+        lacking = [part for part in signature.rare_parts if part not in (*able, COMPLEX_FACTORS)]
     return [absent_peer(peer.name, lacking) if lacking else peer]
 
 
@@ -52,6 +52,7 @@ def _trilu(case: Case, operands: OperandSet) -> Call:
 def _float_product(case: Case, operands: OperandSet) -> Call:
     torch.backends.cuda.matmul.allow_tf32 = case.signature.precision == "tf32"
     (a, b), bias = operands.factors(case.signature), operands.inputs.get("bias")
+    a, b = a.conj() if case.signature.conjugate_a else a, b.conj() if case.signature.conjugate_b else b
     product = _scaled_product(case, a, b, bias, operands.out)
 
     def applying(method: Callable[..., torch.Tensor], *roles: str) -> list[Callable[..., torch.Tensor]]:
