@@ -12,7 +12,7 @@ from tilewright.dispatch import launcher
 from tilewright.dispatch.dispatcher import forget_choices
 from tilewright.plan.fx.sites import OPERATIONS
 from tilewright.plan.sources import open_model
-from tilewright.torch import backend, contests
+from tilewright.torch import contests, takeover
 
 transformers = pytest.importorskip("transformers")
 
@@ -53,7 +53,7 @@ def test_a_plan_tunes_the_problems_that_the_compiled_model_runs(compiled, monkey
     monkeypatch.setattr(
         launcher, "load_kernel", lambda problem, *rest: loaded.add(problem) or original(problem, *rest)
     )
-    monkeypatch.setattr(backend, "sibling_groups", lambda sites, constants: [(site,) for site in sites])
+    monkeypatch.setattr(takeover, "sibling_groups", lambda sites, constants: [(site,) for site in sites])
     monkeypatch.setattr(contests, "with_whole_epilogue", lambda site: site)  # Those race against the planned.
     forget_choices()
     compiled(model, pack=True)(torch.randint(99, (2, 6)))

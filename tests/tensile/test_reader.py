@@ -199,5 +199,5 @@ def test_every_public_config_loads(shared):
     for path in paths:
         loaded = load_cases([path, *[sizes] * path.name.startswith("altformat")], Selection())
         assert all(case.problem.flops for case in loaded.cases)
-        assert bool(loaded.refused) == ("cgemm" in path.name or "f8" in path.name) != bool(loaded.cases)
+        assert bool(loaded.refused) == ("f8" in path.name) != bool(loaded.cases)
         assert {key.name for key in loaded.keys if key.kind == "unknown"} <= {"numWarmups"}

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from torch import Tensor
 from torch._functorch import config as functorch_config
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Graph, GraphModule
@@ -15,7 +16,10 @@ from tilewright.tuning.debug_log import logging_as_asked
 
 
 def is_differentiated(graph: Graph) -> bool:
-    return any(node.op != "placeholder" and getattr(value_of(node), "grad_fn", None) for node in graph.nodes)
+    """A view is judged by its base, since asking a view for its history can be an error."""
+    results = (value_of(node) for node in graph.nodes if node.op != "placeholder")
+    bases = (x if x._base is None else x._base for x in results if isinstance(x, Tensor))
+    return any(base.grad_fn is not None for base in bases)
 
 
 @contextmanager
