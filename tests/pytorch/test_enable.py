@@ -288,6 +288,18 @@ def test_a_cuda_graph_captures_it(warm):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("mode", [None, "reduce-overhead"])
+def test_the_default_compiler_gains_too(ours, device, mode):
+    model, x = nn.Linear(512, 512).to(device), torch.randn(4096, 512, device=device)
+    with torch.no_grad():
+        expected, fast = model(x), torch.compile(model, mode=mode)
+        with enable(always=device == "cpu"):
+            for _ in range(3):
+                assert_close(fast(x), expected)
+    assert ours
+
+
+@pytest.mark.slow
 def test_it_needs_no_compiler():
     program = (
         "import sys, torch, tilewright.torch; tilewright.torch.enable(); x = torch.randn(256, 256); x @ x;"

@@ -1,6 +1,8 @@
 """A compiled training step runs its forward and its backward products on our kernels."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -8,7 +10,10 @@ from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-from tilewright.torch import explain
+from tilewright.library.contents import library_winners
+from tilewright.library.store import Library
+from tilewright.torch import explain, tuning
+from tilewright.tuning.options import RunOptions
 
 pytestmark = pytest.mark.slow
 
@@ -70,3 +75,14 @@ def test_the_default_back_end_and_ours_do_not_get_each_others_code(with_inductor
         assert_close(step(compiler(model), model, x), step(model, model, x))
         counts.append(len(calls))
     assert counts == [0, 2, 0, 2]
+
+
+def test_a_backward_graph_is_tuned_from_autograds_own_thread(with_inductor, monkeypatch):
+    monkeypatch.setattr(tuning, "RunOptions", partial(RunOptions, trials=1))
+    model, x = nn.Linear(16, 24), torch.randn(5, 16)
+    with torch.enable_grad():
+        loss = with_inductor(model, tune=True)(x).sum()
+    with ThreadPoolExecutor(1) as pool:  # As on a GPU.
+        pool.submit(loss.backward).result()
+    assert_close(model.weight.grad, x.sum(0).expand(24, 16))
+    assert len(library_winners(Library())) == 2

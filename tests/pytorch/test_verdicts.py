@@ -26,12 +26,12 @@ from tilewright.torch.race import Race
 
 @pytest.fixture
 def races(monkeypatch):
-    """Stands for the clock: a form takes `times[name]` at each size, or else 5, and PyTorch takes 10."""
+    """Stands for the clock: a variant takes `times[name]` at each size, or else 5, and PyTorch takes 10."""
     races = SimpleNamespace(times={}, run=[])
 
     def times(self):
         races.run.append(contest := self._contest)
-        usual = {form.name: 5 for form in contest.forms} | {"PyTorch": 10}
+        usual = {variant.name: 5 for variant in contest.variants} | {"PyTorch": 10}
         given = {name: races.times.get(name, time) for name, time in usual.items()}
         return {n: x if isinstance(x, list) else [x] * len(contest.raced_rows) for n, x in given.items()}
 
@@ -89,7 +89,7 @@ def test_changing_rows_are_judged_at_several_counts_whichever_came_first(run, ra
 
 def test_a_verdict_is_kept_until_something_outdates_it(run, races, monkeypatch):
     def store_a_winner():
-        cpu, device, problem = backend_named("cpu"), find_device("cpu"), races.run[0].forms[0].case.problem
+        cpu, device, problem = backend_named("cpu"), find_device("cpu"), races.run[0].variants[0].case.problem
         with closing(Ledger(Library(), device)) as ledger:
             ledger.store_winner(problem, cpu.ranked(problem, device)[-1], "", 1.0)
 

@@ -83,9 +83,9 @@ class Supply:
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         values = []
-        for form, recipe in self._recipes:
+        for variant, recipe in self._recipes:
             weights = [inputs[place] for place in recipe.inputs]
-            key = (form, *map(id, weights))
+            key = (variant, *map(id, weights))
             constant = _constants.get(key)
             if constant is None or constant.stepped or not all(map(_Stamp.holds, constant.stamps, weights)):
                 constant = _refreshed(key, recipe, weights)

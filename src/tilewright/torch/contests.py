@@ -1,4 +1,4 @@
-"""The forms in which our kernels could run a product, and the sizes at which they are judged."""
+"""The variants in which our kernels could run a product, and the sizes at which they are judged."""
 
 from dataclasses import dataclass, replace
 from math import prod
@@ -20,7 +20,7 @@ _FEW_ROWS, _MANY_ROWS, _MOST_ROWS = 8, 256, 2048
 
 
 @dataclass(frozen=True)
-class Form:
+class Variant:
     case: Case  # Of one product, in the traced call.
     fused: bool = False  # With more of an epilogue than PyTorch's side of the race has.
     siblings: int = 1  # The products that share a call.
@@ -38,7 +38,7 @@ class Form:
 @dataclass(frozen=True)
 class Contest:
     device: torch.device
-    forms: tuple[Form, ...]  # The plainest first, which is what PyTorch's side computes.
+    variants: tuple[Variant, ...]  # The plainest first, which is what PyTorch's side computes.
     raced_rows: tuple[int | None, ...] = (None,)
     rows: Any = None  # Where their count changes and B's sizes do not: a SymPy term of the graph's sizes.
 
@@ -54,20 +54,22 @@ def packed_if_it_may_pay(site: Site) -> Site:
 
 
 def contest_of(group: Group) -> tuple[Contest, dict[str, list[Group]]]:
-    """With the calls that each form would put into the graph, by its name."""
-    calls: list[tuple[Form, list[Group]]] = []
+    """With the calls that each variant would put into the graph, by its name."""
+    calls: list[tuple[Variant, list[Group]]] = []
     for sites in (tuple(map(_in_place, group)), *[group] * group[0].case.signature.packed):
-        calls.append((Form(sites[0].case), [(site,) for site in sites]))
+        calls.append((Variant(sites[0].case), [(site,) for site in sites]))
         if (
             len(sites) == 1
             and (whole := with_whole_epilogue(sites[0])) is not sites[0]
             and not why_left(whole)
         ):
-            calls.append((Form(whole.case, fused=True), [(whole,)]))
+            calls.append((Variant(whole.case, fused=True), [(whole,)]))
     if len(group) > 1:
-        calls.append((Form(group[0].case, siblings=len(group)), [group]))
-    contest = Contest(example_of(group[0]).device, tuple(form for form, _ in calls), *_rows_of(group[0]))
-    return contest, {form.name: own for form, own in calls}
+        calls.append((Variant(group[0].case, siblings=len(group)), [group]))
+    contest = Contest(
+        example_of(group[0]).device, tuple(variant for variant, _ in calls), *_rows_of(group[0])
+    )
+    return contest, {variant.name: own for variant, own in calls}
 
 
 def _in_place(site: Site) -> Site:

@@ -20,7 +20,7 @@ from tilewright.dispatch.row_ranges import range_of
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import COMPLEX, PRODUCT_FLOATS
 from tilewright.problem.signature import ALIGNMENT, Precision, Signature
-from tilewright.torch.contests import Contest, Form
+from tilewright.torch.contests import Contest, Variant
 from tilewright.torch.fused import share_threads_for, torchs_precision
 from tilewright.torch.race import IS_RACING, RIVAL
 from tilewright.torch.selection import Outcome, Selector
@@ -76,7 +76,8 @@ class EagerProducts:
             member = keep_newest(self._members, key, owed or _Member(math.inf))
         if member.owed_us > 0:
             member.owed_us -= member.gain_us
-            if member.owed_us > 0:
+            if member.owed_us > 0 or _is_capturing(a):
+                member.owed_us = max(member.owed_us, member.gain_us)
                 return None
         options = ("Gemm", None, False, False, True, precision, True)
         arrays = {"a": a, "b": b, "bias": bias if beta else None, "out": out}
@@ -104,16 +105,16 @@ class EagerProducts:
         layouts = [view_of(x).readable().layout for x in (a, b, bias) if x is not None]
         name = {2: ("mm", "addmm"), 3: ("bmm", "baddbmm")}[a.ndim][bias is not None]
         signature = Signature("Gemm", *layouts, precision=precision, extended=True)  # type: ignore[arg-type, misc]
-        contest = Contest(a.device, (form := Form(Case(name, signature)),))
+        contest = Contest(a.device, (variant := Variant(Case(name, signature)),))
         share_threads_for(a)
         if self.always:
-            return Cohort(contest, Outcome(form, "always is set"), 0)
+            return Cohort(contest, Outcome(variant, "always is set"), 0)
         with logging_as_asked():
             outcome = (selector := Selector((), captured=False)).choose(contest)
             selector.store()
         if outcome.winner is None or outcome.times is None:
             return Cohort(contest, outcome, 0)
-        gain_us = outcome.times[RIVAL][0] - outcome.times[form.name][0] - _CALL_US
+        gain_us = outcome.times[RIVAL][0] - outcome.times[variant.name][0] - _CALL_US
         too_little = Outcome(None, f"{outcome.reason}, which does not pay for the call")
         return Cohort(contest, outcome if gain_us > 0 else too_little, gain_us)
 
@@ -124,7 +125,7 @@ def _is_factor(number: Any, a: Tensor) -> bool:
 
 
 def _is_capturing(tensor: Tensor) -> bool:
-    """A race would wait for the device, which ends a capture."""
+    """A race or a first launch could wait for the device, which ends a capture."""
     return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
 
 

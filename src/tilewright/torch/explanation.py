@@ -23,7 +23,7 @@ def explanation() -> str:
 
 
 def _cells(cohort: Cohort) -> tuple[str, ...]:
-    case, (winner, reason, _) = cohort.contest.forms[0].case, cohort.outcome
+    case, (winner, reason, _) = cohort.contest.variants[0].case, cohort.outcome
     a, b = case.signature.a, case.signature.b
     transposes = "".join("N" if x.strides[-1] <= 1 else "T" for x in (a, b) if x)
     return f"{case.name} {transposes}", case.sizes, a.dtype.name, runner_of(winner), reason

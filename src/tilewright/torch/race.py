@@ -44,8 +44,10 @@ class Race:
 
     def times(self) -> Times:
         """Of one product, so a call that serves several counts in part."""
-        place, forms = self._contest.device, self._contest.forms
-        times: dict[str, list[float]] = {name: [] for name in (*(form.name for form in forms), RIVAL)}
+        place, variants = self._contest.device, self._contest.variants
+        times: dict[str, list[float]] = {
+            name: [] for name in (*(variant.name for variant in variants), RIVAL)
+        }
         with (
             torch.cuda.device(place) if place.type == "cuda" else nullcontext(),
             _racing(),
@@ -54,12 +56,15 @@ class Race:
             torch.autocast(place.type, enabled=False),
         ):
             for rows in self._contest.raced_rows:
-                plain = forms[0].case_at(rows)
+                plain = variants[0].case_at(rows)
                 a = self._tensor(plain.signature.a)
-                contenders = [*(self._ours(form.case_at(rows), a) for form in forms), self._theirs(plain, a)]
+                contenders = [
+                    *(self._ours(variant.case_at(rows), a) for variant in variants),
+                    self._theirs(plain, a),
+                ]
                 for calls in contenders:
                     calls[0]()  # Compiles the kernel, which a capture could not.
-                shares = (*(form.siblings for form in forms), 1)
+                shares = (*(variant.siblings for variant in variants), 1)
                 for own, time_us, share in zip(times.values(), self._timed(contenders), shares, strict=True):
                     own.append(time_us / share)
         return times

@@ -12,7 +12,7 @@ from torch.fx import Graph, Node
 
 from tilewright.plan.fx.nodes import operation
 from tilewright.plan.fx.sites import Site
-from tilewright.torch.contests import Contest, Form, term_of
+from tilewright.torch.contests import Contest, Variant, term_of
 from tilewright.torch.eligibility import why_no_site
 from tilewright.torch.race import RIVAL
 
@@ -50,10 +50,10 @@ class GraphRecord:
     def leave_all(self, reason: str) -> None:
         self._products = {name: (*cells[:-1], reason) for name, cells in self._products.items()}
 
-    def decide(self, sites: Sequence[Site], form: Form | None, reason: str) -> None:
+    def decide(self, sites: Sequence[Site], variant: Variant | None, reason: str) -> None:
         for site in sites:
             dtype = site.case.signature.a.dtype.name
-            self._note(site.node, site.case.sizes, dtype, runner_of(form), reason)
+            self._note(site.node, site.case.sizes, dtype, runner_of(variant), reason)
 
     def enter(self, contest: Contest, products: int) -> None:
         self._contests += [contest] * products
@@ -90,7 +90,7 @@ def remember(record: GraphRecord) -> None:
     _log.debug("%s", record.summary())
 
 
-def runner_of(winner: Form | None) -> str:
+def runner_of(winner: Variant | None) -> str:
     return f"ours, {winner.name}" if winner else RIVAL
 
 

@@ -1,4 +1,4 @@
-"""Who runs a product: PyTorch, or our kernels in one of their forms."""
+"""Who runs a product: PyTorch, or our kernels in one of their variants."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ from tilewright.library.store import Library
 from tilewright.library.verdicts import Times, Verdict, store_verdicts, stored_times
 from tilewright.problem.errors import LibraryError
 from tilewright.problem.keys import problem_key
-from tilewright.torch.contests import Contest, Form
+from tilewright.torch.contests import Contest, Variant
 from tilewright.torch.fused import device_at
 from tilewright.torch.host_clock import one_thread, threads_are_free
 from tilewright.torch.race import RIVAL, Race
@@ -32,13 +32,13 @@ _WORST_LOSS = 1.25  # At any one row count.
 
 
 class Outcome(NamedTuple):
-    winner: Form | None  # None is PyTorch.
+    winner: Variant | None  # None is PyTorch.
     reason: str
     times: Times | None = None
 
 
 def unraced(contest: Contest) -> Outcome:
-    return Outcome(contest.forms[-1], "tilewright.always is set")
+    return Outcome(contest.variants[-1], "tilewright.always is set")
 
 
 class Selector:
@@ -51,12 +51,12 @@ class Selector:
         self._new: list[Verdict] = []
 
     def choose(self, contest: Contest) -> Outcome:
-        first = contest.forms[0].case
+        first = contest.variants[0].case
         key = (contest.device, first.diagonal, contest.raced_rows, *_problems(contest))
         if key not in self._outcomes:
             try:
                 times, source = self._times(contest, device_at(contest.device))
-                winner, why = _judged(contest.forms, times)
+                winner, why = _judged(contest.variants, times)
                 reason = f"{why} ({source}): {_spelled(times, contest.raced_rows)}"
                 self._outcomes[key] = Outcome(winner, reason, times)
             except Exception as error:  # Such as a lack of memory or of a compiler. The model must still run.
@@ -76,7 +76,7 @@ class Selector:
     def _times(self, contest: Contest, device: Device) -> tuple[Times, str]:
         asked = self._asked(contest, device)
         with suppress(LibraryError):  # Dispatch warns of it.
-            names = (*(form.name for form in contest.forms), RIVAL)
+            names = (*(variant.name for variant in contest.variants), RIVAL)
             if times := stored_times(self._library, asked, names, len(contest.raced_rows)):
                 return times, "stored"
         on_host = backend_named(device.backend).runs_on_host
@@ -95,7 +95,7 @@ class Selector:
             "method": _METHOD,
             "torch": str(torch.__version__),
             "problems": _digest([problem_key(problem) for problem in problems]),
-            "diagonal": contest.forms[0].case.diagonal,
+            "diagonal": contest.variants[0].case.diagonal,
         }
         if backend.runs_on_host:
             onednn: Any = torch.backends.mkldnn
@@ -108,16 +108,16 @@ class Selector:
         return Verdict.unfinished(device, problems[0], json.dumps(setting, sort_keys=True), kernels)
 
 
-def _judged(forms: Sequence[Form], times: Times) -> tuple[Form | None, str]:
+def _judged(variants: Sequence[Variant], times: Times) -> tuple[Variant | None, str]:
     costs, safe = {}, []
-    for form in forms:
-        ratios = [ours / theirs for ours, theirs in zip(times[form.name], times[RIVAL], strict=True)]
-        handicap = _PACKING_COSTS**form.case.signature.packed / _FUSING_GAINS**form.fused
-        costs[form.name] = geometric_mean(ratios) * handicap
-        if costs[form.name] < 1 and max(ratios) <= _WORST_LOSS:
-            safe.append(form)
+    for variant in variants:
+        ratios = [ours / theirs for ours, theirs in zip(times[variant.name], times[RIVAL], strict=True)]
+        handicap = _PACKING_COSTS**variant.case.signature.packed / _FUSING_GAINS**variant.fused
+        costs[variant.name] = geometric_mean(ratios) * handicap
+        if costs[variant.name] < 1 and max(ratios) <= _WORST_LOSS:
+            safe.append(variant)
     if safe:
-        return min(safe, key=lambda form: costs[form.name]), "ours wins"
+        return min(safe, key=lambda variant: costs[variant.name]), "ours wins"
     return None, "ours loses badly at some sizes" if min(costs.values()) < 1 else "ours does not win"
 
 
@@ -127,7 +127,7 @@ def _spelled(times: Times, raced_rows: Sequence[int | None]) -> str:
 
 
 def _problems(contest: Contest) -> list[Any]:
-    return [form.case_at(rows).problem for rows in contest.raced_rows for form in contest.forms]
+    return [variant.case_at(rows).problem for rows in contest.raced_rows for variant in contest.variants]
 
 
 def _digest(texts: Sequence[str]) -> str:

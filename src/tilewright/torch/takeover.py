@@ -39,10 +39,10 @@ def take_over(
     selector = Selector(inputs, captured=options["tilewright.captured"])
     choose = unraced if options.get("tilewright.always") else selector.choose
     for group, contest, calls in entered:
-        form, reason, _ = choose(contest)
+        variant, reason, _ = choose(contest)
         record.enter(contest, len(group))
-        record.decide(group, form, reason)
-        for call in calls[form.name] if form else ():
+        record.decide(group, variant, reason)
+        for call in calls[variant.name] if variant else ():
             rewriter.replace(call)
     selector.store()
     graph.lint()

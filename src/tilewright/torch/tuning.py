@@ -29,10 +29,10 @@ def tune_met(trials: int | None, time_limit: str | float | None) -> list[CaseRes
     # The first length that a model meets has a graph of its own, and belongs to the range all the same.
     by_weight = defaultdict(set)
     for contest, rows in met:
-        own = contest.forms[0].case.signature
+        own = contest.variants[0].case.signature
         by_weight[own.b].update(rows or [prod(own.a.shape[:-1])])
     wanted = [
-        (contest, _covering(by_weight[contest.forms[0].case.signature.b]) if rows else [None])
+        (contest, _covering(by_weight[contest.variants[0].case.signature.b]) if rows else [None])
         for contest, rows in met
     ]
     wanted += [(cohort.contest, [None]) for cohort in (*RACED.cohorts.values(), *FORCED.cohorts.values())]
@@ -51,11 +51,11 @@ def tune_met(trials: int | None, time_limit: str | float | None) -> list[CaseRes
 def tune_contests(
     wanted: Iterable[tuple[Contest, Sequence[int | None]]], options: RunOptions | None = None
 ) -> list[CaseResult]:
-    """Each form of each contest, at those row counts. None is the traced call's."""
+    """Each variant of each contest, at those row counts. None is the traced call's."""
     by_place: dict[torch.device, list[Case]] = {}
     for contest, counts in wanted:
         cases = by_place.setdefault(contest.device, [])
-        cases += [form.case_at(rows) for rows in counts for form in contest.forms]
+        cases += [variant.case_at(rows) for rows in counts for variant in contest.variants]
     options, results = options or RunOptions(), list[CaseResult]()
     if options.time_limit_s and by_place:
         options = replace(options, time_limit_s=options.time_limit_s / len(by_place))
