@@ -28,22 +28,25 @@ def calls_of(op, device, dtype):
             yield call, [x.detach().requires_grad_() if isinstance(x, torch.Tensor) else x for x in leaves]
 
 
-def with_gradients(call, leaves):
+def with_gradients(call, leaves, changed=lambda x: x):
+    leaves = [changed(x) if isinstance(x, torch.Tensor) else x for x in leaves]
     result, tensors = call(*leaves), [x for x in leaves if isinstance(x, torch.Tensor)]
     weights = torch.arange(result.numel(), device=result.device).view(result.shape).cos().bfloat16()
-    return result, *torch.autograd.grad(result, tensors, weights.to(result.dtype))
+    return result, *torch.autograd.grad(result, tensors, changed(weights).to(result.dtype))
 
 
 def check(call, leaves, dtype):
     widest = torch.promote_types(dtype, torch.float64)
-    exact = with_gradients(call, [x.to(widest) if isinstance(x, torch.Tensor) else x for x in leaves])
+    exact = with_gradients(call, leaves, lambda x: x.to(widest))
+    # A sum's rounding error goes by the sizes of its terms, which may cancel.
+    sizes = with_gradients(call, leaves, lambda x: x.abs().to(widest))
     with enable(always=True):
         results = with_gradients(call, leaves)
         if dtype == widest:
             assert torch.autograd.gradcheck(call, leaves, fast_mode=True, check_forward_ad=True)
             assert torch.autograd.gradgradcheck(call, leaves, fast_mode=True, check_fwd_over_rev=True)
-    for result, wanted in zip(results, exact, strict=True):
-        largest = max([81.0, *wanted.abs().flatten().tolist()])  # The samples' values reach 9.
+    for result, wanted, size in zip(results, exact, sizes, strict=True):
+        largest = max([0.0, *torch.maximum(wanted.abs(), size.abs()).flatten().tolist()])
         assert result.dtype == dtype
         assert_close(result.to(widest), wanted, rtol=0, atol=4 * torch.finfo(dtype).eps * largest)
 

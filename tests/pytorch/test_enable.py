@@ -19,6 +19,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from tilewright.dispatch.launcher import LAUNCHER
 from tilewright.torch import disable, eager, enable, explain, overrides, selection, tune, tuning
 from tilewright.torch.race import Race
+from tilewright.torch.records import RECORDS
 
 
 @pytest.fixture(autouse=True)
@@ -31,6 +32,7 @@ def ours(monkeypatch):
         return LAUNCHER.run(options, *rest)
 
     monkeypatch.setattr(eager, "LAUNCHER", SimpleNamespace(run=run))
+    RECORDS.clear()  # Those of earlier tests' graphs.
     yield calls
     disable()
     overrides.RACED.forget()
