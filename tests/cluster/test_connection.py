@@ -4,6 +4,7 @@ import json
 import os
 import socket
 from contextlib import suppress
+from importlib import import_module
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -30,18 +31,22 @@ def is_loopback(text):
 
 @pytest.mark.slow
 def test_a_local_ray_tunes_keeps_to_loopback_and_leaves_nothing_behind(monkeypatch):
+    import_module("threadpoolctl")  # Importing it sets a variable.
     others, environment = set(psutil.Process().children(recursive=True)), dict(os.environ)
     processes, addresses, call = {}, set(), ServiceProcess.call
 
     def look_and_call(service, *arguments, **options):
         for process in set(psutil.Process().children(recursive=True)) - others:
             with suppress(psutil.Error):
-                processes[process] = Path(process.cmdline()[0]).name, " ".join(process.cmdline())
+                if not (command := process.cmdline()):  # It is just starting or ending.
+                    continue
+                processes[process] = Path(command[0]).name, " ".join(command)
                 sockets = process.net_connections("inet")
                 addresses.update(end.ip for each in sockets for end in (each.laddr, each.raddr) if end)
-                if processes[process][0] == "raylet" or "dashboard.py" in processes[process][1]:
-                    assert process.environ()["RAY_USAGE_STATS_ENABLED"] == "0"
-                    assert process.environ()["http_proxy"].startswith("http://127.0.0.1:")
+                may_report = processes[process][0] == "raylet" or "dashboard.py" in processes[process][1]
+                if may_report and (variables := process.environ()):
+                    assert variables["RAY_USAGE_STATS_ENABLED"] == "0"
+                    assert variables["http_proxy"].startswith("http://127.0.0.1:")
         return call(service, *arguments, **options)
 
     monkeypatch.setattr(ServiceProcess, "call", look_and_call)
