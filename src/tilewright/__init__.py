@@ -14,8 +14,10 @@ __all__ = [  # noqa: F405, RUF100
     "CaseResult",
     "InputError",
     "LibraryError",
+    "NBits",
     "Packed",
     "RunResult",
+    "Scaled",
     "TilewrightError",
     "UnsupportedError",
     "bench",
@@ -23,6 +25,7 @@ __all__ = [  # noqa: F405, RUF100
     "matmul",
     "matmul_integer",
     "pack",
+    "quantize",
     "trilu",
     "tune",
 ]

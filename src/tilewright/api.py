@@ -6,6 +6,8 @@ from os import PathLike
 from typing import Literal, TypedDict, Unpack
 
 from tilewright.dispatch.dispatcher import DISPATCHER, forget_choices
+from tilewright.dispatch.quantised import NBits, Scaled
+from tilewright.dispatch.quantising import quantize
 from tilewright.kernel.calling import Packed
 from tilewright.problem.errors import InputError
 from tilewright.problem.signature import Precision
@@ -13,13 +15,16 @@ from tilewright.tuning.results import CaseResult, RunResult
 
 __all__ = [
     "CaseResult",
+    "NBits",
     "Packed",
     "RunResult",
+    "Scaled",
     "bench",
     "gemm",
     "matmul",
     "matmul_integer",
     "pack",
+    "quantize",
     "trilu",
     "tune",
 ]
@@ -37,6 +42,8 @@ class Options(TypedDict, total=False):
 
     gemm: str | Iterable[str] | None
     dtype: str | Iterable[str] | None
+    weights: str | None
+    block_size: int | None
     case: str | Iterable[str] | None
     preset: str | Iterable[str] | None
     primary: bool

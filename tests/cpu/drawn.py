@@ -9,6 +9,7 @@ from array_helpers import launch
 
 from tilewright.backends.cpu.backend import BACKEND
 from tilewright.backends.cpu.codegen.isa import ISAS, portable_isa
+from tilewright.problem.blocks import Blocks
 from tilewright.problem.dtypes import DTYPES
 from tilewright.problem.lowering import lower
 from tilewright.problem.signature import Layout, Signature
@@ -148,6 +149,60 @@ def draw_product(rng, integer, sizes=None, dtype=None, packed=None):
     unit, limits = 2.0 ** (-53 if a_type is np.float64 else -24), ml_dtypes.finfo(a_type)
     rounding = float(limits.eps) * abs(expected) / 2 + float(limits.smallest_subnormal)
     return Drawn(problem, operands, (alpha, beta), expected, rounding + 4 * max(k, 1) ** 0.5 * unit * size)
+
+
+def draw_quantised(rng):
+    """Weights in blocks, or bytes in any layout with a scale for each column."""
+    m, n, k = pick(rng, 1, 2, 5, 13, 50), pick(rng, 1, 3, 37, 150), pick(rng, 1, 7, 64, 130, 1101)
+    dtype, scale_type = pick(rng, *FLOATS[:3]), pick(rng, *FLOATS[:3])
+    batch, orders = pick(rng, (), (), (2,)), ("rows", "rows", "columns", "strided")
+    a, out = (
+        filled(rng, (*batch, m, k), dtype, pick(rng, *orders)),
+        laid_out((*batch, m, n), dtype, pick(rng, *orders)),
+    )
+    draw = draw_blocks if rng.random() < 0.8 else draw_scaled_bytes
+    blocks, parts, weights = draw(rng, k, n, scale_type)
+    operands, precision = {"a": a, "out": out, **parts}, pick(rng, "full", "int8") if blocks else "full"
+    layouts = {name: layout_of(array) for name, array in operands.items()}
+    problem = lower(Signature("MatMul", **layouts, blocks=blocks, precision=precision)).problem
+    a = a.astype(np.float64)
+    moved, expected, limits = 4 * k**0.5 * 2.0**-24 * abs(a), a @ weights / 64, ml_dtypes.finfo(dtype)
+    for first in range(0, k, blocks.size) if precision == "int8" else ():
+        block = np.s_[..., first : first + blocks.size]
+        moved[block] += abs(a[block]).max(-1, keepdims=True) / 254 * min(1, 8 / k**0.5)
+    rounding = float(limits.eps) * abs(expected) / 2 + float(limits.smallest_subnormal)
+    return Drawn(problem, operands, (1 / 64, 1.0), expected, rounding + 1.01 * moved @ abs(weights) / 64)
+
+
+def draw_blocks(rng, k, n, scale_type):
+    blocks = Blocks(pick(rng, 2, 4, 4, 8), pick(rng, 16, 32, 64, 128, 512), k)
+    count, shifts = blocks.per_column, np.arange(0, 8, blocks.bits)
+
+    def fields(packed):
+        return (packed[..., None] >> shifts & 2**blocks.bits - 1).reshape(n, -1).astype(np.float64)
+
+    b = filled(rng, (n, blocks.column_bytes), np.uint8, "dense").reshape(n, count, -1)
+    scale = filled(rng, (n, count), scale_type, "dense")
+    packed, floats = (
+        filled(rng, (n, blocks.zero_bytes), np.uint8, "dense"),
+        filled(rng, (n, count), scale_type, "dense"),
+    )
+    whole = (packed, fields(packed)[:, :count])
+    zero, zeros = pick(
+        rng, (None, np.full((n, count), 2 ** (blocks.bits - 1))), whole, whole, (floats, floats)
+    )
+    weights = (fields(b).reshape(n, count, -1) - zeros.astype(np.float64)[..., None]) * scale.astype(
+        np.float64
+    )[..., None]
+    return blocks, {"b": b, "b_scale": scale, "b_zero": zero}, weights.reshape(n, -1)[:, :k].T
+
+
+def draw_scaled_bytes(rng, k, n, scale_type):
+    b = filled(rng, (k, n), pick(rng, np.int8, np.uint8), pick(rng, "rows", "columns", "strided"))
+    scale = filled(rng, pick(rng, (), (1, n)), scale_type, "strided")
+    zero = pick(rng, None, *(filled(rng, shape, b.dtype, "strided") for shape in ((), (1, n))))
+    weights = (b.astype(np.float64) - (0 if zero is None else zero)) * scale.astype(np.float64)
+    return None, {"b": b, "b_scale": scale, "b_zero": zero}, weights
 
 
 def draw_triangle(rng):

@@ -6,7 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from cpu.drawn import BACKEND, device_with, draw_any, draw_candidate
+from cpu.drawn import BACKEND, device_with, draw_any, draw_candidate, draw_quantised
 
 from tilewright.backends.cpu.codegen import jit
 from tilewright.backends.cpu.codegen.isa import ISAS, portable_isa
@@ -82,6 +82,17 @@ def test_drawn_problems(isa, tmp_path):
     device, rng = device_with(isa), np.random.default_rng(len(isa.name))
     for number in range(25 if isa.name == "neon_dot" else 10):
         drawn = draw_any(rng, number)
+        candidate = draw_candidate(rng, drawn.problem, device)
+        run_emulated(drawn, candidate, device, isa, tmp_path)
+        drawn.verify(f"{candidate} on {drawn.problem}")
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("isa", [isa for isa in ISAS if isa.machine == "aarch64"], ids=repr)
+def test_drawn_quantised_weights(isa, tmp_path):
+    device, rng = device_with(isa), np.random.default_rng(len(isa.name))
+    for _ in range(25 if isa.name == "neon_dot" else 8):
+        drawn = draw_quantised(rng)
         candidate = draw_candidate(rng, drawn.problem, device)
         run_emulated(drawn, candidate, device, isa, tmp_path)
         drawn.verify(f"{candidate} on {drawn.problem}")

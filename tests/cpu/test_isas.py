@@ -15,6 +15,7 @@ from cpu.drawn import (
     draw_any,
     draw_candidate,
     draw_product,
+    draw_quantised,
     layout_of,
     runs_here,
     skip_unless_it_runs,
@@ -46,6 +47,18 @@ def test_drawn_problems(isa):
     device, rng = device_with(isa), np.random.default_rng(ALL_FORMS.index(isa))
     for number in range(100 if isa == isa_of(HOST) else 30):
         drawn = draw_any(rng, number)
+        candidate = draw_candidate(rng, drawn.problem, device)
+        drawn.run(candidate, device)
+        drawn.verify(f"{candidate} on {drawn.problem}")
+
+
+@every_isa
+@pytest.mark.parametrize("count", [5, pytest.param(50, marks=pytest.mark.thorough)])
+def test_drawn_quantised_weights(isa, count):
+    skip_unless_it_runs(isa)
+    device, rng = device_with(isa), np.random.default_rng([count, ALL_FORMS.index(isa)])
+    for _ in range(count):
+        drawn = draw_quantised(rng)
         candidate = draw_candidate(rng, drawn.problem, device)
         drawn.run(candidate, device)
         drawn.verify(f"{candidate} on {drawn.problem}")
@@ -101,8 +114,8 @@ def test_drawn_problems_compile_for_other_processors(isa):
     if runs_here(isa):
         pytest.skip("this processor runs the isa, which says more")
     device, rng = device_with(isa), np.random.default_rng(7)
-    for number in range(5):
-        problem = draw_any(rng, number).problem
+    for number in range(8):
+        problem = (draw_any(rng, number) if number < 5 else draw_quantised(rng)).problem
         candidate = draw_candidate(rng, problem, device)
         assert jit.compile_object(BACKEND.source(problem, candidate, device), isa)
     assert jit.compile_object(module_text(runtime_routines(isa.machine)), isa)

@@ -13,6 +13,7 @@ from recorded_launches import launches_as_triton_does
 from tilewright.backends.cuda.backend import BACKEND
 from tilewright.backends.cuda.codegen.complex_pass import pass_program
 from tilewright.backends.cuda.codegen.rendering import triton_kernel
+from tilewright.formats import shorthand
 from tilewright.problem.lowering import lower
 from tilewright.problem.signature import Signature
 
@@ -30,6 +31,7 @@ EVERYWHERE = {
     "int8": quantised(600, 1024, 1030),
     "f64-vector": gemm("f64", 1, 300, 50000),
     "trilu": trilu("f16", 4, 333, 333),
+    "int4": shorthand.quantised("bf16", 40, 1000, 2080, block_size=128).problem,
 }
 ON_HOPPER = {
     "f32-long-k": gemm("f32", 40, 520, 9000, trans_b=False),
@@ -43,6 +45,8 @@ ON_HOPPER = {
     "bf16-to-f16": fused("bf16", "f16", "clipped_relu", 0.5, 6),
     "int8-to-int8": fused("s8", "s8", "swish", 2),
     "int8-to-int32": fused("s8", "s32", "clamp", -1, 2),
+    "int4-vector": shorthand.quantised("f16", 1, 1000, 2048).problem,
+    "int2-f32": shorthand.quantised("f32", 200, 256, 500, 2, 16, "float").problem,
     "int8-packed": quantised(40, 80, 144, packed=True),
 }
 

@@ -38,5 +38,5 @@ def test_each_family_compiles_within_the_device_limits(architecture):
         assert not kernel["serialised"], kernel
         assert not kernel["flushes"], kernel
         assert kernel["launches_as_triton_does"], kernel
-        if kernel["problem"] not in ("trilu", "f64-vector") and architecture != "sm_75":
+        if kernel["problem"] not in ("trilu", "f64-vector", "int4-vector") and architecture != "sm_75":
             assert kernel["tensor_cores"], kernel

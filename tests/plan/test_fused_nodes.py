@@ -157,17 +157,32 @@ def test_multi_head_attention_is_two_products(onnx_file, masks, n):
     assert_runs_as_in_onnx_runtime(path, model)
 
 
+@pytest.mark.parametrize(("bits", "zero_points"), [(4, '""'), (4, "packed"), (4, "floats"), (8, "bytes")])
+def test_quantised_weights_mean_what_they_do_in_onnx_runtime(onnx_file, bits, zero_points):
+    graph = f"""g (float[2, 3, 40] x) => (float[] y) {{
+        y = com.microsoft.MatMulNBits<K = 40, N = 6, bits = {bits}, block_size = 16>(
+            x, b, scales, {zero_points}, "", c)
+    }}"""
+    random = np.random.default_rng(0)
+    shapes = {"b": (6, 3, 2 * bits), "packed": (6, 2), "bytes": (6, 3)}
+    weights = {name: random.integers(0, 256, shape, np.uint8) for name, shape in shapes.items()}
+    path = onnx_file(graph, **weights, scales=normal(6, 3) / 64, floats=normal(6, 3) + 8, c=normal(6))
+    model = open_model(path, {})
+    assert summary(model) == [("y", "2×3×6×40", False)]
+    assert_runs_as_in_onnx_runtime(path, model)
+
+
 def test_a_product_that_we_cannot_plan_is_listed_and_keeps_later_shapes(onnx_file):
     graph = """g (float[3, 32] x) => (float[] y) {
-        blocks = com.microsoft.MatMulNBits<K = 32, N = 8, bits = 4, block_size = 32>(x, nibbles, scales)
+        blocks = com.microsoft.MatMulBnb4<K = 32, N = 8, quant_type = 1, block_size = 32>(x, nibbles, scales)
         gelu = com.microsoft.FastGelu(blocks)
         normed = SimplifiedLayerNormalization(gelu, scales)
         y = MatMul(normed, w)
     }"""
-    path = onnx_file(graph, nibbles=small(8, 1, 16, dtype=np.uint8), scales=normal(8), w=normal(8, 5))
+    path = onnx_file(graph, nibbles=small(128, dtype=np.uint8), scales=normal(8), w=normal(8, 5))
     model = open_model(path, {})
     assert summary(model) == [("y", "3×5×8", True)]
-    assert ["left out blocks: MatMulNBits has weights" in notice for notice in model.notices] == [True]
+    assert ["left out blocks: MatMulBnb4 has weights" in notice for notice in model.notices] == [True]
     assert_runs_as_in_onnx_runtime(path, model)
 
 

@@ -11,7 +11,7 @@ from tilewright.cli.exits import exit_statuses
 
 Command = Callable[..., None]
 
-SELECTION = "inputs gemm dtype case preset primary precision packed max_sizes"
+SELECTION = "inputs gemm dtype weights block_size case preset primary precision packed max_sizes"
 DEVICE = "backend device limits threads"
 
 _Inputs = Annotated[
@@ -20,7 +20,7 @@ _Inputs = Annotated[
         metavar="[INPUT]...",
         help="bench.json or test.json files, Tensile or SHARK configs, library logs, tables of shapes, "
         "or built-in suites: "
-        "demo (the default), gemm, matmul-integer, trilu.",
+        "demo (the default), gemm, matmul-integer, matmul-nbits, trilu.",
         show_default=False,
     ),
 ]
@@ -33,6 +33,7 @@ _SPACE = (
 _MAX_SIZES = (
     "Of a shape list, only the N costliest. A Tensile config is sampled above N sizes, by default 2000."
 )
+_PRECISION = "tf32 lets float32 products lose precision, and int8 those with quantised weights."
 _LIBRARY = "The kernel library. The default is TILEWRIGHT_LIBRARY, or a file in your data folder."
 
 # Each one's type, default, placeholder and help.
@@ -44,10 +45,12 @@ _OPTIONS: dict[str, tuple[Any, object, str | None, str]] = {
         "TYPE",
         f"For --gemm, or a table with no types: {_TYPES}. Give it once, or once for each --gemm.",
     ),
+    "weights": (str, None, "int2|int4|int8", "For --gemm: B is quantised in blocks, as in MatMulNBits."),
+    "block_size": (int, None, "N", "The weights that share a scale. The default is 32."),
     "case": (list[str], None, "GLOB", "Only cases with such a name. Repeatable."),
     "preset": (list[str], None, "NAME", "Only cases of this preset. Repeatable."),
     "primary": (bool, False, None, "Only cases that are marked as primary."),
-    "precision": (str, "full", "full|tf32", "tf32 lets float32 products lose precision."),
+    "precision": (str, "full", "full|tf32|int8", _PRECISION),
     "packed": (bool, False, None, "Pack B beforehand, as for constant weights."),
     "max_sizes": (int, None, "N", _MAX_SIZES),
     "backend": (str, "auto", "auto|cpu|cuda|webgpu", _AUTO),

@@ -6,6 +6,8 @@ import numpy as np
 
 from tilewright.dispatch.arrays import is_tensor
 from tilewright.dispatch.launcher import LAUNCHER, Launcher, Options
+from tilewright.dispatch.quantised import QUANTISED, NBits, Scaled, spread
+from tilewright.dispatch.quantising import pack_quantised
 from tilewright.dispatch.staging import as_array, is_on_a_gpu
 from tilewright.kernel.calling import Array, Packed, Scalar
 from tilewright.kernel.candidate import Candidate
@@ -21,8 +23,8 @@ class Dispatcher:
 
     def gemm(
         self,
-        a: Array,
-        b: Array | Packed,
+        a: Array | Scaled,
+        b: Array | Packed | NBits | Scaled,
         c: Array | float | None = None,
         *,
         alpha: Scalar = 1.0,
@@ -36,7 +38,7 @@ class Dispatcher:
         """ONNX Gemm: alpha·a·b + beta·c. c broadcasts to the result, and is ignored when beta is 0."""
         options = ("Gemm", backend, trans_a, trans_b, True, precision)
         arrays = {"a": a, "b": b, "out": out} if c is None else {"a": a, "b": b, "bias": c, "out": out}
-        return self._run(options, arrays, {"alpha": alpha, "beta": beta})
+        return self.run(options, arrays, {"alpha": alpha, "beta": beta})
 
     def extended(
         self, options: Options, arrays: dict[str, Any], alpha: Scalar = 1.0, beta: Scalar = 1.0
@@ -46,15 +48,15 @@ class Dispatcher:
 
     def matmul(
         self,
-        a: Array,
-        b: Array | Packed,
+        a: Array | Scaled,
+        b: Array | Packed | NBits | Scaled,
         *,
         precision: Precision = "full",
         out: Array | None = None,
         backend: str | None = None,
     ) -> Array:
         """ONNX MatMul: the product of floats, with NumPy's rules for batches and vectors."""
-        return self._run(("MatMul", backend, False, False, True, precision), {"a": a, "b": b, "out": out}, {})
+        return self.run(("MatMul", backend, False, False, True, precision), {"a": a, "b": b, "out": out}, {})
 
     def matmul_integer(
         self,
@@ -68,7 +70,7 @@ class Dispatcher:
     ) -> Array:
         """ONNX MatMulInteger: (a − a_zero_point)·(b − b_zero_point) of 8-bit integers, in int32."""
         arrays = {"a": a, "b": b, "a_zero": a_zero_point, "b_zero": b_zero_point, "out": out}
-        return self._run(("MatMulInteger", backend), arrays, {})
+        return self.run(("MatMulInteger", backend), arrays, {})
 
     def trilu(
         self,
@@ -80,15 +82,20 @@ class Dispatcher:
         backend: str | None = None,
     ) -> Array:
         """ONNX Trilu: keep the elements on and above (or below) diagonal k, and make the others zero."""
-        return self._run(("Trilu", backend, False, False, upper), {"a": x, "out": out}, {"diagonal": k})
+        return self.run(("Trilu", backend, False, False, upper), {"a": x, "out": out}, {"diagonal": k})
 
-    def pack(self, b: Array, *, trans_b: bool = False, backend: str | None = None) -> Packed:
+    def pack(self, b: Array | NBits | Scaled, *, trans_b: bool = False, backend: str | None = None) -> Packed:
         """Lay out a constant b once. The result holds the transpose, and is accepted wherever b is."""
+        if isinstance(b, NBits | Scaled):
+            return pack_quantised(self._launcher, b, trans_b, backend)
         return self._launcher.pack(b, trans_b, backend)
 
-    def _run(self, options: tuple[Any, ...], arrays: dict[str, Any], numbers: dict[str, Any]) -> Array:
+    def run(self, options: tuple[Any, ...], arrays: dict[str, Any], numbers: dict[str, Any]) -> Array:
         """The result is of the first argument's kind, and only a tensor can keep to PyTorch's rules."""
-        if type(a := arrays["a"]) is np.ndarray:
+        if type(a := arrays["a"]) in QUANTISED or type(arrays.get("b")) in QUANTISED:
+            options, arrays = spread(options, arrays)
+            a = arrays["a"]
+        if type(a) is np.ndarray:
             return self._launcher.run(options, arrays, numbers)
         if not is_tensor(a):
             if not is_on_a_gpu(a):

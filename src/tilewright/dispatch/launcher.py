@@ -23,9 +23,11 @@ from tilewright.dispatch.rowless import grows_by_rows, rowless
 from tilewright.kernel.calling import Array, Bindings, Kernel, Packed
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
-from tilewright.problem.dtypes import PRODUCT_FLOATS, PRODUCT_INTEGERS
+from tilewright.problem.blocks import Blocks
+from tilewright.problem.dtypes import FLOAT32, PRODUCT_FLOATS, PRODUCT_INTEGERS, DType
 from tilewright.problem.errors import InputError
-from tilewright.problem.signature import ARGUMENTS, Op, Precision
+from tilewright.problem.signature import ARGUMENTS, SUM_SCALES, Op, Precision
+from tilewright.problem.type_rules import check_precision
 
 T = TypeVar("T")
 
@@ -50,10 +52,11 @@ class Options(NamedTuple):
     activation_arguments: tuple[float, ...] = ()
     conjugate_a: bool = False
     conjugate_b: bool = False
+    blocks: Blocks | None = None
+    out_dtype: DType | None = None
 
     def checked(self) -> "Options":
-        if not (isinstance(self.precision, str) and self.precision in ("full", "tf32")):
-            raise InputError(f"precision is 'full' or 'tf32', not {self.precision!r}")
+        check_precision(self.precision, self.blocks is not None)
         _check_backend(self.backend)
         trans_a, trans_b = staging.flag(self.trans_a, "trans_a"), staging.flag(self.trans_b, "trans_b")
         return self._replace(trans_a=trans_a, trans_b=trans_b, upper=staging.flag(self.upper, "upper"))
@@ -126,8 +129,7 @@ class Launcher:
             raise InputError(f"b is {view.dtype}; pack takes {', '.join(map(str, allowed))}")
         if not view.shape:
             raise InputError("b is a scalar; pack needs at least one axis")
-        _check_backend(backend)
-        device = self._device(backend, view.gpu, None)
+        device = self.device_for(backend, view.gpu)
         packer = backend_named(device.backend)
         library = torch_tensors() if packer.takes_tensors else NUMPY_ARRAYS
         b = library.adopt(view_on(view, gpu := packer.gpu(device)), gpu)
@@ -136,6 +138,10 @@ class Launcher:
         contents = np.empty(0, np.uint8) if never_read else packer.pack(matrices, device)
         shape = tuple(b.shape if b.ndim == 1 else matrices.shape)
         return Packed(device.backend, device.index, view.dtype, shape, trans_b, contents)
+
+    def device_for(self, backend: str | None, gpu: int | None) -> Device:
+        _check_backend(backend)
+        return self._device(backend, gpu, None)
 
     def forget(self) -> None:
         with _preparing:
@@ -163,8 +169,12 @@ class Launcher:
         gpu = backend_named(device.backend).gpu(device)
 
         staged: dict[str, Any] = {role: view_on(view, gpu).array for role, view in views.items()}
+        types = {"a": views["a"].dtype, "out": options.out_dtype or views["a"].dtype}
         for role, literal in literals.items():
-            dtype = (packed or views["b"]).dtype if ARGUMENTS[role].follows == "b" else views["a"].dtype
+            is_scale = role in SUM_SCALES or ARGUMENTS[role].part == "scale"
+            dtype = (
+                FLOAT32 if is_scale else types.get(ARGUMENTS[role].follows) or (packed or views["b"]).dtype
+            )
             staged[role] = staging.literal_on(staging.literal_as(literal, dtype, names[role]), gpu).array
         writable = target is not None and target.strides is not None and target.gpu == gpu
         staged |= {"out": target.array if target and writable else None} | ({"b": packed} if packed else {})

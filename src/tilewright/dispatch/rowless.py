@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from math import prod
 from typing import Any, NamedTuple
 
+from tilewright.problem.blocks import Blocks
 from tilewright.problem.problem import Gemm, Problem
 from tilewright.problem.signature import ARGUMENTS, Signature
 
@@ -24,9 +25,14 @@ def rowless(key: tuple[Any, ...]) -> Rowless | None:
     if not isinstance(a, tuple) or prod(axes := a[0][:-1]) < 2:
         return None
     parts = [_without(a, axes), "no out" if out is None else _without(out, axes)]
+    in_blocks = Blocks in map(type, options)
     for place in range(4, len(key), 2):
         role, part = key[place : place + 2]
-        parts += role, _without(part, axes) if ARGUMENTS[role].follows == "out" else _shared(part, role)
+        if ARGUMENTS[role].follows == "out":
+            part = _without(part, axes)
+        elif not (in_blocks and isinstance(part, tuple)):
+            part = _shared(part, role)
+        parts += role, part
     return Rowless((options, b, len(axes), *parts), axes) if all(parts) else None
 
 
@@ -35,9 +41,8 @@ def grows_by_rows(signature: Signature, problem: Problem) -> bool:
     a, b = signature.a, signature.b
     if b is None or not isinstance(problem, Gemm) or signature.trans_a or len(b.shape) < 2 or 0 in b.shape:
         return False
-    return (
-        not a.dtype.is_complex and prod(b.shape[-len(a.shape) : -2]) == 1 and problem.m == prod(a.shape[:-1])
-    )
+    is_shared = signature.blocks is not None or prod(b.shape[-len(a.shape) : -2]) == 1
+    return not a.dtype.is_complex and is_shared and problem.m == prod(a.shape[:-1])
 
 
 def _without(part: Any, axes: Shape) -> Hashable:
@@ -67,7 +72,7 @@ def _without(part: Any, axes: Shape) -> Hashable:
 
 
 def _shared(part: Any, role: str) -> Hashable:
-    """A zero point that all rows share."""
+    """A zero point or a scale that all rows share."""
     is_shared = (
         isinstance(part, tuple) and prod(part[0] if ARGUMENTS[role].follows == "a" else part[0][:-1]) == 1
     )

@@ -15,12 +15,14 @@ from tilewright.formats.suites import SUITES
 from tilewright.formats.text import read_text
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.pins import pin_name
+from tilewright.problem import matmul_nbits
 from tilewright.problem.case import Case, Cycle, Fill, Linspace, Normal, Pin, Uniform
 from tilewright.problem.errors import InputError, UnsupportedError
 from tilewright.problem.signature import ARGUMENTS
 from tilewright.search.strategy import fastest_first
 
 _INPUT_NAMES = {role: argument.spoken for role, argument in ARGUMENTS.items() if argument.part}
+_NBITS_NAMES = {"a": "aT", "b": "bT", "b_scale": "scalesT", "b_zero": "zeroPointsT", "bias": "biasT"}
 Document = dict[str, Any]
 
 
@@ -33,7 +35,8 @@ def bench_files(request: Request) -> dict[str, str]:
             request.leave_out(refused.name, refused.reason)
     files: dict[str, str] = {}
     chosen, untuned = {case.name: case for case in request.loaded.cases}, []
-    everything, unfiltered = request.loaded.cases, Selection(request.selection.gemm, request.selection.dtypes)
+    everything, given = request.loaded.cases, request.selection
+    unfiltered = Selection(given.gemm, given.dtypes, weights=given.weights, block_size=given.block_size)
     if any(case.calls is None for case in everything):  # A log is not written back, and may be a pipe.
         everything = load_cases(request.inputs, unfiltered).cases
     for source in dict.fromkeys(case.source for case in chosen.values()):
@@ -64,7 +67,9 @@ def _expressible(request: Request, cases: list[Case]) -> list[Case]:
     for case in cases:
         signature = case.signature
         is_dense = signature.out is None and all(layout.is_dense for layout in signature.inputs.values())
-        if is_dense and not signature.extended:
+        if signature.b_scale and not matmul_nbits.can_say(signature, case.alpha, case.beta):
+            request.leave_out(case.name, "a bench.json has quantised weights only as MatMulNBits takes them")
+        elif is_dense and not signature.extended:
             kept.append(case)
         else:
             request.leave_out(
@@ -123,8 +128,9 @@ def _written(cases: list[Case]) -> Document:
 
 def _entry(case: Case) -> Document:
     signature = case.signature
+    names = _NBITS_NAMES if signature.blocks else _INPUT_NAMES
     inputs = {
-        "input" if signature.op == "Trilu" else _INPUT_NAMES.get(role, role): {
+        "input" if signature.op == "Trilu" else names.get(role, role): {
             "shape": layout.shape,
             "dtype": layout.dtype.name,
             **_data(case.fills.get(role)),
@@ -132,7 +138,9 @@ def _entry(case: Case) -> Document:
         for role, layout in signature.inputs.items()
     }
     attributes: Document = {}
-    if signature.op == "Gemm":
+    if signature.blocks:
+        attributes |= matmul_nbits.attributes_of(signature)
+    elif signature.op == "Gemm":
         attributes = {"transA": int(signature.trans_a), "transB": int(signature.trans_b)}
         attributes |= {"alpha": case.alpha, "beta": case.beta}
     elif signature.op == "Trilu":
@@ -141,7 +149,7 @@ def _entry(case: Case) -> Document:
     metrics = [{"type": metric.kind, "value": metric.amount} for metric in case.metrics]
     entry = {
         "name": case.name,
-        "op": signature.op,
+        "op": signature.operator,
         "preset": case.preset,
         "attrs": attributes,
         "inputs": inputs,

@@ -66,7 +66,7 @@ def _templates(folder: Path) -> jinja2.Environment:
     templates.filters |= {function.__name__: function for function in filters}
     templates.globals |= {
         "reach": REACH,
-        "arguments": {role: x for role, x in ARGUMENTS.items() if role not in FREELY_TYPED},
+        "arguments": {role: x for role, x in ARGUMENTS.items() if role not in (*FREELY_TYPED, "b_scale")},
         "addends": [role for role in ADDENDS if role not in FREELY_TYPED],
         "activations": ACTIVATIONS,
     }

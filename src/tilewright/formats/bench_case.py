@@ -4,14 +4,25 @@ import math
 import random
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from tilewright.formats.bench_expectation import read_expectation
 from tilewright.formats.bench_tensors import Note, Tensor, as_dtype, as_shape, read_tensor
 from tilewright.formats.expression import Scope, evaluate
-from tilewright.formats.fields import Fields, as_finite, as_flag, as_is, as_number, as_text, one_of, shown
+from tilewright.formats.fields import (
+    Fields,
+    as_finite,
+    as_flag,
+    as_integer,
+    as_is,
+    as_number,
+    as_text,
+    one_of,
+    shown,
+)
 from tilewright.formats.loaded import Refused
 from tilewright.formats.spelling import hint
+from tilewright.problem import matmul_nbits
 from tilewright.problem.case import Case, Cycle, Linspace, Metric, Normal, Pin, Uniform
 from tilewright.problem.dtypes import FLOAT32, DType
 from tilewright.problem.errors import InputError
@@ -21,10 +32,18 @@ from tilewright.problem.signature import Layout, Op, Role, Signature
 Tunables = Mapping[str, tuple[object, ...]]
 
 # The names that each operator's inputs go by, in lower case. Trilu's k has no role: it is a run-time value.
-_INPUTS: dict[Op, dict[str, Role | None]] = {
+_INPUTS: dict[str, dict[str, Role | None]] = {
     "Gemm": {"a": "a", "b": "b", "bias": "bias", "c": "bias"},
     "MatMul": {"a": "a", "b": "b"},
     "MatMulInteger": {"a": "a", "b": "b", "a_zero_point": "a_zero", "b_zero_point": "b_zero"},
+    matmul_nbits.NAME: {
+        name + ending: role
+        for name, role in {
+            **{"a": "a", "b": "b", "scales": "b_scale", "bias": "bias"},
+            **dict.fromkeys(("zeropoints", "zero_points"), "b_zero"),
+        }.items()
+        for ending in ("t", "")
+    },
     "Trilu": {"input": "a", "x": "a", "k": None},
 }
 _as_metric_type = one_of("gflops", "bandwidth")
@@ -35,7 +54,7 @@ def read_case(
     entry: int,
     name: str,
     source: str,
-    file_op: Op | None,
+    file_op: str | None,
     file_tunables: Tunables,
     note: Note,
 ) -> Case | Refused:
@@ -54,14 +73,7 @@ def read_case(
     if refused:
         layouts = {role: replace(layout, dtype=FLOAT32) for role, layout in layouts.items()}
 
-    is_gemm = op == "Gemm"
-    signature = Signature(
-        op,
-        **layouts,
-        trans_a=is_gemm and attrs.get("transA", as_flag, False),
-        trans_b=is_gemm and attrs.get("transB", as_flag, False),
-        upper=op != "Trilu" or attrs.get("upper", as_flag, True),
-    )
+    is_gemm, signature = op == "Gemm", _signature(op, layouts, attrs, fields)
     alpha, beta = (float(attrs.get(key, as_number, 1)) if is_gemm else 1.0 for key in ("alpha", "beta"))
     attrs.refuse_rest(f"{op} has no such attribute")
 
@@ -102,6 +114,22 @@ def read_case(
     return case
 
 
+def _signature(op: str, layouts: dict[str, Any], attrs: Fields, fields: Fields) -> Signature:
+    if op == matmul_nbits.NAME:
+        given = {key: attrs.need(key, as_integer) for key in matmul_nbits.ATTRIBUTES if attrs.has(key)}
+        try:
+            return matmul_nbits.signature_of(layouts, given)
+        except InputError as error:
+            raise fields.error("attrs", str(error)) from None
+    return Signature(
+        cast(Op, op),
+        **layouts,
+        trans_a=op == "Gemm" and attrs.get("transA", as_flag, False),
+        trans_b=op == "Gemm" and attrs.get("transB", as_flag, False),
+        upper=op != "Trilu" or attrs.get("upper", as_flag, True),
+    )
+
+
 def read_tunables(fields: Fields) -> Tunables:
     """The values to sweep under each name. A pin replaces a sweep."""
     space, pins = fields.child("tunableSpace"), fields.child("tunables")
@@ -111,7 +139,7 @@ def read_tunables(fields: Fields) -> Tunables:
     }
 
 
-def as_op(value: object) -> Op:
+def as_op(value: object) -> str:
     # A domain may come first, as in ai.onnx.Gemm.
     name = as_text(value).replace("::", ".").rpartition(".")[2]
     for op in _INPUTS:
@@ -120,7 +148,9 @@ def as_op(value: object) -> Op:
     raise InputError(f"unknown operator {shown(value)}; the operators are {', '.join(_INPUTS)}")
 
 
-def _told_op(tensors: Mapping[str, Tensor], attrs: Fields) -> Op:
+def _told_op(tensors: Mapping[str, Tensor], attrs: Fields) -> str:
+    if "block_size" in attrs:
+        return matmul_nbits.NAME
     layouts = {key.lower(): tensor.layout for key, tensor in tensors.items()}
     factors = [layouts[key] for key in ("a", "b") if key in layouts]
     if not factors and (layouts.keys() & _INPUTS["Trilu"] or "upper" in attrs):
@@ -137,7 +167,7 @@ def _is_wide(dtype: DType) -> bool:
     return dtype.is_integer and dtype.bits >= 32
 
 
-def _keys_by_role(op: Op, inputs: Fields) -> dict[Role | None, str]:
+def _keys_by_role(op: str, inputs: Fields) -> dict[Role | None, str]:
     known = _INPUTS[op]
     keys: dict[Role | None, str] = {}
     for key in inputs:
@@ -146,14 +176,14 @@ def _keys_by_role(op: Op, inputs: Fields) -> dict[Role | None, str]:
         if (first := keys.setdefault(known[key.lower()], key)) != key:
             raise inputs.error(key, f"names the same input as {first!r}; keep one")
     for key, role in known.items():
-        if role in ("a", "b") and role not in keys:
+        if role in ("a", "b", "b_scale") and role not in keys:
             raise inputs.error(key, "missing")
     return keys
 
 
-def _output(op: Op, outputs: Fields, result: Layout) -> tuple[str, Fields]:
+def _output(op: str, outputs: Fields, result: Layout) -> tuple[str, Fields]:
     """What expressions call the result, and the file's own description of it, checked against the inputs."""
-    name, *others = list(outputs) or ["output" if op == "Trilu" else "y"]
+    name, *others = list(outputs) or [{"Trilu": "output", matmul_nbits.NAME: "yT"}.get(op, "y")]
     if others:
         raise outputs.error(others[0], f"{op} has one output, and {name!r} is that one")
     output = outputs.child(name)

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import starmap
 from pathlib import Path
 
 from tilewright.formats.bench import read_bench
@@ -46,7 +45,8 @@ def load_cases(inputs: Sequence[str | Path], selection: Selection) -> Loaded:
     if selection.dtype is not None and not selection.gemm and not any(p.takes_dtype for p in parts):
         raise InputError("--dtype is the type of the --gemm problem, and needs --gemm MxNxK")
     if selection.gemm:
-        named = {case.name: case for case in starmap(case_from_sizes, selection.typed_sizes)}
+        sized = (case_from_sizes(*x, selection.weights, selection.block_size) for x in selection.typed_sizes)
+        named = {case.name: case for case in sized}
         parts.append(Loaded(tuple(named.values())))
     parts = parts or [_suite("demo")]
     cases, renamings = _with_distinct_names(

@@ -6,10 +6,12 @@ from typing import Any, cast, get_args
 from tilewright.formats.fields import Fields, as_flag, as_integer, as_list, as_number, as_text, shown
 from tilewright.formats.spelling import hint
 from tilewright.kernel.device import Device
+from tilewright.problem.blocks import Blocks
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import dtype_named
 from tilewright.problem.epilogue import ARITIES
 from tilewright.problem.errors import InputError
+from tilewright.problem.matmul_nbits import NAME
 from tilewright.problem.signature import ARGUMENTS, Layout, Op, Precision, Signature
 
 _FLAGS = ("trans_a", "trans_b", "upper", "packed", "extended")
@@ -25,6 +27,8 @@ def call_members(case: Case) -> dict[str, object]:
         **{name: getattr(signature, name) for name in (*_FLAGS, "precision", "activation")},
         **{name: True for name in _RARE_FLAGS if getattr(signature, name)},
         **({"activation_arguments": given} if (given := signature.activation_arguments) else {}),
+        **({"blocks": signature.blocks._asdict()} if signature.blocks else {}),
+        **({"out_dtype": signature.out_dtype.name} if signature.out_dtype else {}),
         **{name: getattr(case, name) for name in ("alpha", "beta", "diagonal")},
     }
 
@@ -43,9 +47,13 @@ def read_call(entry: Fields, source: str) -> Case:
     members["activation_arguments"] = call.get(
         "activation_arguments", lambda value: tuple(map(as_number, as_list(value))), ()
     )
+    if call.has("blocks"):
+        members["blocks"] = Blocks(*(call.child("blocks").need(name, as_integer) for name in Blocks._fields))
+    members["out_dtype"] = call.get("out_dtype", lambda value: dtype_named(as_text(value)), None)
+    op = entry.need("op", lambda value: _choice(value, (*get_args(Op), *[NAME] * call.has("blocks"))))
     case = Case(
         entry.need("name", as_text),
-        Signature(cast(Op, entry.need("op", lambda value: _choice(value, get_args(Op)))), **members),
+        Signature("Gemm" if op == NAME else cast(Op, op), **members),
         alpha=float(call.get("alpha", as_number, 1.0)),
         beta=float(call.get("beta", as_number, 1.0)),
         diagonal=call.get("diagonal", as_integer, 0),

@@ -10,6 +10,7 @@ from tilewright.formats.spelling import hint
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import FLOAT32
 from tilewright.problem.errors import InputError
+from tilewright.problem.type_rules import check_precision
 
 _USUAL_MOST_SIZES = 2000
 
@@ -24,10 +25,18 @@ class Selection:
     precision: str = "full"
     packed: bool = False
     max_sizes: int | None = None  # Of one Tensile config, or of all shape lists together.
+    weights: str | None = None  # The type of B in the cases of `gemm`, if it is quantised.
+    block_size: int | None = None
 
     def __post_init__(self) -> None:
         if self.max_sizes is not None and not (isinstance(self.max_sizes, Integral) and self.max_sizes > 0):
             raise InputError(f"--max-sizes must be a whole number of at least 1, not {self.max_sizes!r}")
+        if self.weights is not None and not self.gemm:
+            raise InputError("--weights is the type of B in the --gemm problem, and needs --gemm MxNxK")
+        if self.block_size is not None and (
+            self.weights is None or not isinstance(self.block_size, Integral)
+        ):
+            raise InputError("--block-size is a whole number, and needs --weights")
         if 1 < len(self.gemm) != len(self.dtypes) > 1:
             counts = f"{len(self.dtypes)} times for {len(self.gemm)} shapes"
             raise InputError(f"--dtype is given {counts}; give it once, or once for each --gemm")
@@ -48,8 +57,10 @@ class Selection:
 
 def select(cases: Sequence[Case | Refused], selection: Selection) -> tuple[Case | Refused, ...]:
     """The cases that pass every kind of filter. Several values of one filter are alternatives."""
-    if selection.precision not in ("full", "tf32"):
-        raise InputError(f"--precision is 'full' or 'tf32', not {selection.precision!r}")
+    try:
+        check_precision(selection.precision, any(isinstance(x, Case) and x.signature.blocks for x in cases))
+    except InputError as error:
+        raise InputError(f"--{error}") from None
     for pattern in selection.case:
         if not any(matches(case.name, pattern) for case in cases):
             raise InputError(f"--case {pattern!r} matches no case{_case_hint(pattern, cases)}")
@@ -92,6 +103,8 @@ def _shaped(case: Case | Refused, selection: Selection) -> Case | Refused:
     signature = case.signature
     if selection.precision == "tf32" and signature.a.dtype.part == FLOAT32:
         signature = replace(signature, precision="tf32")
-    if selection.packed and not signature.a.dtype.is_complex:
+    if selection.precision == "int8" and signature.blocks:
+        signature = replace(signature, precision="int8")
+    if selection.packed and not (signature.a.dtype.is_complex or signature.b_scale):
         signature = replace(signature, packed=True)
     return case if signature is case.signature else replace(case, signature=signature)

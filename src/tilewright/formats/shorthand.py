@@ -4,8 +4,9 @@ import re
 from typing import Literal
 
 from tilewright.formats.bench_tensors import as_shape
-from tilewright.problem.case import Case
-from tilewright.problem.dtypes import COMPLEX, PRODUCT_FLOATS, PRODUCT_INTEGERS, DType, dtype_named
+from tilewright.problem.blocks import BITS, SCALE_TYPES, Blocks
+from tilewright.problem.case import Case, Uniform
+from tilewright.problem.dtypes import COMPLEX, PRODUCT_FLOATS, PRODUCT_INTEGERS, UINT8, DType, dtype_named
 from tilewright.problem.errors import InputError, at
 from tilewright.problem.signature import Layout, Signature
 
@@ -13,10 +14,13 @@ Shape = tuple[int, ...]
 
 _SIZES = re.compile(r"\s*([0-9]{1,40})\s*[xX×*,]\s*([0-9]{1,40})\s*[xX×*,]\s*([0-9]{1,40})\s*")
 _TYPE_PAIR = re.compile(r"([usi]8)([usi]8)", re.IGNORECASE)
+_WEIGHTS = {f"int{bits}": bits for bits in BITS}
 
 
-def case_from_sizes(sizes: str, dtype: str | None) -> Case:
-    """The case of `--gemm MxNxK --dtype T`."""
+def case_from_sizes(
+    sizes: str, dtype: str | None, weights: str | None = None, block_size: int | None = None
+) -> Case:
+    """The case of `--gemm MxNxK --dtype T --weights W`."""
     if not (match := _SIZES.fullmatch(sizes)):
         raise InputError(f"--gemm takes three sizes as MxNxK, such as 512x1024x256, not {sizes!r}")
     with at("--gemm"):
@@ -26,6 +30,12 @@ def case_from_sizes(sizes: str, dtype: str | None) -> Case:
         first = _type_pair(spelling)[0]
     except InputError:
         first = None
+    if weights is not None:
+        if (bits := _WEIGHTS.get(weights.strip().lower())) is None:
+            raise InputError(f"--weights is one of {', '.join(_WEIGHTS)}, not {weights!r}")
+        if first is None or first.name not in SCALE_TYPES:
+            raise InputError(f"with --weights, --dtype is f32, f16 or bf16, not {spelling!r}")
+        return quantised(spelling, m, n, k, bits, 32 if block_size is None else int(block_size))
     if first in PRODUCT_INTEGERS:
         return matmul_integer(spelling, m, n, k)
     if first in (*PRODUCT_FLOATS, *COMPLEX):
@@ -67,6 +77,36 @@ def matmul(dtype: str, m: int, n: int, k: int, *, batch: Shape) -> Case:
     element = dtype_named(dtype)
     a, b = Layout.dense(element, (*batch, m, k)), Layout.dense(element, (*batch, k, n))
     return Case(sized_name(short_type(element.name), (*batch, m, n, k)), Signature("MatMul", a, b))
+
+
+def quantised(
+    dtype: str,
+    m: int,
+    n: int,
+    k: int,
+    bits: int = 4,
+    block_size: int = 32,
+    zero_points: Literal["absent", "packed", "float"] = "packed",
+    *,
+    bias: bool = False,
+    primary: bool = False,
+) -> Case:
+    """By default, in the form that `quantize` gives."""
+    element, blocks = dtype_named(dtype), Blocks(bits, block_size, k)
+    blocks.check()
+    scales = Layout.dense(element, (n, blocks.per_column))
+    signature = Signature(
+        "Gemm",
+        Layout.dense(element, (m, k)),
+        Layout.dense(UINT8, (n, blocks.per_column, block_size // blocks.per_byte)),
+        Layout.dense(element, (n,)) if bias else None,
+        b_scale=scales,
+        b_zero={"packed": Layout.dense(UINT8, (n, blocks.zero_bytes)), "float": scales}.get(zero_points),
+        blocks=blocks,
+    )
+    marks = f"int{bits}", f"block{block_size}", f"zp-{zero_points}" * (zero_points != "packed"), "bias" * bias
+    fills = {"b_scale": Uniform(0.05 / 2**bits, 0.2 / 2**bits)}  # As in a trained layer.
+    return Case(sized_name(short_type(element.name), (m, n, k), *marks), signature, fills, primary=primary)
 
 
 def matmul_integer(

@@ -7,7 +7,7 @@ appear twice, as they do there.
 from collections.abc import Callable
 from dataclasses import replace
 
-from tilewright.formats.shorthand import gemm, matmul, matmul_integer, trilu
+from tilewright.formats.shorthand import gemm, matmul, matmul_integer, quantised, trilu
 from tilewright.problem.case import Case
 
 
@@ -138,6 +138,22 @@ def _matmul_integer() -> list[Case]:
     ]
 
 
+def _matmul_nbits() -> list[Case]:
+    """The layers of language models with 1 and 8 billion parameters, as each kind of machine runs them."""
+    layers = ((2048, 2048), (8192, 2048), (4096, 4096), (14336, 4096), (4096, 14336))
+    uses = {
+        "laptop": ("f32", 32, [1, 128]),
+        "browser": ("f16", 32, [1, 512]),
+        "server": ("bf16", 128, [1, 16, 64, 256, 4096]),
+    }
+    return [
+        replace(quantised(dtype, m, n, k, 4, block_size, primary=m == 1), preset=preset)
+        for preset, (dtype, block_size, rows) in uses.items()
+        for m in rows
+        for n, k in layers
+    ]
+
+
 def _trilu() -> list[Case]:
     return [
         *_preset(
@@ -175,5 +191,6 @@ SUITES: dict[str, Callable[[], list[Case]]] = {
     "demo": _demo,
     "gemm": _gemm,
     "matmul-integer": _matmul_integer,
+    "matmul-nbits": _matmul_nbits,
     "trilu": _trilu,
 }

@@ -47,7 +47,7 @@ class Family(ABC, Generic[ProblemT, ConfigT]):
     name: str
     problem_type: type[ProblemT]
     config_type: type[ConfigT]  # A frozen dataclass of ints, bools and strings.
-    reads_scales = False  # Whether it takes a factor that has a `scale`.
+    dequantises = False  # Whether it takes a B that has `blocks`.
 
     def __init_subclass__(cls) -> None:
         """The two types are those that the class statement names, as in `Tiled(Family[Gemm, Tiling])`."""
@@ -56,8 +56,10 @@ class Family(ABC, Generic[ProblemT, ConfigT]):
             cls.problem_type, cls.config_type = named
 
     def takes(self, problem: Problem, device: Device) -> bool:
-        if isinstance(problem, Gemm) and (problem.a.scale or problem.b.scale) and not self.reads_scales:
-            return False
+        if isinstance(problem, Gemm):
+            reads_b = self.dequantises and problem.b.blocks
+            if problem.a.scale or (problem.b.scale and not reads_b):
+                return False
         return isinstance(problem, self.problem_type) and self.applies(problem, device)
 
     def applies(self, problem: ProblemT, device: Device) -> bool:

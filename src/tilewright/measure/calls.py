@@ -26,7 +26,7 @@ def bind(
     """On `cpu` the closure's own time is measured too, and a `partial` with keywords is slow."""
     alpha, beta, k = scalars.alpha, scalars.beta, scalars.diagonal
     options = Options(**{name: getattr(signature, name, None) for name in Options._fields})  # type: ignore[arg-type]
-    if signature.extended or signature.conjugate_a or signature.conjugate_b:
+    if signature.extended or signature.conjugate_a or signature.conjugate_b or signature.b_scale:
         return partial(dispatcher.extended, options, {**inputs, "out": out}, alpha, beta)
     a, b, c, a_zero, b_zero = map(inputs.get, ("a", "b", "bias", "a_zero", "b_zero"))
     _, _, trans_a, trans_b, upper, precision, *_ = options

@@ -24,6 +24,8 @@ def bytes_needed(case: Case, device: Device, with_workspace: bool = True) -> int
     signature, lowered = case.signature, case.lowered
     one_set, outputs = set_bytes(case), prod(lowered.out.shape)
     inputs = sum(prod(layout.shape) for layout in signature.inputs.values())
+    weights = lowered.n * signature.blocks.depth if signature.blocks else 0
+    inputs, one_set = inputs + weights, one_set + weights  # The reference and the peers expand them.
 
     # Both samples are held: random data and the case's own, each with its reference.
     if signature.op == "Trilu":

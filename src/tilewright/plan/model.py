@@ -32,7 +32,7 @@ class Model:
 def is_batched(case: Case) -> bool:
     """Rows that share one B are a plain product, however many axes they come in."""
     b = case.signature.b
-    return b is not None and len(b.shape) > 2
+    return b is not None and len(b.shape) > 2 and not case.signature.blocks
 
 
 def depth_first(roots: Iterable[NodeT], inputs_of: Callable[[NodeT], Sequence[NodeT]]) -> list[NodeT]:

@@ -4,8 +4,10 @@ What is absent or False is left out, so a new optional argument leaves every sto
 """
 
 import json
+from dataclasses import replace
 from typing import Any, get_args
 
+from tilewright.problem.blocks import Blocks
 from tilewright.problem.dtypes import DTYPES, DType
 from tilewright.problem.epilogue import ARITIES, activation_of, scalars_in
 from tilewright.problem.problem import Gemm, Operand, Problem, Trilu
@@ -39,6 +41,9 @@ def problem_from_key(key: str) -> Problem | None:
             arity = 0 if activation is None else ARITIES[activation]
             if members["precision"] not in get_args(Precision) or len(arguments) != arity:
                 return None
+            if "b_scale" in operands:
+                bits, size = _counts(*members["blocks"])
+                operands["b"] = replace(operands["b"], blocks=Blocks(bits, size, k))
             scaled = operands["a"].dtype.is_float or "scales_integers" in members
             epilogue = epilogue_of(_types(operands), scaled, activation, arguments)
             problem = Gemm.of(batch, m, n, k, operands, epilogue, members["precision"], "packed" in members)
@@ -52,6 +57,7 @@ def _settings(gemm: Gemm) -> dict[str, Any]:
     activation, arguments = (node.activation, node.arguments) if node else (None, ())
     is_usual = gemm.epilogue == epilogue_of(_types(gemm.operands), scaled, activation, arguments)
     return {name: getattr(gemm, name) for name in ("m", "n", "k", "precision", "packed")} | {
+        "blocks": gemm.b.blocks and gemm.b.blocks[:2],
         "activation": activation,
         "activation_arguments": arguments or None,
         "scales_integers": scaled and gemm.is_integer,

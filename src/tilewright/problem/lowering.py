@@ -5,33 +5,14 @@ from itertools import zip_longest
 from math import prod
 
 from tilewright.problem.as_real import AsReal, as_real
-from tilewright.problem.dtypes import (
-    BFLOAT16,
-    COMPLEX,
-    FLOAT16,
-    FLOAT32,
-    FLOAT64,
-    HALF_FLOATS,
-    INT8,
-    INT32,
-    PRODUCT_FLOATS,
-    PRODUCT_INTEGERS,
-    UINT8,
-    DType,
-)
-from tilewright.problem.epilogue import ARITIES, PIECEWISE_LINEAR
+from tilewright.problem.blocks import Blocks
+from tilewright.problem.dtypes import FLOAT32, DType
 from tilewright.problem.errors import InputError
 from tilewright.problem.problem import Gemm, Operand, Problem, Trilu
-from tilewright.problem.signature import ARGUMENTS, FREELY_TYPED, Layout, Signature
+from tilewright.problem.signature import ARGUMENTS, Layout, Signature
+from tilewright.problem.type_rules import check_activation, check_precision, check_types, result_type
 
 Shape = tuple[int, ...]
-
-# What an extended Gemm may give in place of its usual type.
-_OTHER_RESULTS = {
-    FLOAT16: (FLOAT32,),
-    BFLOAT16: (FLOAT32, FLOAT16),
-    **dict.fromkeys((INT8, UINT8), (INT8, FLOAT32, *HALF_FLOATS)),
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,8 +29,7 @@ class Lowered:
 
 
 def lower(signature: Signature) -> Lowered:
-    if signature.precision not in ("full", "tf32"):
-        raise InputError(f"precision is 'full' or 'tf32', not {signature.precision!r}")
+    check_precision(signature.precision, signature.blocks is not None)
     return _lower_trilu(signature) if signature.op == "Trilu" else _lower_product(signature)
 
 
@@ -70,7 +50,7 @@ def _lower_product(signature: Signature) -> Lowered:
     a, b = _matrices(signature)
     assert signature.b is not None
     (m, k), n = a.shape[-2:], b.shape[-1]
-    shapes = f"a {list(signature.a.shape)} and b {list(signature.b.shape)}"
+    shapes = f"a {list(signature.a.shape)} and b {list((b if signature.blocks else signature.b).shape)}"
     if k != b.shape[-2]:
         raise InputError(f"{shapes} do not multiply: a has K={k}, and b has K={b.shape[-2]}")
     pairs = list(zip_longest(a.shape[-3::-1], b.shape[-3::-1], fillvalue=1))[::-1]
@@ -81,7 +61,7 @@ def _lower_product(signature: Signature) -> Lowered:
     # A vector operand has no row or column axis in the result.
     has_rows, has_columns = len(signature.a.shape) > 1, len(signature.b.shape) > 1
     out_shape = batch + (m,) * has_rows + (n,) * has_columns
-    out = _output(signature, _result_type(signature), out_shape)
+    out = _output(signature, result_type(signature), out_shape)
 
     def like_output(layout: Layout, name: str) -> Operand:
         layout = _broadcast(layout, out_shape, name)
@@ -98,7 +78,11 @@ def _lower_product(signature: Signature) -> Lowered:
     }
     for role, layout in signature.inputs.items():
         spoken, follows, part = ARGUMENTS[role]
-        if follows == "out":
+        if follows == "b" and signature.blocks:
+            stored = prod(layout.shape) // max(n, 1)  # Of each column, which follow one another.
+            columns = Layout(layout.dtype, (stored, n), (1, stored), layout.aligned)
+            operands[role] = _operand(columns, (*batch, stored, n), spoken)
+        elif follows == "out":
             operands[role] = like_output(layout, f"the {role}")
         elif part and follows == "a":  # One for each row.
             operands[role] = _operand(
@@ -107,9 +91,12 @@ def _lower_product(signature: Signature) -> Lowered:
         elif part:
             operands[role] = _operand(layout, (*batch, 1, n), spoken)
 
+    if signature.b_scale:
+        operands["b"] = replace(operands["b"], blocks=signature.blocks or Blocks(8, 0, k))
+
     merged, operands = _merge_batch_axes(batch, operands)
     merged, rows, operands = _fold_batch_into_rows(merged, m, operands)
-    precision = signature.precision if a.dtype.part == FLOAT32 else "full"
+    precision = signature.precision if a.dtype.part == FLOAT32 or signature.precision == "int8" else "full"
     problem = Gemm.of(merged, rows, n, k, operands, signature.epilogue, precision, signature.packed)
     form = as_real(problem, signature.conjugate_a, signature.conjugate_b) if a.dtype.is_complex else None
     return Lowered(form.real if form else problem, out, prod(batch), m, n, k, form)
@@ -120,12 +107,12 @@ def _matrices(signature: Signature) -> tuple[Layout, Layout]:
     a, b = signature.a, signature.b
     if b is None:
         raise InputError(f"{signature.op} needs an input b")
-    _check_types(signature, b)
-    _check_activation(signature)
+    check_types(signature, b)
+    check_activation(signature)
     for name, layout in (("a", a), ("b", b)):
         if not layout.shape:
             raise InputError(f"{name} is a scalar; {signature.op} needs at least one axis")
-    if signature.op == "Gemm" and len(b.shape) != 2 and not signature.extended:
+    if signature.op == "Gemm" and len(b.shape) != 2 and not (signature.extended or signature.blocks):
         raise InputError(f"b has shape {list(b.shape)}; Gemm needs two axes (MatMul takes batches)")
     a = _with_axis(a, 0) if len(a.shape) == 1 else _transposed(a) if signature.trans_a else a
     b = b_matrices(signature)
@@ -133,62 +120,12 @@ def _matrices(signature: Signature) -> tuple[Layout, Layout]:
 
 
 def b_matrices(signature: Signature) -> Layout:
-    """B as [..., K, N]."""
+    """B as [..., K, N]. For one that is quantised in blocks, only the shape has a meaning."""
     b = signature.b
     assert b is not None
+    if signature.blocks:
+        return Layout.dense(b.dtype, (signature.blocks.depth, b.shape[0]))
     return _with_axis(b, 1) if len(b.shape) == 1 else _transposed(b) if signature.trans_b else b
-
-
-def _result_type(signature: Signature) -> DType:
-    dtype, out = signature.a.dtype, signature.out
-    if signature.extended and out is not None and out.dtype in _OTHER_RESULTS.get(dtype, ()):
-        return out.dtype
-    return INT32 if dtype.is_integer else dtype
-
-
-def _check_activation(signature: Signature) -> None:
-    activation, arguments, known = signature.activation, signature.activation_arguments, ARITIES
-    if activation is None:
-        return
-    if activation not in known:
-        raise InputError(f"unknown activation {activation!r}; the activations are {', '.join(known)}")
-    if not signature.extended:
-        raise InputError("an activation needs an extended Gemm")
-    if signature.a.dtype == FLOAT64 and activation not in PIECEWISE_LINEAR:
-        raise InputError(f"float64 has no {activation}; its activations are {', '.join(PIECEWISE_LINEAR)}")
-    if len(arguments) != known[activation]:
-        raise InputError(f"{activation} takes {known[activation]} arguments, not {len(arguments)}")
-    if not all(abs(value) < 2**31 for value in arguments):
-        raise InputError(f"the arguments of {activation} are {list(arguments)}; each must be within ±2^31")
-
-
-def _check_types(signature: Signature, b: Layout) -> None:
-    integer = signature.op == "MatMulInteger" or (
-        signature.extended and signature.a.dtype in PRODUCT_INTEGERS
-    )
-    allowed = PRODUCT_INTEGERS if integer else (*PRODUCT_FLOATS, *COMPLEX)
-    for name, layout in (("a", signature.a), ("b", b)):
-        if layout.dtype not in allowed:
-            raise InputError(f"{name} is {layout.dtype}; {signature.op} takes {', '.join(map(str, allowed))}")
-    if not integer and b.dtype != signature.a.dtype:
-        raise InputError(f"b is {b.dtype}, but a is {signature.a.dtype}")
-    is_plain = signature.inputs.keys() <= {"a", "b", "bias"} and not (
-        signature.activation or signature.packed
-    )
-    if b.dtype.is_complex and not is_plain:
-        raise InputError(f"a product of {b.dtype} takes no packed b, and no epilogue but alpha, beta and c")
-    types = {"a": signature.a.dtype, "b": b.dtype, "out": _result_type(signature)}
-    for role, layout in signature.inputs.items():
-        name, model, _ = ARGUMENTS[role]
-        if role in FREELY_TYPED:
-            own = (FLOAT32, *HALF_FLOATS, INT32 if integer else signature.a.dtype)
-            if not signature.extended or layout.dtype not in own:
-                listed = ", ".join(map(str, dict.fromkeys(own)))
-                raise InputError(f"{name} is {layout.dtype}; it needs an extended Gemm, and one of {listed}")
-        elif layout.dtype != (wanted := types[model]):
-            if model == "out":
-                name, model = f"the {role}", "the result" if signature.extended else "a"
-            raise InputError(f"{name} is {layout.dtype}, but {model} is {wanted}")
 
 
 def _output(signature: Signature, dtype: DType, shape: Shape) -> Layout:

@@ -9,16 +9,18 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
+from tilewright.problem.blocks import Blocks
 from tilewright.problem.dtypes import DType
 from tilewright.problem.epilogue import Expr
-from tilewright.problem.signature import ADDENDS, ARGUMENTS, Layout, Precision, Role
+from tilewright.problem.signature import ADDENDS, ARGUMENTS, B_ROLES, Layout, Precision, Role
 
 
 @dataclass(frozen=True, slots=True)
 class Operand:
     """A batch of matrices. A stride is 0 along an axis that is broadcast or has one element.
 
-    A factor may be quantised, to stand for (values − zero_point)·scale. Both are indexed as the result is.
+    A factor may be quantised, to stand for (values − zero_point)·scale. A B with a scale also has `blocks`.
+    The rows of all three then count what is stored along K: bytes of values, and blocks or their bytes.
     """
 
     dtype: DType
@@ -28,6 +30,7 @@ class Operand:
     aligned: bool = True
     zero_point: "Operand | None" = None
     scale: "Operand | None" = None
+    blocks: Blocks | None = None
 
     def stored_bytes(self, batch: tuple[int, ...], rows: int, columns: int) -> int:
         """The size of the distinct elements."""
@@ -39,10 +42,9 @@ class Operand:
         return (*self.batch_strides, self.row_stride, self.column_stride)
 
     def transposed(self) -> "Operand":
-        parts = (part and part.transposed() for part in (self.zero_point, self.scale))
-        return Operand(
-            self.dtype, self.batch_strides, self.column_stride, self.row_stride, self.aligned, *parts
-        )
+        zero_point, scale = (part and part.transposed() for part in (self.zero_point, self.scale))
+        strides = self.batch_strides, self.column_stride, self.row_stride
+        return Operand(self.dtype, *strides, self.aligned, zero_point, scale, self.blocks)
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,7 +134,15 @@ class Gemm(_Batched):
     @property
     def by_row(self) -> dict[Role, Operand]:
         """The operands that grow with m."""
-        return {role: x for role, x in self.operands.items() if role != "b" and x.row_stride}
+        return {role: x for role, x in self.operands.items() if role not in B_ROLES and x.row_stride}
+
+    def stored_depth(self, role: Role) -> int:
+        """The rows of B, or of one of its parts."""
+        if (blocks := self.b.blocks) is None:
+            return self.k if role == "b" else 1
+        if role == "b":
+            return blocks.column_bytes
+        return blocks.zero_bytes if self.operands[role].dtype.is_integer else blocks.per_column
 
     def with_rows(self, m: int) -> "Gemm":
         """Both counts are above 1. A stride between matrices is taken to be a multiple of the rows."""
@@ -162,7 +172,8 @@ class Gemm(_Batched):
     @property
     def bytes_moved(self) -> int:
         """Each input read once, and the output written once."""
-        sides = {"a": (self.m, self.k), "b": (self.k, self.n)}
+        sides = {role: (self.stored_depth(role), self.n) for role in B_ROLES if role in self.operands}
+        sides["a"] = (self.m, self.k)
         return sum(
             x.stored_bytes(self.batch, *sides.get(role, (self.m, self.n)))
             for role, x in self.operands.items()

@@ -7,6 +7,7 @@ from functools import reduce
 from math import prod
 from typing import Literal, NamedTuple, Self
 
+from tilewright.problem.blocks import Blocks
 from tilewright.problem.dtypes import FLOAT32, INT32, DType
 from tilewright.problem.epilogue import (
     ACTIVATIONS,
@@ -23,16 +24,18 @@ from tilewright.problem.epilogue import (
 )
 
 Op = Literal["Gemm", "MatMul", "MatMulInteger", "Trilu"]
-Precision = Literal["full", "tf32"]
+# What a kernel may do for speed: cut float32 to TF32, or round A to int8 in the blocks of a quantised B.
+Precision = Literal["full", "tf32", "int8"]
 Role = str  # A key of ARGUMENTS.
 
 ALIGNMENT = 16
-COMPLEX_FACTORS = "complex factors"  # One of a signature's `rare_parts`.
+# Two of a signature's `rare_parts`.
+COMPLEX_FACTORS, QUANTISED_WEIGHTS = "complex factors", "quantised weights"
 
 
 class Argument(NamedTuple):
     spoken: str  # As the functions and their messages name it.
-    follows: str  # The operand whose type it has, unless it is FREELY_TYPED: a, b or out.
+    follows: str  # a, b or out. It has that operand's type, unless it is a scale or FREELY_TYPED.
     part: str | None = None  # The field of that operand that it is, if it is one.
 
 
@@ -48,6 +51,7 @@ ARGUMENTS = {
     "b_zero": Argument("b_zero_point", "b", "zero_point"),
     "residual": Argument("residual", "out"),
     **{role: Argument(role, "out") for role in FREELY_TYPED},
+    "b_scale": Argument("b_scale", "b", "scale"),
 }
 # Those of each ONNX operator, in its order.
 ONNX_INPUTS: dict[Op, tuple[Role, ...]] = {
@@ -56,6 +60,7 @@ ONNX_INPUTS: dict[Op, tuple[Role, ...]] = {
     "MatMulInteger": ("a", "b", "a_zero", "b_zero"),
     "Trilu": ("a",),
 }
+B_ROLES = tuple(role for role, argument in ARGUMENTS.items() if argument.follows == "b")
 # Those that an epilogue reads.
 ADDENDS = tuple(role for role, argument in ARGUMENTS.items() if argument.follows == "out")
 
@@ -127,6 +132,9 @@ class Signature:
 
     Each of those tensors broadcasts to the result. `bias` and `residual` have its type. From float32, an int8
     result is rounded to even and an int32 one towards zero, and both saturate.
+
+    With `b_scale`, A holds floats and B is quantised: it stands for (b − b_zero)·b_scale. With `blocks`, the
+    three are dense and in the shapes of MatMulNBits. Otherwise B holds bytes, and a column has one scale.
     """
 
     op: Op
@@ -153,6 +161,23 @@ class Signature:
     scale_out: Layout | None = None
     conjugate_a: bool = False
     conjugate_b: bool = False
+    b_scale: Layout | None = None
+    blocks: Blocks | None = None
+    out_dtype: DType | None = None  # Of an extended Gemm, whether or not it is given an `out`.
+
+    @property
+    def operator(self) -> str:
+        """As a user knows it."""
+        return "MatMulNBits" if self.blocks else self.op
+
+    @property
+    def b_type(self) -> str | None:
+        """As a user knows it."""
+        return f"int{self.blocks.bits}" if self.blocks else self.b.dtype.name if self.b else None
+
+    @property
+    def factor_types(self) -> str:
+        return "×".join(dict.fromkeys(filter(None, (self.a.dtype.name, self.b_type))))
 
     @property
     def is_integer(self) -> bool:
@@ -171,12 +196,13 @@ class Signature:
     @property
     def rare_parts(self) -> list[str]:
         """What ONNX's operators lack, by name. Peers and exports have few of them."""
-        dtype, result = self.a.dtype, self.out and self.out.dtype
+        dtype, result = self.a.dtype, self.out.dtype if self.out else self.out_dtype
         usual = (None, INT32) if dtype.is_integer else (None, dtype, FLOAT32)
         is_spelled = self.activation is None or (self.activation in ACTIVATIONS and dtype.is_float)
         return [
             *(role for role in FREELY_TYPED if role in self.inputs),
             *[COMPLEX_FACTORS] * (self.op != "Trilu" and dtype.is_complex),
+            *[QUANTISED_WEIGHTS] * (self.b_scale is not None),
             *[f"{self.activation} of {dtype}"] * (not is_spelled),
             *[f"a result of {result} from {dtype}"] * (self.op != "Trilu" and result not in usual),
         ]

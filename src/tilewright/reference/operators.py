@@ -11,6 +11,7 @@ from tilewright.kernel.calling import Array
 from tilewright.problem.dtypes import FLOAT64, INT32
 from tilewright.problem.epilogue import Visitor
 from tilewright.problem.signature import Layout, Role, Signature
+from tilewright.reference.dequantising import weights_in_blocks
 from tilewright.reference.toolkit import Toolkit, word_size
 
 Inputs = Mapping[Role, Array]
@@ -22,10 +23,12 @@ def output_layout(signature: Signature) -> Layout:
         return signature.out
     if b is None:
         return Layout.dense(a.dtype, a.shape)
+    if signature.blocks:
+        b = Layout.dense(b.dtype, (signature.blocks.depth, b.shape[0]))
     rows = (a.shape[-1 if signature.trans_a else -2],) if len(a.shape) > 1 else ()
     columns = (b.shape[-2 if signature.trans_b else -1],) if len(b.shape) > 1 else ()
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *rows, *columns)
-    return Layout.dense(INT32 if a.dtype.is_integer else a.dtype, shape)
+    return Layout.dense(signature.out_dtype or (INT32 if a.dtype.is_integer else a.dtype), shape)
 
 
 def depth(signature: Signature) -> int:
@@ -49,7 +52,12 @@ def magnitude_product(toolkit: Toolkit, signature: Signature, inputs: Inputs, sc
 
     def product(dtype: str) -> Array:
         a, b = _matrices(toolkit, signature, inputs, dtype)
-        return (toolkit.xp.abs(a, out=a) @ toolkit.xp.abs(b, out=b)).reshape(output_layout(signature).shape)
+        toolkit.xp.abs(a, out=a)
+        if signature.precision == "int8" and signature.blocks:  # Each is rounded as its block's largest is.
+            for first in range(0, a.shape[-1], signature.blocks.size):
+                block = a[..., first : first + signature.blocks.size]
+                block[...] = toolkit.xp.amax(block, -1)[..., None]
+        return (a @ toolkit.xp.abs(b, out=b)).reshape(output_layout(signature).shape)
 
     if signature.a.dtype.is_complex:
         a, b = _matrices(toolkit, signature, inputs, "complex128")
@@ -173,10 +181,6 @@ class Epilogue(Visitor[Array]):
 def integer_product(toolkit: Toolkit, signature: Signature, inputs: Inputs, alpha: int, beta: int) -> Array:
     """Exact, as float64 holds every sum of up to 2³⁷ products. The result wraps round as int32 does."""
     a, b = _matrices(toolkit, signature, inputs, "float64")
-    if (zero := inputs.get("a_zero")) is not None:
-        a = a - toolkit.cast(zero[:, None] if zero.ndim == 1 else zero, "float64")
-    if (zero := inputs.get("b_zero")) is not None:
-        b = b - toolkit.cast(zero, "float64")
     result = toolkit.cast(a @ b, "int64").reshape(output_layout(signature).shape)
     epilogue = Epilogue(toolkit, result, inputs, {"alpha": alpha, "beta": beta}, "int64")
     return toolkit.cast(epilogue.visit(signature.epilogue), "int32").ravel()
@@ -193,7 +197,17 @@ def triangle(toolkit: Toolkit, signature: Signature, inputs: Inputs, diagonal: i
 
 
 def _matrices(toolkit: Toolkit, signature: Signature, inputs: Inputs, dtype: str) -> tuple[Array, Array]:
-    a, b = toolkit.cast(inputs["a"], dtype), toolkit.cast(inputs["b"], dtype)
+    """The values that the factors stand for."""
+    a = toolkit.cast(inputs["a"], dtype)
     a = a[None, :] if a.ndim == 1 else a.swapaxes(-1, -2) if signature.trans_a else a
+    if (zero := inputs.get("a_zero")) is not None:
+        a = a - toolkit.cast(zero[:, None] if zero.ndim == 1 else zero, dtype)
+    if signature.blocks:
+        return a, weights_in_blocks(toolkit, signature.blocks, inputs, dtype)
+    b = toolkit.cast(inputs["b"], dtype)
     b = b[:, None] if b.ndim == 1 else b.swapaxes(-1, -2) if signature.trans_b else b
+    if (zero := inputs.get("b_zero")) is not None:
+        b = b - toolkit.cast(zero, dtype)
+    if (scale := inputs.get("b_scale")) is not None:
+        b = b * toolkit.cast(scale, dtype)
     return a, b

@@ -8,6 +8,7 @@ from pathlib import Path
 from tilewright.formats.loaded import Census, Key, Loaded
 from tilewright.kernel.device import Device
 from tilewright.problem.case import Case
+from tilewright.problem.matmul_nbits import attributes_of
 from tilewright.report.evidence import with_evidence
 from tilewright.report.saved import FORMAT
 from tilewright.report.summary import summarize, workload_of
@@ -15,7 +16,7 @@ from tilewright.tuning.results import CaseResult, RunResult, describe, describe_
 
 _KNOWN_BEFORE_A_RUN = (
     *("name", "op", "dtype", "batch", "m", "n", "k", "flops", "bytes"),
-    *("precision", "packed", "column_major", "calls", "status", "reason"),
+    *("precision", "packed", "weights", "block_size", "column_major", "calls", "status", "reason"),
 )
 
 
@@ -80,7 +81,7 @@ def _understood(case: Case) -> dict[str, object]:
             role: {"dtype": t.dtype.name, "shape": t.shape} | ({} if t.is_dense else {"strides": t.strides})
             for role, t in signature.inputs.items()
         },
-        "attributes": attributes.get(signature.op, {}),
+        "attributes": attributes_of(signature) if signature.blocks else attributes.get(signature.op, {}),
         "preset": case.preset,
         "primary": case.primary,
         "tunables": dict(case.tunables),

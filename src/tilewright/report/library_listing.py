@@ -117,15 +117,18 @@ def _problem_cells(key: str) -> Sequence[str]:
     if isinstance(problem, Trilu):
         side = "upper" if problem.upper else "lower"
         return f"{batch}{problem.rows}×{problem.columns}", problem.dtype.name, f"{side} triangle"
-    operands = ",".join(dict.fromkeys([problem.a.dtype.name, problem.b.dtype.name]))
+    weights = f"int{blocks.bits}" if (blocks := problem.b.blocks) else problem.b.dtype.name
+    operands = ",".join(dict.fromkeys([problem.a.dtype.name, weights]))
     return f"{batch}{problem.m}×{problem.n}×{problem.k}", operands, " ".join(_traits(problem))
 
 
 def _traits(problem: Gemm) -> list[str]:
     """What most often tells two products of one size apart."""
+    block = problem.b.blocks.size if problem.b.blocks else 0
     traits = {
         "trans_a": problem.a.column_stride > problem.a.row_stride > 0,
-        "trans_b": problem.b.column_stride > problem.b.row_stride > 0,
+        "trans_b": problem.b.column_stride > problem.b.row_stride > 0 and not block,
+        f"block_{block}": block,
         **dict(problem.addends),
         "zero_points": problem.a.zero_point or problem.b.zero_point,
         "packed": problem.packed,

@@ -60,11 +60,10 @@ def _size_of(device: Device) -> str:
 
 def _problem_row(case: Case) -> Row:
     signature = case.signature
-    types = dict.fromkeys(layout.dtype.name for layout in (signature.a, signature.b) if layout)
     return Row(
         case.name,
-        signature.op,
-        "×".join(types),
+        signature.operator,
+        signature.factor_types,
         case.sizes,
         size(case.bytes_moved) if signature.op == "Trilu" else operations(case.problem.flops),
         _calls(case),
@@ -104,6 +103,7 @@ def _particulars(case: Case) -> list[str]:
             if layout
         },
         signature.activation or "": signature.activation,
+        f"blocks of {signature.blocks and signature.blocks.size}": signature.blocks,
         "packed B": signature.packed,
         signature.precision: signature.precision != "full",
     }

@@ -92,7 +92,7 @@ def _row(group: Group, result: PlanResult, marks: dict[str, str]) -> Row:
     return Row(
         _common_name([member.name for _, member in group]),
         operator.case.sizes,
-        "×".join(dict.fromkeys(layout.dtype.name for layout in (signature.a, signature.b) if layout)),
+        signature.factor_types,
         str(count),
         (row.kernel or "") if row.status == "ok" else row.status.upper(),
         *_times(row.space_us, row.time_us, row.peer_us, share=share),

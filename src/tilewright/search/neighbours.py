@@ -85,7 +85,9 @@ def _operands(problem: Problem) -> tuple[Operand, ...]:
 
 def _kind(problem: Problem) -> object:
     widths = [operand.dtype.size for operand in _operands(problem)]
-    return (widths, problem.precision, problem.packed) if isinstance(problem, Gemm) else widths
+    if isinstance(problem, Trilu):
+        return widths
+    return widths, problem.precision, problem.packed, problem.b.blocks and problem.b.blocks.bits
 
 
 def _sizes(problem: Problem) -> list[float]:

@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING
 from tilewright.dispatch.torch.ops import gemm, matmul, matmul_integer, trilu
 
 if TYPE_CHECKING:
+    from torch.nn import Module
+
+    from tilewright.problem.signature import Precision
     from tilewright.tuning.results import CaseResult
 
 # Programs take this to list the operators, so the functions below are not in it.
@@ -27,6 +30,19 @@ def disable() -> AbstractContextManager[object]:
     from tilewright.torch.overrides import switch_to
 
     return switch_to(None)
+
+
+def quantize(
+    model: "Module", *, bits: int = 4, block_size: int = 32, precision: "Precision" = "full"
+) -> "Module":
+    """Rounds the weight of each `nn.Linear` as `tilewright.quantize` does, in place, and returns the model.
+
+    The layers then run on our kernels, compiled or not. `precision="int8"` lets those round their inputs too.
+    """
+    from tilewright.torch.quantised_linear import quantize_linears
+
+    quantize_linears(model, bits, block_size, precision)
+    return model
 
 
 def explain() -> str:

@@ -15,7 +15,8 @@ def selection_of(given: Mapping[str, Any]) -> Selection:
         _texts(given.get(name), name) for name in ("gemm", "dtype", "case", "preset")
     )
     primary, packed, precision = bool(given.get("primary")), bool(given.get("packed")), given.get("precision")
-    return Selection(gemm, dtypes, case, preset, primary, precision or "full", packed, given.get("max_sizes"))
+    later = given.get("max_sizes"), _text(given.get("weights"), "weights"), given.get("block_size")
+    return Selection(gemm, dtypes, case, preset, primary, precision or "full", packed, *later)
 
 
 def run_options_of(given: Mapping[str, Any], *, peaks: bool = False) -> RunOptions:

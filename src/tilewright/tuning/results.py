@@ -34,6 +34,8 @@ class CaseResult:
     bytes: int
     precision: str = "full"
     packed: bool = False
+    weights: str | None = None  # The type of a quantised B, such as int4.
+    block_size: int | None = None
     column_major: bool = False  # The kernel computes the transpose, so its `config` has M and N exchanged.
     calls: int | None = None  # How often a shape list's program made this call.
     status: Status = "ok"
@@ -84,7 +86,7 @@ def describe(case: Case) -> CaseResult:
     m, n, k = case.origin.sizes if case.origin else (lowered.m, lowered.n, k)
     return CaseResult(
         name=case.name,
-        op=case.signature.op,
+        op=case.signature.operator,
         dtype=case.signature.a.dtype.name,
         batch=lowered.batch,
         m=m,
@@ -94,6 +96,8 @@ def describe(case: Case) -> CaseResult:
         bytes=case.bytes_moved,
         precision=problem.precision if isinstance(problem, Gemm) else "full",
         packed=isinstance(problem, Gemm) and problem.packed,
+        weights=case.signature.b_type if case.signature.b_scale else None,
+        block_size=case.signature.blocks.size if case.signature.blocks else None,
         column_major=case.origin is not None,
         calls=case.calls,
     )

@@ -52,7 +52,8 @@ class ProductDerivatives(_SingleLevelFunction):
         context.shapes = a.shape, product.b_shape, c is not None and c.shape, result.shape
         context.set_materialize_grads(False)
         # Only what a gradient reads, so that the rest may be changed in place afterwards.
-        context.save_for_backward(a if b.requires_grad else None, b if a.requires_grad else None)
+        read = (b, *product.parts) if a.requires_grad else (None,)
+        context.save_for_backward(a if b.requires_grad else None, *read)
         context.save_for_forward(a, b)
         return result
 
@@ -60,7 +61,7 @@ class ProductDerivatives(_SingleLevelFunction):
     def backward(context: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
         if gradient is None:
             return (None,) * 5
-        product, (a, b), (a_shape, b_shape, c_shape, _) = (
+        product, (a, b, *_), (a_shape, b_shape, c_shape, _) = (
             context.product,
             context.saved_tensors,
             context.shapes,
@@ -106,7 +107,8 @@ class ProductDerivatives(_SingleLevelFunction):
 
 
 def _times(product: TensorProduct, left: Tensor, right: Tensor) -> Tensor:
-    kept = {"alpha": product.alpha, "precision": product.precision, "backend": product.backend}
+    precision = "full" if product.precision == "int8" else product.precision
+    kept = {"alpha": product.alpha, "precision": precision, "backend": product.backend}
     return TensorProduct(left, right, extended=True, **kept).call()  # type: ignore[arg-type]
 
 

@@ -12,12 +12,14 @@ from torch import Tensor
 from torch._compile import _disable_dynamo
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.autograd import forward_ad
 
 from tilewright.dispatch.launcher import LAUNCHER
 from tilewright.dispatch.tensors import has_own_operators
 from tilewright.dispatch.torch.batching import batched_product, batched_trilu
 from tilewright.dispatch.torch.derivatives import ProductDerivatives, TriluDerivatives, differentiated
 from tilewright.dispatch.torch.products import TensorProduct, unpack
+from tilewright.dispatch.torch.quantised import PARAMETERS, QuantisedProduct
 
 LIBRARY = torch.library.Library("tilewright", "FRAGMENT")
 _AUTOCAST_KEYS = {"cpu": torch._C.DispatchKey.AutocastCPU, "cuda": torch._C.DispatchKey.AutocastCUDA}
@@ -64,6 +66,8 @@ def _define_product(schema: str, read: Callable[..., TensorProduct], tensors: Se
         product = read(*args, **options)
         if any(map(is_foreign, args)):
             return foreign_product(product)
+        if any(map(_has_derivative, product.parts)):
+            return product.unpacked().call()
         compute = partial(_below_autograd, op, keys, args, options)
         if product.op == "MatMulInteger":
             return compute()
@@ -73,21 +77,32 @@ def _define_product(schema: str, read: Callable[..., TensorProduct], tensors: Se
         product = read(*args, **options)
         # A packed B has its type already.
         dtype = getattr(torch, product.packed_type or "", None) or torch.get_autocast_dtype(device_type)
-        cast = [x.to(dtype) if _is_castable(x) else x for x in args]
+        cast = [x.to(dtype) if _is_castable(x) else x for x in args[:3]] + list(args[3:])
         with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(_AUTOCAST_KEYS[device_type])):
             result: Tensor = op(*cast, **options)
         return result
 
     def with_vmap(info: Any, axes: Sequence[int | None], *args: Any, **options: Any) -> tuple[Tensor, int]:
-        return batched_product(
-            read(*args, **options), dict(zip(tensors, axes, strict=False)), info.batch_size
-        ), 0
+        product, named = read(*args, **options), dict(zip(tensors, axes, strict=False))
+        if product.parts:
+            if any(named[role] is not None for role in ("b", "b_zero", "b_scale")):  # No kernel has a batch.
+                return torch.stack([op(*_member(args, axes, i)) for i in range(info.batch_size)]), 0
+            del named["b_zero"], named["b_scale"]
+        return batched_product(product, named, info.batch_size), 0
 
     LIBRARY.impl(op, with_autograd, "Autograd", with_keyset=True)
     for device_type, key in _AUTOCAST_KEYS.items():
         LIBRARY.impl(op, partial(with_autocast, device_type), key.name)
     torch.library.register_vmap(op, with_vmap, lib=LIBRARY)
     return op
+
+
+def _has_derivative(x: Tensor) -> bool:
+    return (x.requires_grad and torch.is_grad_enabled()) or forward_ad.unpack_dual(x).tangent is not None
+
+
+def _member(args: Sequence[Any], axes: Sequence[Any], index: int) -> list[Any]:
+    return [x.select(axis, index) if isinstance(axis, int) else x for x, axis in zip(args, axes, strict=True)]
 
 
 def _is_castable(value: object) -> bool:
@@ -149,6 +164,11 @@ _define_product(
     " str? packed_type, int packed_index) -> Tensor",
     TensorProduct,
     _TENSORS,
+)
+_define_product(
+    f"_quantised({', '.join(f'{kind} {name}' for name, kind in PARAMETERS.items())}) -> Tensor",
+    QuantisedProduct.of,
+    list(PARAMETERS)[:5],
 )
 _define_trilu("_trilu(Tensor x, Tensor k, *, bool upper, str? backend) -> Tensor")
 _define(

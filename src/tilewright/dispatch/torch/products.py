@@ -42,6 +42,11 @@ class TensorProduct:
     def b_shape(self) -> Sequence[int]:
         return self.packed_shape or self.b.shape
 
+    @property
+    def parts(self) -> list[Tensor]:
+        """Those of a quantised B that may have derivatives."""
+        return []
+
     def call(self) -> Tensor:
         """Through PyTorch's dispatcher."""
         tensors = (self.a, self.b, self.c, self.a_zero, self.b_zero)
@@ -83,11 +88,11 @@ class TensorProduct:
                 x.double() - (0 if zero is None else zero) for x, zero in ((a, a_zero), (b, self.b_zero))
             ]
             return multiply(*shifted).long().int()
-        result = _scaled(alpha, multiply(a, b))
-        return result if self.c is None else result + _scaled(beta, self.c)
+        result = scaled(alpha, multiply(a, b))
+        return result if self.c is None else result + scaled(beta, self.c)
 
 
-def _scaled(factor: Any, tensor: Tensor) -> Tensor:
+def scaled(factor: Any, tensor: Tensor) -> Tensor:
     """A factor of 0 hides even a NaN, and still has its gradient."""
     if isinstance(factor, Tensor):
         return factor * torch.where((factor == 0) & ~tensor.isfinite(), 0, tensor)

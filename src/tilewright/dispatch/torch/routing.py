@@ -16,7 +16,8 @@ from tilewright.dispatch.launcher import Options
 from tilewright.dispatch.staging import as_array, is_literal, literal_as
 from tilewright.dispatch.tensors import TORCH_TENSORS, TensorError
 from tilewright.dispatch.torch import ops
-from tilewright.dispatch.torch.products import TensorProduct
+from tilewright.dispatch.torch.products import TensorProduct, scaled
+from tilewright.dispatch.torch.quantised import QuantisedProduct
 from tilewright.dispatch.view import named_dtype
 from tilewright.kernel.calling import Packed
 from tilewright.problem.errors import InputError
@@ -49,7 +50,7 @@ def is_plain(*values: object) -> bool:
 
 def through_ops(given: tuple[Any, ...], arrays: dict[str, Any], numbers: dict[str, Any]) -> Any:
     options, out = Options(*given).checked(), arrays["out"]
-    compute = _trilu if options.op == "Trilu" else _product
+    compute = _trilu if options.op == "Trilu" else _product if options.out_dtype is None else _scaled_integers
     if out is None:
         return compute(options, arrays, numbers)
     values = [*arrays.values(), *numbers.values()]
@@ -92,6 +93,7 @@ def _trilu(options: Options, arrays: dict[str, Any], numbers: dict[str, Any]) ->
 def _product(options: Options, arrays: dict[str, Any], numbers: dict[str, Any]) -> Any:
     a, b = _dense(arrays["a"], "a"), arrays["b"]
     settings: dict[str, Any] = {"trans_b": options.trans_b, "backend": options.backend}
+    scale = arrays.get("b_scale")
     if isinstance(b, Packed):
         settings, b_type = _packed_settings(b, options), getattr(torch, b.dtype.name)
         b = b.contents if isinstance(b.contents, Tensor) else torch.from_numpy(b.contents)
@@ -106,12 +108,17 @@ def _product(options: Options, arrays: dict[str, Any], numbers: dict[str, Any]) 
         a, b, c, a_zero, b_zero, options.op, trans_a=options.trans_a, precision=options.precision, **settings
     )
     alpha, beta = (_factor(numbers.get(name, 1.0), name, a.is_complex()) for name in ("alpha", "beta"))
+    if scale is not None:
+        b = b.mT if options.trans_b and b.ndim > 1 else b
+        tensors = a, b, c, b_zero, _tensor(scale, "b's scale", torch.float32, a.device)
+        rest = options.op, False, 1.0, 1.0, options.trans_a, options.precision, options.backend
+        product = QuantisedProduct.of(*tensors, list(options.blocks or ()), *rest)
     if isinstance(alpha, Tensor | complex) or isinstance(beta, Tensor | complex):
         return _with_tensor_factors(product, alpha, beta)
     product = replace(product, alpha=alpha, beta=beta)
     if _any_foreign(a, b, c, a_zero, b_zero):
         return ops.foreign_product(product)
-    if product.backend is not None:
+    if product.backend is not None or scale is not None:
         return product.call()
     if options.op == "Gemm":
         transposes = {"trans_a": options.trans_a, "trans_b": options.trans_b}
@@ -119,6 +126,29 @@ def _product(options: Options, arrays: dict[str, Any], numbers: dict[str, Any]) 
     if options.op == "MatMul":
         return ops.matmul(a, b, precision=options.precision)
     return ops.matmul_integer(a, b, a_zero, b_zero)
+
+
+def _scaled_integers(options: Options, arrays: dict[str, Any], numbers: dict[str, Any]) -> Any:
+    """The sums come from our op, and PyTorch's own operators give the scales their derivatives."""
+    a, b = arrays["a"], arrays["b"]
+    if options.trans_b and not isinstance(b, Packed):
+        b = b.swapaxes(-1, -2)
+    factors = {"a": a.mT if options.trans_a and a.ndim > 1 else a, "b": b}
+    factors |= {"a_zero": arrays["a_zero"], "b_zero": arrays["b_zero"]}
+    if isinstance(b, Packed):
+        _packed_settings(b, options)
+    result = _product(Options("MatMulInteger", options.backend), factors, {}).float()
+    for role in ("scale_a", "scale_b"):
+        if arrays[role] is not None:
+            result = result * _tensor(arrays[role], "a scale", torch.float32, a.device)
+    dtype = getattr(torch, str(options.out_dtype))
+    result = scaled(_factor(numbers.get("alpha", 1.0), "alpha", False), result)
+    if arrays.get("bias") is not None:
+        c = _tensor(arrays["bias"], "c", dtype, a.device)
+        if c.dtype != dtype:
+            raise InputError(f"the bias is {_type_name(c)}, but the result is {options.out_dtype}")
+        result = result + scaled(_factor(numbers["beta"], "beta", False), c.float().expand(result.shape))
+    return result.to(dtype)
 
 
 def _with_tensor_factors(product: TensorProduct, alpha: Any, beta: Any) -> Tensor:

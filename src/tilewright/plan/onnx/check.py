@@ -22,8 +22,8 @@ from tilewright.reference.operators import Inputs
 from tilewright.reference.sample import Scalars, expected_of
 from tilewright.reference.toolkit import HostToolkit
 
-# How far apart two correct products may be: in roundings of their sums, or with TF32's factors.
-_SUM_ROUNDINGS, _TF32_ERROR = 32, 2.0**-10
+# How far apart two correct products may be: in roundings of their sums, or with rounded factors.
+_SUM_ROUNDINGS, _TF32_ERROR, _INT8_ERROR = 32, 2.0**-10, 2.0**-7
 # One sample of rounding errors may happen to move the outputs less than another.
 _MARGIN = 4
 
@@ -83,6 +83,7 @@ def expected_difference(
         wide = result.astype(np.float64)
         share = _SUM_ROUNDINGS * float(np.finfo(np.promote_types(result.dtype, np.float32)).eps)
         share += _TF32_ERROR * (signature.precision == "tf32" and result.dtype == np.float32)
+        share += _INT8_ERROR * (signature.precision == "int8")
         # A sum whose terms cancel is as far off as a typical one.
         sizes = np.nan_to_num(abs(wide), posinf=0)
         error = share * np.maximum(sizes, sizes.sum() / max(sizes.size, 1))

@@ -15,13 +15,14 @@ from tilewright.plan.onnx.loading import load_onnx
 from tilewright.plan.onnx.nodes import Tensor, nodes_within
 from tilewright.plan.onnx.shapes import ShapeWalk
 from tilewright.plan.onnx.steps import Product, Step, name_of
+from tilewright.problem import matmul_nbits
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import dtype_named
 from tilewright.problem.errors import InputError
 from tilewright.problem.signature import Layout, Signature
 
 _HIDE_PRODUCTS = ("MatMul", "Gemm", "Attention", "Attn", "Einsum", "LSTM", "GRU", "RNN", "MoE", "Trilu")
-_IN_BLOCKS = ("MatMulNBits", "MatMulBnb4", "MatMulFpQ4")
+_IN_BLOCKS = ("MatMulBnb4", "MatMulFpQ4")
 
 
 def onnx_model(path: Path, given: Mapping[str, int]) -> Model:
@@ -45,7 +46,9 @@ def onnx_model(path: Path, given: Mapping[str, int]) -> Model:
 
 def _why_unplanned(node: NodeProto, walk: ShapeWalk) -> str | None:
     if node.op_type in _IN_BLOCKS:
-        return f"{node.op_type} has weights that are quantised in blocks, which our kernels do not read"
+        return f"{node.op_type} has weights that are quantised in a way that our kernels do not read"
+    if node.op_type == matmul_nbits.NAME:
+        return "our kernels do not read a g_idx"
     if any(word in inner.op_type for inner in nodes_within(node) for word in _HIDE_PRODUCTS):
         return walk.refused.get("".join(node.output[:1]), f"products inside {node.op_type} are not planned")
     return None
@@ -120,6 +123,8 @@ def _case(step: Step, product: Product, walk: ShapeWalk) -> Case:
         extended=product.extended,
         activation=product.activation,
     )
+    if node.op_type == matmul_nbits.NAME:
+        signature = matmul_nbits.signature_of(layouts, options)
     k = walk.tensors.get(node.input[1]) if product.op == "Trilu" and len(node.input) > 1 else None
     diagonal = 0 if k is None or k.values is None else int(k.values.item())
     alpha, beta = options.get("alpha", 1.0), options.get("beta", 1.0)

@@ -28,6 +28,7 @@ from tilewright.plan.onnx.nodes import (
     tensor_of,
 )
 from tilewright.plan.onnx.steps import Expansion, Product, Step, name_of
+from tilewright.problem import matmul_nbits
 from tilewright.problem.errors import InputError
 from tilewright.problem.signature import ONNX_INPUTS
 
@@ -107,6 +108,11 @@ class ShapeWalk:
         if op:
             operands = {role: name for role, name in zip(ONNX_INPUTS[op], node.input, strict=False) if name}
             product = Product(name_of(node), op, operands, attributes_of(node))
+        elif (node.domain, node.op_type) == (RUNTIME_DOMAIN, matmul_nbits.NAME) and not any(node.input[4:5]):
+            operands = {
+                role: name for role, name in zip(matmul_nbits.INPUTS, node.input, strict=False) if name
+            }
+            product = Product(name_of(node), "Gemm", operands, attributes_of(node))
         inside = [name for inner in nodes_within(node) for name in _named_by(inner)]
         outer = [name for name in inside if name in self.tensors or name in self._blamed]
         self._visit(

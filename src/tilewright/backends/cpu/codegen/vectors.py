@@ -90,6 +90,23 @@ def interleave(rows: Sequence[Value]) -> list[Value]:
     return _zip_all(spread, 1, 16 // type.element_bytes)
 
 
+def deal(run: Sequence[Value]) -> list[Value]:
+    """The inverse of `interleave`."""
+    dealt, lanes = list(run), run[0].type.lanes
+    for _ in range(len(run).bit_length() - 1):
+        pairs = list(zip(dealt[::2], dealt[1::2], strict=True))
+        dealt = [left.shuffle(range(odd, 2 * lanes, 2), right) for odd in (0, 1) for left, right in pairs]
+    return dealt
+
+
+def of_scalars(scalars: Sequence[Value]) -> Value:
+    f, type = scalars[0].function, scalars[0].type.times(len(scalars))
+    vector = f.constant(type, 0)
+    for lane, scalar in enumerate(scalars):
+        vector = f.assign(type, f"insertelement {vector}, {scalar}, i32 {lane}", "lanes")
+    return vector
+
+
 def _zip_all(rows: Sequence[Value], unit: int, block: int) -> list[Value]:
     if len(rows) == 1:
         return list(rows)

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from tilewright.backends.cpu.families.base import sharing_cycles
-from tilewright.backends.cpu.gemm.blocking import Blocking, Cut, Method, cut
+from tilewright.backends.cpu.gemm.blocking import Cut, cut
 from tilewright.backends.cpu.gemm.oriented import Oriented
+from tilewright.backends.cpu.gemm.parameters import Blocking, Method
 from tilewright.kernel.device import Device
 from tilewright.kernel.sizes import ceil_div
 
@@ -27,6 +28,9 @@ _STALL_CYCLES_PER_WORD = 0.4  # When a strip of X is first read, if nothing has 
 # To pack one vector of words.
 _PACK_X = {"depth": 1.5, "across": 6.0, "strided": 30.0}
 _PACK_Y = {"depth": 4.0, "across": 3.0, "strided": 30.0, "panels": 2.5}
+# For a quantised Y, by whether X is rounded. The first is for one vector of packed words, and the other two
+# for one vector of Y's bytes in a dot product: to take it apart, and to multiply it by each row.
+_EXPANDING = {False: (6.0, 2.0, 0.6), True: (16.0, 0.6, 0.45)}
 
 
 def estimate_cycles(view: Oriented, method: Method, config: Blocking, device: Device) -> float:
@@ -95,6 +99,15 @@ def _tile_cycles(view: Oriented, method: Method, config: Blocking, blocks: Cut, 
         size * view.group < view.word_bytes,
     )
     fetched = 0.0  # Vectors in each step that come from beyond the level 1 cache.
+    if method == "dot" and view.coding:
+        _, apart, by_row = (x * view.coding.per_lane for x in _EXPANDING[view.rounds])
+        is_far = rows * blocks.depth * (2 if view.rounds else 4) > level_1 * 0.7
+        run = apart + rows * by_row * (1.5 if is_far and rows > 1 else 1)
+        return (
+            blocks.strips
+            * view.n
+            * (ceil_div(view.k, view.run) * run + blocks.depth_blocks * (20 + 4 * rows))
+        )
     if method == "dot":
         width, steps = view.n / blocks.panels, ceil_div(words, lanes)
         loads = (rows + width) * 0.7 + widens * width * 0.4 + config.prefetch * width * 0.25
@@ -152,7 +165,8 @@ def _copy_cycles(view: Oriented, method: Method, config: Blocking, blocks: Cut, 
         if blocks.depth_blocks == blocks.slices:  # A thread packs a block once for all of its tasks.
             sharers = ceil_div(config.threads, view.batches * blocks.column_blocks * blocks.slices)
             copies = min(copies, sharers + 0.1)
-        copy = words * ceil_div(view.n, lanes) * (_PACK_Y[view.y_order] + 2 * (view.group > 1))
+        each = _PACK_Y[view.y_order] + 2 * (view.group > 1)
+        copy = words * ceil_div(view.n, lanes) * max(each, _EXPANDING[view.rounds][0] if view.coding else 0)
         cycles += copies * max(copy, view.n * view.k * size / level.feed * 1.3)
     if not view.tiles_write or blocks.slices > 1:
         cycles += view.m * ceil_div(view.n, lanes) * (4 + 2 * blocks.slices)
@@ -179,7 +193,9 @@ def _streaming_cycles(
         else:
             run = size * (min(blocks.columns, view.n) if blocks.depth <= 32 else config.tile_columns)
         slowness = 1 + (100 if level is _LEVEL_2 else 600) / run
-        if method == "dot" and level is _LEVEL_3:
+        if view.coding:  # Its columns follow one another, unless K is cut.
+            slowness = view.coding.bits / 8 * (slowness if blocks.depth_blocks > 1 else 1)
+        elif method == "dot" and level is _LEVEL_3:
             slowness += abs(config.tile_columns - 4) / 100  # Memory wants more streams than this level.
         cycles += view.n * view.k * size * blocks.row_blocks / level.feed * slowness
     return cycles

@@ -13,8 +13,9 @@ from tilewright.backends.cpu.families.base import (
     why_illegal_threads,
 )
 from tilewright.backends.cpu.families.cost import estimate_cycles
-from tilewright.backends.cpu.gemm.blocking import Blocking, Method, program_for
+from tilewright.backends.cpu.gemm.blocking import program_for
 from tilewright.backends.cpu.gemm.oriented import Oriented, oriented
+from tilewright.backends.cpu.gemm.parameters import Blocking, Method
 from tilewright.backends.cpu.runtime.program import Program
 from tilewright.kernel.device import Device
 from tilewright.kernel.family import Family, Tile
@@ -53,7 +54,7 @@ class NestFamily(Family[Gemm, Blocking]):
     def _views(self, problem: Gemm, isa: Isa) -> Iterator[tuple[Oriented, bool]]:
         for swap in (False, True):
             view = oriented(problem, isa, swap)
-            if self.suits(view, swap) and not (swap and view.y_order == "panels"):
+            if self.suits(view, swap) and not (swap and (view.y_order == "panels" or view.x.blocks)):
                 yield view, swap
 
     def configs(self, problem: Gemm, device: Device) -> Iterator[Blocking]:
@@ -87,8 +88,8 @@ class NestFamily(Family[Gemm, Blocking]):
 
     def _must_pack_x(self, view: Oriented) -> bool:
         if self.method == "dot":
-            return view.math.is_integer or view.x_order != "depth"
-        return TYPES[view.x.dtype.name].stored != view.math.word
+            return view.math.is_integer or view.x_order != "depth" or view.coding is not None
+        return view.rounds or TYPES[view.x.dtype.name].stored != view.math.word
 
     def why_illegal(self, problem: Gemm, config: Blocking, device: Device) -> str | None:
         isa = isa_of(device)
@@ -96,8 +97,8 @@ class NestFamily(Family[Gemm, Blocking]):
         sizes = (config.tile_rows, config.tile_columns, config.block_rows, config.block_columns)
         if min(*sizes, config.depth, config.slices) < 1:
             return "every size must be at least 1"
-        if config.swap and view.y_order == "panels":
-            return "a packed B cannot change places with A"
+        if config.swap and (view.y_order == "panels" or view.x.blocks):
+            return "a packed or quantised B cannot change places with A"
         if not config.pack_x and self._must_pack_x(view):
             return "X cannot be read in place in this type and layout"
         if self.method == "dot":
@@ -105,7 +106,7 @@ class NestFamily(Family[Gemm, Blocking]):
                 return "dot products need a Y that is contiguous along K"
             if config.tile_columns > view.lanes:
                 return f"a row of dot products must fit in one vector of {view.lanes}"
-            sums = config.tile_rows * config.tile_columns
+            sums = config.tile_rows * (2 if view.coding else config.tile_columns)
         else:
             if config.tile_columns % view.lanes:
                 return f"a tile's columns must be whole vectors of {view.lanes}"
@@ -190,6 +191,8 @@ def _outer_tiles(view: Oriented, most: int) -> list[Shape]:
     isa, shapes = view.math.isa, [(6, 2), (3, 3), (8, 1)]
     if isa.registers >= 32 and not (view.group > 1 and isa.integer_dot == "plain"):
         shapes = [(6, 4), (8, 3), (12, 2), (12, 1), *[(5, 5)] * (isa.vector_bytes == 64)]
+    if view.rounds:  # Each sum has an integer beside it.
+        shapes = [(6, 2), (4, 3), (3, 4), (8, 1)] if isa.registers >= 32 else [(3, 2), (2, 2), (4, 1)]
     needed = ceil_div(view.n, view.lanes)
 
     def loads(shape: Shape) -> float:
@@ -205,6 +208,7 @@ class Tiled(NestFamily):
 
     name = "tiled"
     method = "packed"
+    dequantises = True
 
     def suits(self, view: Oriented, swap: bool) -> bool:
         return not swap
@@ -283,11 +287,16 @@ class Dot(NestFamily):
 
     name = "gemv_dot"
     method = "dot"
+    dequantises = True
 
     def suits(self, view: Oriented, swap: bool) -> bool:
-        return view.y_order == "depth" and view.m <= min(FEW_ROWS, view.n)
+        return view.y_order == "depth" and view.m <= (FEW_ROWS if view.coding else min(FEW_ROWS, view.n))
 
     def tiles(self, view: Oriented) -> Iterator[Shape]:
+        if view.coding:  # Only one column at a time has sums in registers.
+            for most in (4, 4 if view.rounds else view.math.isa.registers // 4):
+                yield ceil_div(view.m, ceil_div(view.m, most)), min(view.lanes, view.n)
+            return
         room = view.math.isa.registers * 3 // 4
         for columns in (8, 6, 4, 3, 2):
             columns = min(columns, view.lanes, view.n)
@@ -296,7 +305,7 @@ class Dot(NestFamily):
                 yield ceil_div(view.m, ceil_div(view.m, rows)), columns
 
     def blocks(self, view: Oriented, tile: Shape, device: Device) -> Iterator[Shape]:
-        depth = min(max(view.k, 1), 8192)
+        depth = min(max(view.k, 1), 16384 if view.coding else 8192)
         fits = device.cache_bytes[1] // 2 // (depth * view.y.dtype.size)
         yield depth, 4096 if view.m <= tile[0] else fits
         if view.m > 2:  # X then stays in the level 1 cache.

@@ -1,50 +1,26 @@
 """From a problem and a blocking to the program that runs it."""
 
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from tilewright.backends.cpu.codegen.isa import CACHE_LINE, Isa, portable_isa
-from tilewright.backends.cpu.gemm.dot_tile import DotTile
-from tilewright.backends.cpu.gemm.epilogue import Finish
 from tilewright.backends.cpu.gemm.nest import Block, JoinSlices
 from tilewright.backends.cpu.gemm.oriented import Oriented, oriented
-from tilewright.backends.cpu.gemm.outer_tile import OuterTile, prefetches_per_turn
-from tilewright.backends.cpu.gemm.packing import PackX, PackY
+from tilewright.backends.cpu.gemm.outer_tile import prefetches_per_turn
 from tilewright.backends.cpu.gemm.parameters import (
     OUTPUT_ROLES,
     PARAMETERS,
-    Access,
-    Addend,
-    Epilogue,
-    ZeroPoints,
+    Blocking,
+    Method,
 )
 from tilewright.backends.cpu.gemm.prepacking import packed_elements, padded_depth
-from tilewright.backends.cpu.gemm.tile import Tile
+from tilewright.backends.cpu.gemm.routines import finish_for, packers_for, summed_type, tiles_for
 from tilewright.backends.cpu.runtime.program import Program, Stage, Word
 from tilewright.kernel.sizes import ceil_div, round_up
-from tilewright.problem.dtypes import HALF_FLOATS
 from tilewright.problem.problem import Gemm, Operand
 from tilewright.problem.signature import FREELY_TYPED
 
-# Outer products of a packed Y, outer products of Y in place, or dot products of Y in place.
-Method = Literal["packed", "direct", "dot"]
-
 BAND_ROWS = 48  # About as many rows as are transposed at a time.
 _FLOPS_PER_CLAIM = 200_000  # A thread claims tiny tasks several at a time.
-
-
-@dataclass(frozen=True)
-class Blocking:
-    tile_rows: int
-    tile_columns: int
-    block_rows: int  # The blocks are evened out, so these three are upper limits.
-    block_columns: int
-    depth: int
-    slices: int  # Of K, summed apart by different tasks.
-    threads: int
-    swap: bool
-    pack_x: bool
-    prefetch: bool
 
 
 class Cut(NamedTuple):
@@ -67,8 +43,8 @@ def cut(view: Oriented, config: Blocking) -> Cut:
     row_blocks = ceil_div(strips, ceil_div(config.block_rows, config.tile_rows))
     column_blocks = ceil_div(panels, ceil_div(config.block_columns, config.tile_columns))
     k = view.k or 1
-    depth = round_up(ceil_div(k, round_up(ceil_div(k, config.depth), config.slices)), view.lanes * view.group)
-    depth = min(depth, round_up(config.depth, 8))
+    depth = round_up(ceil_div(k, round_up(ceil_div(k, config.depth), config.slices)), view.run)
+    depth = min(depth, round_up(config.depth, view.run if view.coding else 8))
     depth_blocks = ceil_div(k, depth)
     slices = min(config.slices, depth_blocks)
     rows = ceil_div(strips, row_blocks) * config.tile_rows
@@ -86,10 +62,11 @@ def program_for(problem: Gemm, isa: Isa, method: Method, config: Blocking) -> Pr
         layout["panel_bytes"] = config.tile_columns * strides["y_column"]
     if not config.pack_x:
         layout["x_pitch"] = strides["x_row"]
+    pack_x, pack_y = packers_for(view, method, config.tile_columns)
     params: dict[str, Word] = {
-        **_packers(view, method, config),
-        **tiles_for(view, method, config, blocks),
-        "finish": _finish(view) if _finishes(view, blocks) else 0,
+        **{"pack_x": pack_x if config.pack_x else 0, "pack_y": pack_y if method == "packed" else 0},
+        **tiles_for(view, method, config, blocks.slices),
+        "finish": finish_for(view) if blocks.slices > 1 or not view.tiles_write else 0,
         **{"m": view.m, "n": view.n, "k": view.k, "axes": len(problem.batch), "swapped": int(config.swap)},
         **{"tile_rows": config.tile_rows, "tile_columns": config.tile_columns},
         **{name: value for name, value in blocks._asdict().items() if name in PARAMETERS.fields},
@@ -106,7 +83,7 @@ def program_for(problem: Gemm, isa: Isa, method: Method, config: Blocking) -> Pr
     if blocks.slices > 1:
         shared_bytes = round_up(view.batches * blocks.slices * layout["slice_bytes"], 4096)
         bands = view.batches * ceil_div(view.m, layout["band_rows"])
-        stages.append(Stage(JoinSlices(isa, _summed(view), freely_typed), bands, min(threads, bands)))
+        stages.append(Stage(JoinSlices(isa, summed_type(view), freely_typed), bands, min(threads, bands)))
     batch_strides = {
         name: [s * o.dtype.size for s in o.batch_strides] for name, o in problem.operands.items()
     }
@@ -128,6 +105,8 @@ def _strides(view: Oriented) -> dict[str, int]:
         **of(view.y, "y_depth", "y_column"),
         **of(view.x.zero_point, "x_zero_row", ""),
         **of(view.y.zero_point, "", "y_zero_column"),
+        **of(view.y.scale, "", "y_scale_column"),
+        "y_depth_shift": view.y.blocks.per_byte.bit_length() - 1 if view.y.blocks else 0,
     }
     for role in OUTPUT_ROLES:
         strides |= of(view.gemm.output_operands.get(role), f"{role}_row", f"{role}_column")
@@ -171,6 +150,7 @@ def _buffers(view: Oriented, method: Method, config: Blocking, blocks: Cut) -> t
     band_rows = round_up(BAND_ROWS, config.tile_rows)
     packed_rows = config.tile_rows if config.pack_x and view.x_order != "across" else band_rows
     words = round_up(ceil_div(blocks.depth, view.group), view.lanes)
+    words *= 2 if view.rounds else 1  # Scales and sums lie among them.
     keeps_sums = sliced or blocks.depth_blocks > 1
     layout = {
         "band_rows": band_rows,
@@ -194,85 +174,3 @@ def _buffers(view: Oriented, method: Method, config: Blocking, blocks: Cut) -> t
         layout[name] = end
         end += round_up(size, CACHE_LINE)
     return layout, round_up(end, 4096)
-
-
-def _access(stride: int, extent: int) -> Access:
-    return "contiguous" if stride == 1 or extent == 1 else "strided" if stride else "constant"
-
-
-def _summed(view: Oriented) -> str:
-    return f"{'int' if view.math.is_integer else 'float'}{8 * view.word_bytes}"
-
-
-def _epilogue(view: Oriented, turned: bool = False) -> Epilogue:
-    gemm = view.gemm.transposed() if turned else view.gemm
-    addends = (
-        Addend(role, x.dtype.name, _access(x.column_stride, gemm.n), x.row_stride != 0)
-        for role, x in gemm.addends
-    )
-    return Epilogue(
-        _summed(view),
-        gemm.out.dtype.name,
-        _access(gemm.out.column_stride, gemm.n),
-        gemm.epilogue,
-        tuple(addends),
-    )
-
-
-def _finishes(view: Oriented, blocks: Cut) -> bool:
-    return blocks.slices > 1 or not view.tiles_write
-
-
-def _finish(view: Oriented) -> Finish:
-    transposes = not view.tiles_write and view.out.row_stride == 1
-    return Finish(view.math.isa, _epilogue(view, transposes), transposes)
-
-
-def _zero_points(view: Oriented) -> ZeroPoints | None:
-    if not view.math.is_integer:
-        return None
-    x, y = view.x.zero_point, view.y.zero_point
-    return ZeroPoints(
-        view.x.dtype.name,
-        None if x is None else "each" if x.row_stride else "scalar",
-        None if y is None else _access(y.column_stride, 0),
-    )
-
-
-def _packers(view: Oriented, method: Method, config: Blocking) -> dict[str, Word]:
-    isa, x_dtype, y_dtype = view.math.isa, view.x.dtype.name, view.y.dtype.name
-    y_sums = view.x.zero_point is not None or view.math.flips(x_dtype)
-    vectors = config.tile_columns // view.lanes
-    return {
-        "pack_x": PackX(isa, x_dtype, y_dtype, view.x_order, bool(view.y.zero_point)) if config.pack_x else 0,
-        "pack_y": PackY(isa, y_dtype, view.y_order, vectors, y_sums) if method == "packed" else 0,
-    }
-
-
-def tiles_for(view: Oriented, method: Method, config: Blocking, blocks: Cut) -> dict[str, Word]:
-    """Edges have tiles of their own, cut down to the rows and vectors that are left."""
-    epilogue = None if _finishes(view, blocks) else _epilogue(view)
-    y_order = None if method == "packed" else view.y_order
-    # Once both operands are widened, the 16-bit floats share the tiles of float32.
-    dtype = "float32" if view.y.dtype in HALF_FLOATS and not y_order else view.y.dtype.name
-
-    def tile(rows: int, columns: int) -> Tile:
-        common = (view.math.isa, dtype, rows, y_order, _zero_points(view), epilogue, config.prefetch)
-        if method == "dot":
-            return DotTile(*common, columns, None if config.pack_x else view.x.dtype.name)
-        return OuterTile(
-            *common,
-            vectors=ceil_div(columns, view.lanes),
-            panel_vectors=0 if y_order else config.tile_columns // view.lanes,
-            masked=columns % view.lanes != 0,
-            x_is_strided=not config.pack_x and view.x_order != "depth",
-        )
-
-    rows, columns = min(config.tile_rows, view.m), min(config.tile_columns, view.n)
-    last_rows, last_columns = view.m % config.tile_rows or rows, view.n % config.tile_columns or columns
-    return {
-        "tile": tile(rows, columns),
-        "tile_right": tile(rows, last_columns),
-        "tile_bottom": tile(last_rows, columns),
-        "tile_corner": tile(last_rows, last_columns),
-    }

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from tilewright.backends.cpu.codegen import vectors
-from tilewright.backends.cpu.codegen.ir import I64, Function, Type, Value
+from tilewright.backends.cpu.codegen.ir import I64, Function, Type, Value, Variable
 from tilewright.backends.cpu.codegen.vectors import Count
+from tilewright.backends.cpu.gemm.dequantising import Coding, Parts, read_words
 from tilewright.backends.cpu.gemm.packing import in_steps
 from tilewright.backends.cpu.gemm.tile import Grid, Tile, TileArguments
+
+_BYTES_AHEAD = 2048
 
 
 @dataclass(frozen=True)
@@ -69,3 +72,52 @@ class DotTile(Tile):
 
         in_steps((depth - aligned).at_least(0), stored.lanes, "k", later_step)
         return [[vectors.lane_sums([total.get() for total in row])] for row in chain]
+
+
+@dataclass(frozen=True)
+class QuantisedDotTile(DotTile):
+    """The weights are expanded in registers. X was dealt out to meet them in the lanes where they lie."""
+
+    coding: Coding
+
+    def multiply(self, f: Function, place: TileArguments, start: Grid) -> Grid:
+        """One column after another, since they lie so: memory then sees three straight runs."""
+        params, coding, vector = place.params, self.coding, self.math.vector
+        parts, depth, y_column = (
+            Parts(self.isa, coding, params, place.frame),
+            place.frame.depth,
+            params.y_column,
+        )
+        x_rows = [place.x + params.x_pitch * i for i in range(self.rows)]
+        sums = [f.allocate(f"[{self.columns} x {vector}]", "sums") for _ in x_rows]
+        with f.loop("column", 0, self.columns) as j:
+            line, totals = place.y + y_column * j, [Variable("sum", f.constant(vector, 0)) for _ in x_rows]
+
+            def step(k: Value, count: Value | None) -> None:
+                if self.prefetch and count is None:
+                    vectors.prefetch(line + k // (8 // coding.bits) + _BYTES_AHEAD, 2)
+                words = read_words(self.isa, coding, line, k, count)
+                self.add_run(x_rows, k, words, parts.of_run(place.column + j, k, count), totals)
+
+            in_steps(depth, coding.run(vector.lanes), "k", step)
+            for row, total in zip(sums, totals, strict=True):
+                (row + j * vector.bytes).store(total.get())
+        columns = ([(row + j * vector.bytes).load(vector) for j in range(self.columns)] for row in sums)
+        return [[vectors.lane_sums(row) * self.shrunk_by] for row in columns]
+
+    @property
+    def shrunk_by(self) -> int:
+        """Sums are this much too small until the end, so that none overflows before its scale is applied."""
+        return self.coding.per_lane << self.coding.bits
+
+    def add_run(
+        self, x_rows: list[Value], k: Value, words: Value, parts: tuple[Value, Value], totals: list[Variable]
+    ) -> None:
+        """One vector of a column's bytes, with its scales and zero points, times each row."""
+        vector, (scales, zeros) = self.math.vector, parts
+        runs, sums = [row + k * vector.element_bytes for row in x_rows], list[Value]()
+        for number, y in enumerate(self.coding.levels(words, zeros, 1 / self.shrunk_by)):
+            xs = [(run + number * vector.bytes).load(vector, "x") for run in runs]
+            sums = [x.times_plus(y, sums[i]) if number else x * y for i, x in enumerate(xs)]
+        for total, part in zip(totals, sums, strict=True):
+            total.set(part.times_plus(scales, total.get()))

@@ -10,9 +10,11 @@ A task is one block of the output, or one slice of K for that block, and shares 
 """
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 
-from tilewright.backends.cpu.codegen.ir import I32, POINTER, VOID, Function, Value, Variable
-from tilewright.backends.cpu.codegen.records import Record, View, integers
+from tilewright.backends.cpu.codegen.ir import I32, VOID, Function, Value, Variable
+from tilewright.backends.cpu.codegen.records import Record, View, integers, pointers
 from tilewright.backends.cpu.codegen.routine import Routine
 from tilewright.backends.cpu.gemm.epilogue import sum_vector
 from tilewright.backends.cpu.gemm.parameters import FRAME, OUTPUT_ROLES, PARAMETERS
@@ -20,7 +22,7 @@ from tilewright.backends.cpu.runtime.program import OPERANDS, batch_operands, ta
 from tilewright.problem.signature import FREELY_TYPED
 
 # The start of a thread's scratch memory says which block of Y it has packed.
-_PACKED = Record(source=POINTER, **integers("columns depth"))
+_PACKED = Record(**pointers("source scale zero"), **integers("first_k columns depth"))
 
 
 def _frame(params: View, call: View, batch: Value, freely_typed: bool) -> tuple[View, Value, Value]:
@@ -31,6 +33,7 @@ def _frame(params: View, call: View, batch: Value, freely_typed: bool) -> tuple[
     frame.set(**{role: at[role] for role in OUTPUT_ROLES if role in at}, alpha=call.alpha, beta=call.beta)
     a, b, a_zero, b_zero = at["a"], at["b"], at["a_zero"], at["b_zero"]
     frame.set(x_zero=swapped.choose(b_zero, a_zero), y_zero=swapped.choose(a_zero, b_zero))
+    frame.set(y_scale=at["b_scale"])
     return frame, swapped.choose(b, a), swapped.choose(a, b)
 
 
@@ -56,15 +59,15 @@ class Block(Routine):
         sliced = params.slices > 1
         in_slice = call.shared + part * params.slice_bytes + top * params.sum_pitch + left * params.word_bytes
         block_sums = sliced.choose(in_slice, scratch + params.sum_buffer)
-        frame.set(y_sums=scratch + (params.y_sum_buffer - left * I32.bytes))
+        frame.set(y_sums=scratch + (params.y_sum_buffer - left * I32.bytes), first_column=left)
 
         # With K = 0 there is still one block, which writes the output.
         with f.loop("k", start, stop.at_least(1), params.depth) as k:
             depth = (stop - k).at_most(params.depth)
             is_last = (k + depth).equals(stop) & (sliced ^ 1)
-            frame.set(depth=depth, resumes=k - start, is_last=is_last.choose(f.index(1), 0))
-            y_block = y + left * params.y_column + k * params.y_depth
-            panels = self._pack_y(params, scratch, y_block, right - left, depth)
+            frame.set(first_k=k, depth=depth, resumes=k - start, is_last=is_last.choose(f.index(1), 0))
+            y_block = y + left * params.y_column + (k * params.y_depth >> params.y_depth_shift)
+            panels = self._pack_y(params, frame, scratch, y_block, right - left)
             with f.loop("band", top, bottom, params.band_rows) as band:
                 band_end = (band + params.band_rows).at_most(bottom)
                 sums = block_sums + (band - top) * params.keeps_sums * params.sum_pitch
@@ -75,15 +78,18 @@ class Block(Routine):
                     block = (band, band_end - band, left, right - left)
                     f.call(params.finish, VOID, params.address, frame.address, sums, *block)
 
-    def _pack_y(self, params: View, scratch: Value, source: Value, columns: Value, depth: Value) -> Value:
+    def _pack_y(self, params: View, frame: View, scratch: Value, source: Value, columns: Value) -> Value:
         f, packed, packs = source.function, _PACKED.at(scratch), params.pack_y.differs(0)
         target = scratch + params.y_buffer
         with f.when(packs):
-            stale = packed.source.differs(source) | packed.columns.differs(columns)
-            with f.when(stale | packed.depth.differs(depth)):
+            block = {"source": source, "first_k": frame.first_k, "columns": columns, "depth": frame.depth}
+            # Values that are broadcast share an address, and may still differ in these.
+            block["scale"] = frame.y_scale + frame.first_column * params.y_scale_column
+            block["zero"] = frame.y_zero + frame.first_column * params.y_zero_column
+            with f.when(reduce(or_, (getattr(packed, name).differs(x) for name, x in block.items()))):
                 sums = scratch + params.y_sum_buffer
-                f.call(params.pack_y, VOID, params.address, source, target, sums, columns, depth)
-                packed.set(source=source, columns=columns, depth=depth)
+                f.call(params.pack_y, VOID, params.address, frame.address, source, target, sums, columns)
+                packed.set(**block)
         return packs.choose(target, source)
 
     def _band(

@@ -4,8 +4,10 @@ from dataclasses import dataclass, replace
 
 from tilewright.backends.cpu.codegen.isa import Isa
 from tilewright.backends.cpu.gemm.arithmetic import Arithmetic
+from tilewright.backends.cpu.gemm.dequantising import Coding
 from tilewright.backends.cpu.gemm.parameters import Order
 from tilewright.backends.cpu.gemm.prepacking import fills_panels
+from tilewright.backends.cpu.gemm.rounding import can_round
 from tilewright.problem.problem import Gemm, Operand
 
 
@@ -27,6 +29,13 @@ class Oriented:
     word_bytes: int
     # Tiles write the output themselves where its rows are contiguous.
     tiles_write: bool
+    coding: Coding | None  # Of a quantised Y.
+    rounds: bool  # X is rounded to int8 beside it.
+
+    @property
+    def run(self) -> int:
+        """The elements of Y along K in one vector."""
+        return self.coding.run(self.lanes) if self.coding else self.lanes * self.group
 
 
 _latest: list[tuple[Gemm, Isa, tuple[Oriented, Oriented]]] = []
@@ -48,16 +57,20 @@ def _orient(problem: Gemm, isa: Isa, swap: bool) -> Oriented:
         p = replace(p, b=replace(p.b, row_stride=1, column_stride=p.k), packed=False)
     p = p.transposed() if swap else p
     m, n, x, y, out = p.m, p.n, p.a, p.b, p.out
-    math = Arithmetic(isa, y.dtype.name)
+    math = Arithmetic(isa, "float32" if y.blocks else y.dtype.name)
+    coding = Coding.of(y)
+    rounds = p.precision == "int8" and coding is not None and can_round(isa, coding)
     return Oriented(
         *(p.batches, m, n, p.k, x, y, out, p),
         x_order=_order(p.k, x.column_stride, m, x.row_stride),
         y_order="panels" if p.packed else _order(p.k, y.row_stride, n, y.column_stride),
         math=math,
         lanes=math.lanes,
-        group=math.group,
+        group=4 if rounds else math.group,
         word_bytes=math.word.bytes,
         tiles_write=n == 1 or out.column_stride == 1,
+        coding=coding,
+        rounds=rounds,
     )
 
 

@@ -83,7 +83,7 @@ class OuterTile(Tile):
         unrolled = words - words % UNROLL
         looks_ahead = self.prefetch and self.y_order is None
         if looks_ahead:
-            self._prefetch_sums(place)
+            self.prefetch_sums(place)
         near, far = params.ahead_near, params.ahead_far
         with f.loop("word", 0, unrolled, UNROLL) as word:
             if looks_ahead:
@@ -109,7 +109,7 @@ class OuterTile(Tile):
         fused = "fma" in self.isa.features and self.math.group != 2
         return fused and (self.summed_rows + 1) * self.vectors + 1 < self.isa.registers
 
-    def _prefetch_sums(self, place: TileArguments) -> None:
+    def prefetch_sums(self, place: TileArguments) -> None:
         """What the tile reads and writes at its end arrives while it multiplies."""
         f, params, frame = place.row.function, place.params, place.frame
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from tilewright.backends.cpu.codegen import vectors
 from tilewright.backends.cpu.codegen.ir import I8, I16, I32, I64, POINTER, Function, Value, Variable
 from tilewright.backends.cpu.codegen.isa import CACHE_LINE
+from tilewright.backends.cpu.codegen.records import View
 from tilewright.backends.cpu.codegen.routine import Routine
 from tilewright.backends.cpu.codegen.vectors import Count, remaining
 from tilewright.backends.cpu.gemm.arithmetic import Arithmetic
-from tilewright.backends.cpu.gemm.parameters import PARAMETERS, Order
+from tilewright.backends.cpu.gemm.parameters import FRAME, PARAMETERS, Order
 
 
 def read_across(
@@ -59,6 +60,13 @@ def in_steps(total: Value, step: int, name: str, body: Callable[[Value, Value | 
         body(whole, total - whole)
 
 
+def y_packer_parameters(f: Function) -> tuple[View, View, Value, Value, Value, Value]:
+    params, frame, source, target, sums, columns = f.parameters(
+        **dict.fromkeys(("params", "frame", "source", "target", "sums"), POINTER), columns=I64
+    )
+    return PARAMETERS.at(params), FRAME.at(frame), source, target, sums, columns
+
+
 @dataclass(frozen=True)
 class PackY(Routine):
     """Panels of `vectors` vectors, one depth after another. Lanes past the last column hold anything."""
@@ -69,10 +77,8 @@ class PackY(Routine):
     sums: bool  # Also sum each column, for X's zero point.
 
     def write(self, f: Function) -> None:
-        params_at, source, target, sums, columns, depth = f.parameters(
-            params=POINTER, source=POINTER, target=POINTER, sums=POINTER, columns=I64, depth=I64
-        )
-        params, math = PARAMETERS.at(params_at), Arithmetic(self.isa, self.dtype)
+        params, frame, source, target, sums, columns = y_packer_parameters(f)
+        depth, math = frame.depth, Arithmetic(self.isa, self.dtype)
         lanes, group, stored, size = math.lanes, math.group, math.stored(self.dtype), self.isa.vector_bytes
         width, pitch = lanes * self.vectors, size * self.vectors
         y_column, y_depth, panel_bytes = params.y_column, params.y_depth, params.panel_bytes
@@ -141,6 +147,8 @@ class PackX(Routine):
     y_dtype: str
     order: Order
     sums: bool  # Also sum each row, for Y's zero point.
+    # Above 1, each run of this many vectors is dealt out: its first vector gets every so many-th element.
+    dealt: int = 1
 
     def write(self, f: Function) -> None:
         params_at, source, target, sums, rows, depth = f.parameters(
@@ -177,6 +185,14 @@ class PackX(Routine):
                     (into + k * (math.word.bytes // group)).store(math.x_words(elements, self.dtype, count))
 
                 in_steps(depth, stored.lanes, "k", copy)
+
+        if self.dealt > 1:
+            with f.loop("row", 0, rows) as row, f.loop("k", 0, depth, self.dealt * lanes) as k:
+                run = target + row * pitch + k * math.word.bytes
+                present = [(depth - k > i * lanes) for i in range(self.dealt)]
+                loaded = [x.choose((run + i * size).load(math.vector), 0) for i, x in enumerate(present)]
+                for number, value in enumerate(vectors.deal(loaded)):
+                    (run + number * size).store(value)
 
         if self.sums:
             with f.loop("row", 0, rows) as row:

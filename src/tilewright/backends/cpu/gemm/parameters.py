@@ -20,7 +20,8 @@ PARAMETERS = Record(
     **integers("m n k axes swapped"),
     **integers("x_row x_depth y_depth y_column"),
     **integers(" ".join(f"{role}_row {role}_column" for role in OUTPUT_ROLES)),
-    **integers("x_zero_row y_zero_column"),
+    **integers("x_zero_row y_zero_column y_scale_column"),
+    **integers("y_depth_shift"),  # A byte of Y holds 2 to this power of its elements.
     **integers("tile_rows tile_columns word_bytes band_rows packed_rows depth"),
     # The rows are cut into strips, and the columns into panels, of one tile each.
     **integers("strips panels depth_blocks row_blocks column_blocks slices"),
@@ -38,16 +39,32 @@ PARAMETERS = Record(
 # One task's state. Each pointer is to row 0 and column 0 of the task's matrix.
 FRAME = Record(
     **pointers(" ".join(OUTPUT_ROLES)),
-    **pointers("x_zero y_zero x_sums y_sums"),
+    **pointers("x_zero y_zero y_scale x_sums y_sums"),
     alpha=F64,
     beta=F64,
-    **integers("depth resumes is_last"),
+    **integers("first_k first_column depth resumes is_last"),  # Of the block of Y that is in work.
 )
 
 # Which of an operand's axes is contiguous. `across` is the one that is not K; `panels` is made by `pack`.
 Order = Literal["depth", "across", "strided", "panels"]
+# Outer products of a packed Y, outer products of Y in place, or dot products of Y in place.
+Method = Literal["packed", "direct", "dot"]
 # How an operand lies along the lanes of a vector.
 Access = Literal["constant", "contiguous", "strided"]
+
+
+@dataclass(frozen=True)
+class Blocking:
+    tile_rows: int
+    tile_columns: int
+    block_rows: int  # The blocks are evened out, so these three are upper limits.
+    block_columns: int
+    depth: int
+    slices: int  # Of K, summed apart by different tasks.
+    threads: int
+    swap: bool
+    pack_x: bool
+    prefetch: bool
 
 
 @dataclass(frozen=True)

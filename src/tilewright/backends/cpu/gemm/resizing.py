@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 from tilewright.backends.cpu.codegen.isa import Isa
-from tilewright.backends.cpu.gemm.blocking import Blocking, Method, cut, program_for, tiles_for
+from tilewright.backends.cpu.gemm.blocking import cut, program_for
 from tilewright.backends.cpu.gemm.oriented import oriented
+from tilewright.backends.cpu.gemm.parameters import Blocking, Method
+from tilewright.backends.cpu.gemm.routines import tiles_for
 from tilewright.backends.cpu.runtime.binding import Bound
 from tilewright.kernel.calling import Kernel
 from tilewright.kernel.sizes import ceil_div
@@ -52,6 +54,6 @@ class Resizer:
             like |= view.lanes - 1  # A mask serves any part of the last vector.
         if like not in self._by_edge:
             view = replace(view, n=like) if swap else replace(view, m=like)
-            params = self._whole.params | tiles_for(view, self._method, self._config, self._blocks)
+            params = self._whole.params | tiles_for(view, self._method, self._config, self._blocks.slices)
             self._by_edge[like] = Bound(replace(self._whole, params=params), ("alpha", "beta"))
         return self._by_edge[like]

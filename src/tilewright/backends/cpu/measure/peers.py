@@ -1,6 +1,6 @@
 """The peers on `cpu`: NumPy and ONNX Runtime, each driven in the fastest way that does the whole operator.
 
-Outputs and working arrays are allocated beforehand. B is prepared beforehand only if the case packs it.
+Outputs and working arrays are allocated beforehand. B is prepared then only if it is packed or quantised.
 """
 
 from collections.abc import Callable, Mapping
@@ -12,11 +12,11 @@ import numpy as np
 from tilewright.kernel.absent_peer import absent_peer
 from tilewright.kernel.calling import Array
 from tilewright.kernel.measuring import Call, OperandSet, Peer
-from tilewright.kernel.onnx_peer import inputs_read, operator_node, serialized
+from tilewright.kernel.onnx_peer import inputs_read, lacking_parts, operator_node, serialized
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import FLOAT64, HALF_FLOATS
 from tilewright.problem.epilogue import ACTIVATIONS
-from tilewright.problem.signature import ADDENDS, COMPLEX_FACTORS, FREELY_TYPED, ONNX_INPUTS, SUM_SCALES, Role
+from tilewright.problem.signature import ADDENDS, B_ROLES, COMPLEX_FACTORS, FREELY_TYPED, SUM_SCALES, Role
 
 
 def host_peers(case: Case, threads: int) -> list[Peer]:
@@ -113,14 +113,15 @@ def _onnx_runtime_has(case: Case) -> bool:
     signature = case.signature
     if signature.op == "Gemm" and signature.trans_a and len(signature.a.shape) > 2:
         return False
-    if signature.extended and (signature.is_integer or signature.b is None or len(signature.b.shape) != 2):
+    is_matrix = signature.blocks or (signature.b and len(signature.b.shape) == 2)
+    if signature.extended and (signature.is_integer or not is_matrix):
         return False
-    if signature.rare_parts and (signature.rare_parts != ["bias_vector"] or signature.a.dtype == FLOAT64):
+    if (lacking := lacking_parts(case)) and (lacking != ["bias_vector"] or signature.a.dtype == FLOAT64):
         return False
     if signature.a_zero is not None and signature.a_zero.span > 1:
         return False  # It takes only one zero point for A.
     try:
-        _session(case, 1, None)
+        _session(case, 1, {})
     except (state.NotImplemented, state.InvalidGraph):
         return False
     return True
@@ -128,7 +129,8 @@ def _onnx_runtime_has(case: Case) -> bool:
 
 def _onnx_runtime(case: Case, threads: int, operands: OperandSet) -> Call:
     signature, inputs, out = case.signature, _onnx_inputs(case, operands.inputs), operands.out
-    session = _session(case, threads, inputs.pop("b") if signature.packed else None)
+    constant = B_ROLES if signature.blocks else ["b"] * signature.packed
+    session = _session(case, threads, {role: inputs.pop(role) for role in constant if role in inputs})
     binding, steps = session.io_binding(), list[Callable[[], object]]()
 
     def bind(method: Callable[..., None], name: str, array: Array, shape: tuple[int, ...]) -> Array:
@@ -141,11 +143,11 @@ def _onnx_runtime(case: Case, threads: int, operands: OperandSet) -> Call:
         return array.size // max(array.shape[-1], 1), array.shape[-1]
 
     for role, array in inputs.items():
-        is_matrix = signature.op == "Gemm" and role != "b" and len(signature.a.shape) != 2
+        is_matrix = signature.operator == "Gemm" and role != "b" and len(signature.a.shape) != 2
         shape = as_matrix(array) if is_matrix and array.ndim else array.shape
         if (dense := bind(binding.bind_input, role, array, shape)) is not array:
             steps.append(partial(np.copyto, dense, array))
-    shape = as_matrix(out) if signature.op == "Gemm" else out.shape
+    shape = as_matrix(out) if signature.operator == "Gemm" else out.shape
     steps.append(partial(session.run_with_iobinding, binding))
     if (dense := bind(binding.bind_output, "out", out, shape)) is not out:
         steps.append(partial(np.copyto, out, dense))
@@ -167,30 +169,25 @@ def _element_type(dtype: str) -> int:
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(getattr(ml_dtypes, dtype, dtype))))
 
 
-def _session(case: Case, threads: int, constant_b: Array | None) -> Any:
+def _session(case: Case, threads: int, constants: Mapping[Role, Array]) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4
-    return onnxruntime.InferenceSession(_model(case, constant_b), options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(_model(case, constants), options, providers=["CPUExecutionProvider"])
 
 
-def _model(case: Case, constant_b: Array | None) -> Any:
+def _model(case: Case, constants: Mapping[Role, Array]) -> Any:
     from onnx import TensorProto, helper
 
     signature, layouts = case.signature, inputs_read(case)
     # Its 16-bit products are missing, or far slower than widening first.
     widens = signature.op in ("Gemm", "MatMul") and signature.a.dtype in HALF_FLOATS
-    cast = [
-        role for role, x in layouts.items() if widens or (role == "bias_vector" and x.dtype in HALF_FLOATS)
-    ]
+    cast = [role for role, x in layouts.items() if x.dtype in HALF_FLOATS and signature.op != "Trilu"]
     names = {role: f"wide_{role}" if role in cast else role for role in layouts}
     nodes = [helper.make_node("Cast", [role], [names[role]], to=TensorProto.FLOAT) for role in cast]
-    arguments = [name for role, name in names.items() if role in ONNX_INPUTS[signature.op]]
-    if "b_zero" in names and "a_zero" not in names:
-        arguments.insert(2, "")
-    nodes.append(operator_node(case, arguments, "sums"))
+    nodes.append(operator_node(case, names, "sums"))
 
     def follow(op: str, *more: str, **attributes: Any) -> None:
         nodes.append(helper.make_node(op, [*nodes[-1].output, *more], [f"step_{len(nodes)}"], **attributes))
@@ -203,13 +200,12 @@ def _model(case: Case, constant_b: Array | None) -> Any:
         follow("Add", names[role])
     if widens:
         follow("Cast", to=_element_type(case.lowered.out.dtype.name))
-    nodes[-1].output[0], constants = (
-        "out",
-        {} if constant_b is None else {"b": np.ascontiguousarray(constant_b)},
-    )
+    nodes[-1].output[0] = "out"
     *inputs, out = (
         helper.make_tensor_value_info(role, _element_type(layout.dtype.name), None)
         for role, layout in (layouts | {"out": case.lowered.out}).items()
         if role not in constants
     )
-    return serialized(case, nodes, inputs, [out], **constants)
+    return serialized(
+        case, nodes, inputs, [out], **{role: np.ascontiguousarray(x) for role, x in constants.items()}
+    )

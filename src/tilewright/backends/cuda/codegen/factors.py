@@ -20,6 +20,7 @@ from tilewright.backends.cuda.codegen.program import (
 )
 from tilewright.backends.cuda.codegen.types import TYPES
 from tilewright.kernel.sizes import ceil_div, round_up
+from tilewright.problem.blocks import Blocks
 from tilewright.problem.dtypes import FLOAT16, FLOAT32, INT8, INT32, UINT8, DType
 from tilewright.problem.epilogue import Expr, is_floated, scalars_in
 from tilewright.problem.problem import Gemm, Operand
@@ -48,6 +49,21 @@ class Lines:
         return strided(name, self.start, self.batch_strides, line=self.line_stride, k=self.step)
 
 
+@dataclass(frozen=True, slots=True)
+class Quantised:
+    """How a factor's bytes become floats of `dtype`. The steps of its lines count what is stored."""
+
+    blocks: Blocks
+    dtype: DType
+    scales: Lines
+    zeros: Lines | None
+
+    @property
+    def has_whole_levels(self) -> bool:
+        """Whether a value less its zero point is exact in a 16-bit float."""
+        return self.zeros is None or self.zeros.start.dtype.is_integer
+
+
 @dataclass(frozen=True)
 class Factor:
     lines: int
@@ -58,10 +74,18 @@ class Factor:
     notes: Lines | None = None
     fields: int = 0
     padded_k: int = 0  # Set once prepared. A split line holds this many high halves, then as many low ones.
+    quantised: Quantised | None = None
 
     @property
     def dtype(self) -> DType:
-        return self.data.start.dtype
+        return self.quantised.dtype if self.quantised else self.data.start.dtype
+
+    @property
+    def parts(self) -> dict[str, Lines]:
+        """What a kernel may read beside the data."""
+        parts = {"zero": self.zero, "notes": self.notes}
+        parts |= {"scales": self.quantised.scales, "zeros": self.quantised.zeros} if self.quantised else {}
+        return {name: lines for name, lines in parts.items() if lines}
 
     @property
     def along_k(self) -> bool:
@@ -93,14 +117,14 @@ class Factor:
         """A bound on every index and offset into this factor."""
         return max(
             _reach((*batch, self.lines, k), (*lines.batch_strides, lines.line_stride, lines.step))
-            for lines in filter(None, (self.data, self.zero))
+            for lines in (self.data, *self.parts.values())
+            if lines is not self.notes
         )
 
     def arguments(self, name: str) -> dict[str, Argument]:
         arguments = self.data.arguments(name)
-        for suffix, lines in (("zero", self.zero), ("notes", self.notes)):
-            if lines is not None:
-                arguments |= lines.arguments(f"{name}_{suffix}")
+        for suffix, lines in self.parts.items():
+            arguments |= lines.arguments(f"{name}_{suffix}")
         return arguments
 
     def prepared(self, batch: tuple[int, ...], k: int, arena: Arena, *, split: bool = False) -> "Factor":
@@ -145,6 +169,10 @@ class Factors:
     @property
     def is_integer(self) -> bool:
         return self.given.is_integer
+
+    @property
+    def quantised(self) -> Quantised | None:
+        return self.left.quantised or self.right.quantised
 
     @property
     def output_operands(self) -> dict[Role, Operand]:
@@ -241,6 +269,11 @@ def given_factor(role: str, operand: Operand, lines: int, k: int, zero: Lines | 
     return Factor(lines, data, operand.dtype == UINT8, zero)
 
 
+def _stored(role: str, part: Operand) -> Lines:
+    start = Pointer(role, part.dtype, part.aligned)
+    return Lines(start, part.batch_strides, part.column_stride, part.row_stride)
+
+
 @lru_cache(maxsize=64)
 def factors_of(problem: Gemm, *, packed_split: bool = False) -> Factors:
     """With `packed_split`, a packed f32 B appears in its split form."""
@@ -255,6 +288,9 @@ def factors_of(problem: Gemm, *, packed_split: bool = False) -> Factors:
     right = given_factor(
         "b", problem.b.transposed(), problem.n, problem.k, zero("b_zero", problem.b.zero_point)
     )
+    if (b := problem.b).blocks and b.scale:
+        scales, zeros = _stored("b_scale", b.scale), _stored("b_zero", b.zero_point) if b.zero_point else None
+        right = Factor(problem.n, right.data, quantised=Quantised(b.blocks, problem.dtype, scales, zeros))
     if problem.packed:
         forms = packed_forms(right, problem.batch, problem.k)
         right = forms.split if packed_split and forms.split else forms.plain

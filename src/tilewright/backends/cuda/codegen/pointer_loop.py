@@ -40,6 +40,8 @@ class Tiling:
 def arithmetic_of(factors: Factors, device: Device) -> str:
     if TYPES[factors.given].narrow and device.architecture in WITHOUT_NARROW_DOT:
         return "plain_f32"
+    if TYPES[factors.given].narrow and factors.quantised and not factors.quantised.has_whole_levels:
+        return "plain_f32"
     if fixed := TYPES[factors.given].arithmetic:
         return fixed
     if factors.is_split:
@@ -54,13 +56,20 @@ def tile_sides(extent: int, sides: tuple[int, ...]) -> list[int]:
     return [side for side in sides if side < 2 * extent] or [sides[0]]
 
 
+def _longest_step(factors: Factors, arithmetic: str) -> int:
+    """Where a step's sums are scaled, it has to lie within one block of weights. Else 0."""
+    return factors.quantised.blocks.size if factors.quantised and arithmetic == "native" else 0
+
+
 def tilings(factors: Factors, device: Device) -> Iterator[Tiling]:
     arithmetic = arithmetic_of(factors, device)
     size = factors.left.dtype.size
     depths = [_DEEPEST[arithmetic]] if arithmetic in _DEEPEST else [b // size for b in (64, 128, 256, 512)]
-    depths = tile_sides(factors.k, tuple(depth for depth in depths if depth >= 16))
+    depths = [min(depth, _longest_step(factors, arithmetic) or depth) for depth in depths if depth >= 16]
+    depths = tile_sides(factors.k, tuple(dict.fromkeys(depths)))
     m, n = factors.left.lines, factors.right.lines
-    converts = arithmetic in ("split_tf32", "int8")
+    converts = arithmetic in ("split_tf32", "int8") or factors.quantised
+    can_slice = arithmetic not in ("int8", "split_f16", "f64", "plain_f32") and not factors.quantised
     for swap in (False, True) if converts and m < n else (False,):
         heights = tile_sides(n if swap else m, (64, 128) if swap else (16, 32, 64, 128))
         for rows, columns in product(heights, tile_sides(m if swap else n, (16, 32, 64, 128, 256))):
@@ -74,7 +83,7 @@ def tilings(factors: Factors, device: Device) -> Iterator[Tiling]:
                     (2,) if area <= 256 else (4,) if area <= 4096 else (8,) if area > 16384 else (4, 8)
                 ):
                     yield Tiling(rows, columns, depth, warps, stages, False, swap)
-                if area <= 1024 and not swap and arithmetic not in ("int8", "split_f16", "f64", "plain_f32"):
+                if area <= 1024 and not swap and can_slice:
                     for warps in (4, 8):
                         if warps * depth * max(stages - 3, 1) < 2 * factors.k and depth * size <= 128:
                             yield Tiling(rows, columns, depth, warps, stages, True, swap)
@@ -91,6 +100,7 @@ def shared_bytes(factors: Factors, tiling: Tiling, device: Device) -> int:
 
 def _sum_registers(factors: Factors, tiling: Tiling, device: Device) -> int:
     sums = {"split_f16": 3, "split_tf32": 2, "plain_f32": 2, "f64": 2}.get(arithmetic_of(factors, device), 1)
+    sums = max(sums, 2) if factors.quantised else sums
     return sums * tiling.rows * tiling.columns // (32 * (1 if tiling.sliced else tiling.warps))
 
 
@@ -102,6 +112,8 @@ def why_illegal(factors: Factors, tiling: Tiling, device: Device, split: int = 1
     arithmetic = arithmetic_of(factors, device)
     if tiling.depth > _DEEPEST.get(arithmetic, tiling.depth):
         return f"float32's accuracy needs a depth of at most {_DEEPEST[arithmetic]}"
+    if factors.quantised and (tiling.sliced or 0 < _longest_step(factors, arithmetic) < tiling.depth):
+        return "a step through quantised weights has one scale for each line"
     return why_sum_too_long(factors, split, tiling.step)
 
 

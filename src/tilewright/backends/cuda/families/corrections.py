@@ -22,8 +22,8 @@ _FITTED_AS = {name: name for name in _FAMILIES} | {"split_f16_joined": "split_f1
 
 
 def is_corrected(problem: Gemm, family: str) -> bool:
-    """The recordings have no TF32 and no float64."""
-    recorded = problem.precision != "tf32" and problem.dtype != FLOAT64
+    """The recordings have no TF32, no float64 and no quantised weights."""
+    recorded = problem.precision != "tf32" and problem.dtype != FLOAT64 and not problem.b.blocks
     return recorded and family in _FITTED_AS and not problem.is_empty
 
 

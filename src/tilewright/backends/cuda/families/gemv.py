@@ -29,14 +29,15 @@ class Strip:
 
 
 def _vectors_left(problem: Gemm) -> Factors:
-    return factors_of(problem).swapped(problem.m > problem.n)
+    return factors_of(problem).swapped(problem.m > problem.n and not problem.b.blocks)
 
 
 class Gemv(CudaFamily[Gemm, Strip]):
     name = "gemv"
+    dequantises = True
 
     def applies(self, problem: Gemm, device: Device) -> bool:
-        return min(problem.m, problem.n) <= _MOST_VECTORS
+        return _vectors_left(problem).left.lines <= _MOST_VECTORS
 
     def configs(self, problem: Gemm, device: Device) -> Iterator[Strip]:
         factors = _vectors_left(problem)

@@ -8,11 +8,13 @@ from typing import Any
 import torch
 
 from tilewright.kernel.absent_peer import absent_peer
+from tilewright.kernel.expanding import expanded, zero_points
 from tilewright.kernel.measuring import Call, OperandSet, Peer
 from tilewright.kernel.sizes import round_up
 from tilewright.problem.case import Case
+from tilewright.problem.dtypes import BFLOAT16
 from tilewright.problem.epilogue import ACTIVATIONS
-from tilewright.problem.signature import COMPLEX_FACTORS, FREELY_TYPED, SUM_SCALES
+from tilewright.problem.signature import COMPLEX_FACTORS, FREELY_TYPED, QUANTISED_WEIGHTS, SUM_SCALES
 
 _BARE_PRODUCT = "the bare product: padded s8, B transposed beforehand, no zero points"
 
@@ -29,8 +31,30 @@ def torch_peers(case: Case) -> list[Peer]:
         peer = Peer("rocBLAS" if amd else "cuBLAS", partial(_float_product, case))
         # The library adds C itself, and after that the sums can no longer be scaled alone.
         able = FREELY_TYPED if signature.bias is None else ("bias_vector", "scale_out")
-        lacking = [part for part in signature.rare_parts if part not in (*able, COMPLEX_FACTORS)]
-    return [absent_peer(peer.name, lacking) if lacking else peer]
+        lacking = [
+            part for part in signature.rare_parts if part not in (*able, COMPLEX_FACTORS, QUANTISED_WEIGHTS)
+        ]
+    others = [Peer("torch int4", partial(_int4_product, case))] * _has_int4_product(case)
+    return [absent_peer(peer.name, lacking) if lacking else peer, *others]
+
+
+def _has_int4_product(case: Case) -> bool:
+    signature, blocks = case.signature, case.signature.blocks
+    if blocks is None or signature.bias or signature.extended or signature.trans_a or case.alpha != 1:
+        return False
+    fits = blocks.depth % max(blocks.size, 128) == case.lowered.n % 8 == 0 and len(signature.a.shape) == 2
+    return fits and signature.a.dtype == BFLOAT16 and blocks.bits == 4 and 32 <= blocks.size <= 256
+
+
+def _int4_product(case: Case, operands: OperandSet) -> Call:
+    """torch has a byte's first weight in its high bits, and takes a weight as (q − 8)·scale + offset."""
+    inputs, blocks, n = operands.inputs, case.signature.blocks, case.lowered.n
+    assert blocks is not None
+    values, scales = inputs["b"].flatten(1), inputs["b_scale"].float().reshape(n, -1, 1)
+    packed = torch._convert_weight_to_int4pack(values << 4 | values >> 4, 8)
+    offsets = (8 - zero_points(inputs.get("b_zero"), blocks, n)) * scales
+    parts = torch.cat([scales, offsets], -1).transpose(0, 1).contiguous().bfloat16()
+    return partial(torch._weight_int4pack_mm, inputs["a"], packed, blocks.size, parts)
 
 
 def _trilu(case: Case, operands: OperandSet) -> Call:
@@ -52,6 +76,9 @@ def _trilu(case: Case, operands: OperandSet) -> Call:
 def _float_product(case: Case, operands: OperandSet) -> Call:
     torch.backends.cuda.matmul.allow_tf32 = case.signature.precision == "tf32"
     (a, b), bias = operands.factors(case.signature), operands.inputs.get("bias")
+    if (scale := operands.inputs.get("b_scale")) is not None:  # Beforehand, and as a Linear holds them.
+        b = expanded(b, scale, operands.inputs.get("b_zero"), case.signature.blocks).to(a.dtype)
+        b = b.mT.contiguous().mT if b.ndim > 1 else b
     a, b = a.conj() if case.signature.conjugate_a else a, b.conj() if case.signature.conjugate_b else b
     product = _scaled_product(case, a, b, bias, operands.out)
 

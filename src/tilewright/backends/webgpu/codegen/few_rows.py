@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tilewright.backends.webgpu.codegen.dequantising import block_of, longest_run
 from tilewright.backends.webgpu.codegen.integers import ONES, corrected, declare_dot, zero_point
 from tilewright.backends.webgpu.codegen.output import declare_put, sum_type, with_reduction
 from tilewright.backends.webgpu.codegen.reading import Block, factors_of
@@ -13,6 +14,7 @@ from tilewright.kernel.sizes import ceil_div
 from tilewright.problem.problem import Gemm
 
 _SMALLEST_SUBGROUP = 4
+_MOST_FLOATS_OF_A_ROW = 32  # That a thread holds at once.
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Streaming:
 
 def units_per_step(product: Gemm) -> int:
     """Of one thread: 16 bytes of each line, or several rows of a B that lies along N."""
+    if blocks := product.b.blocks:
+        return min(longest_run(blocks, 4), _MOST_FLOATS_OF_A_ROW)
     b = factors_of(product)[1]
     return 16 // (b.dtype.size * b.unit) if b.along_k else 4
 
@@ -56,7 +60,7 @@ def few_rows_program(product: Gemm, config: Streaming, device: Device, title: st
     ragged = product.k % step != 0
     blocks = (
         (Block(shader, a, config.rows, units, ragged=ragged), "first_row"),
-        (Block(shader, b, config.columns, units, ragged=ragged), "column"),
+        (block_of(shader, b, config.columns, units, ragged=ragged), "column"),
     )
     declare_put(shader, product, width, config.split_k)
     scheduler = TileScheduler(product, config.rows, config.columns * config.across, step, config.split_k, -8)

@@ -44,11 +44,12 @@ class Factor:
     k_stride: int
     batch_strides: tuple[int, ...]
     zero: Operand | None = None
+    quantised: Operand | None = None  # As it is stored. `dtype` is then that of the other factor.
 
     @property
     def along_k(self) -> bool:
         """Whether neighbours in memory are read along K, and not across the lines."""
-        return self.k_stride == 1 or self.line_stride != 1
+        return self.k_stride == 1 or self.line_stride != 1 or self.quantised is not None
 
     @property
     def unit(self) -> int:
@@ -62,10 +63,11 @@ class Factor:
 
 def factors_of(product: Gemm) -> tuple[Factor, Factor]:
     a, b = product.a, product.b
-    return (
-        Factor("a", a.dtype, product.m, a.row_stride, a.column_stride, a.batch_strides, a.zero_point),
-        Factor("b", b.dtype, product.n, b.column_stride, b.row_stride, b.batch_strides, b.zero_point),
-    )
+    left = Factor("a", a.dtype, product.m, a.row_stride, a.column_stride, a.batch_strides, a.zero_point)
+    columns = (product.n, b.column_stride, b.row_stride, b.batch_strides)
+    if b.blocks:
+        return left, Factor("b", a.dtype, *columns, quantised=b)
+    return left, Factor("b", b.dtype, *columns, b.zero_point)
 
 
 def element(name: str, size: int, at: str) -> str:
@@ -130,7 +132,12 @@ class Block:
         self._shader, self._ragged = shader, ragged
         depth = units * factor.unit
         self.runs = lines if factor.along_k else depth
-        self.run = Run(shader, factor, depth if factor.along_k else lines, widest)
+        self.raw_type = self._declare_load(depth if factor.along_k else lines, widest)
+
+    def _declare_load(self, count: int, widest: int) -> str:
+        """Declares `load_NAME`, which takes an `address`, and gives the type of its result."""
+        self.run = Run(self._shader, self.factor, count, widest)
+        return self.run.raw_type
 
     def address(self, run: int, line: str, k: str, *, clamp: bool) -> str:
         """With `clamp`, lines past the edge are moved back inside."""

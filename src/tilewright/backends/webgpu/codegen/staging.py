@@ -30,7 +30,7 @@ class Stage:
             for slot in self._each_slot():
                 shader.line(f"let k = first_k + unit * {block.factor.unit}u;")
                 for run, raw in enumerate(self._raws(slot)):
-                    shader.declare(f"var<private> {raw}: {block.run.raw_type};")
+                    shader.declare(f"var<private> {raw}: {block.raw_type};")
                     address = block.address(run, "first_line + line", "k", clamp=self._edge == "shift")
                     load = f"{raw} = load_{name}({address});"
                     if self._edge == "branch":

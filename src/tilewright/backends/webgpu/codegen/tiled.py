@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from math import gcd
 
+from tilewright.backends.webgpu.codegen.dequantising import block_of, longest_run
 from tilewright.backends.webgpu.codegen.integers import corrected, declare_dot, zero_point
 from tilewright.backends.webgpu.codegen.output import declare_put, sum_type, with_reduction
-from tilewright.backends.webgpu.codegen.reading import Block, Factor, factors_of
+from tilewright.backends.webgpu.codegen.reading import Factor, factors_of
 from tilewright.backends.webgpu.codegen.scheduler import TileScheduler
 from tilewright.backends.webgpu.codegen.shader import Shader, components, plus, vector, vector_type
 from tilewright.backends.webgpu.codegen.staging import Stage, write_k_loop
@@ -118,11 +119,13 @@ class TiledKernel:
         """Threads store whole vectors, since WGSL lets a store to one component touch the others."""
         shader, tiling, name = self.shader, self.tiling, factor.name
         widest = tiling.read_width * factor.unit
-        if factor.along_k:
+        if factor.quantised and factor.quantised.blocks:
+            lines, units = width, gcd(longest_run(factor.quantised.blocks, 1), tiling.depth)
+        elif factor.along_k:
             lines, units = width, gcd(tiling.read_width, tiling.depth)
         else:
             lines, units = max(width, gcd(max(tiling.read_width, factor.unit), side)), 1
-        block = Block(shader, factor, lines, units, widest=widest, ragged=self.product.k % self.step != 0)
+        block = block_of(shader, factor, lines, units, widest=widest, ragged=self.product.k % self.step != 0)
         stage = Stage(shader, block, side, tiling.depth, tiling.threads, edge=tiling.edge, summed=summed)
         # Nested arrays keep the bounds check of the one varying index out of the main loop.
         row = f"array<{vector_type(self.register, width)}, {ceil_div(side + pad, width)}>"

@@ -19,18 +19,24 @@ from tilewright.problem.problem import Gemm
 _MOST_ROWS = 32
 
 
+def _few(problem: Gemm) -> int:
+    """The rows, or the columns where the factors can change places."""
+    return problem.m if problem.b.blocks else min(problem.m, problem.n)
+
+
 class FewRows(WebGpuFamily[Gemm, Streaming]):
     name = "few_rows"
+    dequantises = True
 
     def applies(self, problem: Gemm, device: Device) -> bool:
-        return 1 < min(problem.m, problem.n) <= _MOST_ROWS
+        return 1 < _few(problem) <= _MOST_ROWS
 
     def piece_configs(self, piece: Gemm, device: Device) -> Iterator[Streaming]:
         for threads in (32, 64) if device.software else (32, 64, 128, 256):
             yield from self.configs_with(piece, threads, device)
 
     def configs_with(self, piece: Gemm, threads: int, device: Device) -> Iterator[Streaming]:
-        swap = piece.n < piece.m
+        swap = _few(piece) < piece.m
         piece = piece.transposed() if swap else piece
         b = factors_of(piece)[1]
         heights = [rows for rows in (1, 2, 4, 8) if min(piece.m, 4) <= rows < 2 * piece.m]
@@ -54,6 +60,8 @@ class FewRows(WebGpuFamily[Gemm, Streaming]):
             return reason
         if not {config.rows, config.columns} <= {1, 2, 4, 8, 16} or config.threads % config.across:
             return "rows and columns are powers of two up to 16, and across divides threads"
+        if config.swap and piece.b.blocks:
+            return "a quantised B cannot change places with A"
         if config.subgroups and (SUBGROUPS not in device.features or config.across > 1):
             return "subgroup sums need the subgroups feature, and all threads along K"
         return why_over_limits(config.threads, config.shared_bytes, device)
@@ -97,4 +105,4 @@ class Gemv(FewRows):
     name = "gemv"
 
     def applies(self, problem: Gemm, device: Device) -> bool:
-        return min(problem.m, problem.n) == 1
+        return _few(problem) == 1

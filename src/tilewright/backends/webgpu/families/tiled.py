@@ -133,6 +133,7 @@ class _TiledFamily(WebGpuFamily[GemmT, ConfigT]):
 
 class Tiled(_TiledFamily[Gemm, Tiling]):
     name = "tiled"
+    dequantises = True
 
     def tiling(self, config: Tiling) -> Tiling:
         return config

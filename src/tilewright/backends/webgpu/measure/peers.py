@@ -11,8 +11,9 @@ from tilewright.kernel.absent_peer import absent_peer
 from tilewright.kernel.calling import Array
 from tilewright.kernel.device import Device
 from tilewright.kernel.measuring import OperandSet, Peer
-from tilewright.kernel.onnx_peer import inputs_read, operator_node, serialized
+from tilewright.kernel.onnx_peer import inputs_read, lacking_parts, operator_node, serialized
 from tilewright.problem.case import Case
+from tilewright.problem.signature import Layout
 
 _NAME = "ONNX Runtime WebGPU"
 _TRILU_TYPES = ("float32", "float16")
@@ -21,8 +22,8 @@ _TRILU_TYPES = ("float32", "float16")
 def webgpu_peers(case: Case, device: Device) -> list[Peer]:
     """The provider picks the best adapter itself, and has no MatMulInteger."""
     signature = case.signature
-    if signature.rare_parts:
-        return [absent_peer(_NAME, signature.rare_parts)]
+    if parts := lacking_parts(case):
+        return [absent_peer(_NAME, parts)]
     lacking = (
         signature.is_integer
         or signature.a.dtype.name == "bfloat16"
@@ -30,7 +31,7 @@ def webgpu_peers(case: Case, device: Device) -> list[Peer]:
         or signature.late_addends
         or case.lowered.out.dtype != signature.a.dtype
         or (signature.op == "Trilu" and signature.a.dtype.name not in _TRILU_TYPES)
-        or (signature.op == "Gemm" and any(len(x.shape) != 2 for x in (signature.a, signature.b) if x))
+        or (signature.operator == "Gemm" and any(len(x.shape) != 2 for x in (signature.a, signature.b) if x))
     )
     if lacking or device.index != 0 or _provider() is None:
         return []
@@ -111,11 +112,13 @@ def _provider() -> Any:
 def _model(case: Case, count: int) -> Any:
     from onnx import helper
 
-    element = helper.np_dtype_to_tensor_dtype(np.dtype(case.signature.a.dtype.name))
-    nodes, inputs, outputs = [], [], []
+    def described(name: str, layout: Layout) -> Any:
+        element = helper.np_dtype_to_tensor_dtype(np.dtype(layout.dtype.name))
+        return helper.make_tensor_value_info(name, element, layout.shape)
+
+    nodes, inputs, outputs, layouts = [], [], [], inputs_read(case)
     for index in range(count):
-        shapes = {f"{role}{index}": layout.shape for role, layout in inputs_read(case).items()}
-        nodes.append(operator_node(case, list(shapes), f"out{index}"))
-        inputs += [helper.make_tensor_value_info(name, element, shape) for name, shape in shapes.items()]
-        outputs.append(helper.make_tensor_value_info(f"out{index}", element, case.lowered.out.shape))
+        nodes.append(operator_node(case, {role: f"{role}{index}" for role in layouts}, f"out{index}"))
+        inputs += [described(f"{role}{index}", layout) for role, layout in layouts.items()]
+        outputs.append(described(f"out{index}", case.lowered.out))
     return serialized(case, nodes, inputs, outputs)

@@ -12,6 +12,7 @@ from math import prod
 from tilewright.kernel.sizes import ceil_div, round_up
 from tilewright.problem.errors import UnsupportedError
 from tilewright.problem.problem import Gemm, Operand, Problem, Trilu
+from tilewright.problem.signature import B_ROLES
 
 Shape = tuple[int, ...]
 
@@ -114,7 +115,7 @@ def _dense(operand: Operand, shape: Shape, *, keep_order: bool) -> Operand:
     for axis in reversed(order):
         if operand.strides[axis] and shape[axis] > 1:
             strides[axis], step = step, step * shape[axis]
-    return Operand(operand.dtype, tuple(strides[:-2]), strides[-2], strides[-1])
+    return Operand(operand.dtype, tuple(strides[:-2]), strides[-2], strides[-1], blocks=operand.blocks)
 
 
 def _regions(problem: Problem) -> dict[str, Region]:
@@ -130,5 +131,7 @@ def _along_operand(problem: Problem, role: str, values: Shape, along_k: int | No
     """From one value for each axis of the result to one for each axis of an operand. K's own is its size."""
     if isinstance(problem, Trilu):
         return values
-    (*batch, row, column), k = values, problem.k if along_k is None else along_k
-    return (*batch, k if role == "b" else row, k if role == "a" else column)
+    *batch, row, column = values
+    if role in B_ROLES:
+        return (*batch, problem.stored_depth(role) if along_k is None else along_k, column)
+    return (*batch, row, column if role != "a" else problem.k if along_k is None else along_k)

@@ -47,7 +47,11 @@ class Program:
 
     def with_factors_swapped(self) -> "Program":
         """For a program that was generated from the transposed product."""
-        roles = {(x.follows, x.part): role for role, x in ARGUMENTS.items() if x.follows != "out"}
+        roles = {
+            (x.follows, x.part): role
+            for role, x in ARGUMENTS.items()
+            if x.follows != "out" and x.part != "scale"
+        }
         other = {role: roles["b" if factor == "a" else "a", part] for (factor, part), role in roles.items()}
         launches = (
             replace(x, bindings=tuple(replace(b, buffer=other.get(b.buffer, b.buffer)) for b in x.bindings))

@@ -1,0 +1,111 @@
+"""Which types a product takes, and which it gives."""
+
+from tilewright.problem.blocks import SCALE_TYPES
+from tilewright.problem.dtypes import (
+    BFLOAT16,
+    COMPLEX,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    HALF_FLOATS,
+    INT8,
+    INT32,
+    PRODUCT_FLOATS,
+    PRODUCT_INTEGERS,
+    UINT8,
+    DType,
+)
+from tilewright.problem.epilogue import ARITIES, PIECEWISE_LINEAR
+from tilewright.problem.errors import InputError
+from tilewright.problem.signature import ARGUMENTS, FREELY_TYPED, Layout, Signature
+
+# What an extended Gemm may give in place of its usual type.
+_OTHER_RESULTS = {
+    FLOAT16: (FLOAT32,),
+    BFLOAT16: (FLOAT32, FLOAT16),
+    **dict.fromkeys((INT8, UINT8), (INT8, FLOAT32, *HALF_FLOATS)),
+}
+
+
+def result_type(signature: Signature) -> DType:
+    dtype, asked = signature.a.dtype, signature.out_dtype or (signature.out and signature.out.dtype)
+    if signature.extended and asked is not None and asked in _OTHER_RESULTS.get(dtype, ()):
+        return asked
+    return INT32 if dtype.is_integer else dtype
+
+
+def check_precision(precision: object, in_blocks: bool) -> None:
+    if not (isinstance(precision, str) and precision in ("full", "tf32", *["int8"] * in_blocks)):
+        known = "'full', 'tf32' or 'int8'" if in_blocks else "'full' or 'tf32'"
+        raise InputError(f"precision is {known}, not {precision!r}")
+
+
+def check_activation(signature: Signature) -> None:
+    activation, arguments, known = signature.activation, signature.activation_arguments, ARITIES
+    if activation is None:
+        return
+    if activation not in known:
+        raise InputError(f"unknown activation {activation!r}; the activations are {', '.join(known)}")
+    if not signature.extended:
+        raise InputError("an activation needs an extended Gemm")
+    if signature.a.dtype == FLOAT64 and activation not in PIECEWISE_LINEAR:
+        raise InputError(f"float64 has no {activation}; its activations are {', '.join(PIECEWISE_LINEAR)}")
+    if len(arguments) != known[activation]:
+        raise InputError(f"{activation} takes {known[activation]} arguments, not {len(arguments)}")
+    if not all(abs(value) < 2**31 for value in arguments):
+        raise InputError(f"the arguments of {activation} are {list(arguments)}; each must be within ±2^31")
+
+
+def check_types(signature: Signature, b: Layout) -> None:
+    integer = signature.op == "MatMulInteger" or (
+        signature.extended and signature.a.dtype in PRODUCT_INTEGERS
+    )
+    if signature.b_scale or signature.blocks:
+        _check_quantised(signature, b)
+    else:
+        _check_factors(signature, b, integer)
+    is_plain = signature.inputs.keys() <= {"a", "b", "bias"} and not (
+        signature.activation or signature.packed
+    )
+    if b.dtype.is_complex and not is_plain:
+        raise InputError(f"a product of {b.dtype} takes no packed b, and no epilogue but alpha, beta and c")
+    types = {"a": signature.a.dtype, "b": b.dtype, "out": result_type(signature)}
+    for role, layout in signature.inputs.items():
+        name, model, part = ARGUMENTS[role]
+        if part == "scale" or (role == "b_zero" and signature.blocks):
+            continue
+        if role in FREELY_TYPED:
+            own = (FLOAT32, *HALF_FLOATS, INT32 if integer else signature.a.dtype)
+            if not signature.extended or layout.dtype not in own:
+                listed = ", ".join(map(str, dict.fromkeys(own)))
+                raise InputError(f"{name} is {layout.dtype}; it needs an extended Gemm, and one of {listed}")
+        elif layout.dtype != (wanted := types[model]):
+            if model == "out":
+                name, model = f"the {role}", "the result" if signature.extended else "a"
+            raise InputError(f"{name} is {layout.dtype}, but {model} is {wanted}")
+
+
+def _check_factors(signature: Signature, b: Layout, integer: bool) -> None:
+    allowed = PRODUCT_INTEGERS if integer else (*PRODUCT_FLOATS, *COMPLEX)
+    for name, layout in (("a", signature.a), ("b", b)):
+        if layout.dtype not in allowed:
+            raise InputError(f"{name} is {layout.dtype}; {signature.op} takes {', '.join(map(str, allowed))}")
+    if not integer and b.dtype != signature.a.dtype:
+        raise InputError(f"b is {b.dtype}, but a is {signature.a.dtype}")
+
+
+def _check_quantised(signature: Signature, b: Layout) -> None:
+    floats = ", ".join(SCALE_TYPES)
+    if signature.a.dtype.name not in SCALE_TYPES or signature.op == "MatMulInteger":
+        raise InputError(f"a is {signature.a.dtype}; quantised weights are multiplied by {floats}")
+    if signature.packed or signature.a_zero:
+        raise InputError("a product with quantised weights has no packed form, and no zero point for a")
+    if signature.blocks:
+        named = {"blocks": b, "scales": signature.b_scale, "zero_points": signature.b_zero}
+        signature.blocks.check_parts({name: (x.dtype.name, x.shape) for name, x in named.items() if x})
+        if signature.trans_b or not all(x.is_dense for x in named.values() if x):
+            raise InputError("weights that are quantised in blocks must be dense, and have no transpose")
+    elif b.dtype not in PRODUCT_INTEGERS:
+        raise InputError(f"b is {b.dtype}; with a scale it must be int8 or uint8")
+    elif signature.b_scale and signature.b_scale.dtype.name not in SCALE_TYPES:
+        raise InputError(f"b's scale is {signature.b_scale.dtype}; it must be one of {floats}")
