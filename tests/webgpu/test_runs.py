@@ -202,3 +202,10 @@ def test_listing_dawns_adapters_leaves_standard_error_clean_and_open(device):
     run = python(code + "print('afterwards', file=sys.stderr)", TILEWRIGHT_WEBGPU="dawn")
     assert "artificially reduced" not in run.stderr
     assert run.stderr.endswith("afterwards\n")
+
+
+@pytest.mark.slow
+def test_triton_can_be_imported_after_adapters_are_listed(device):
+    pytest.importorskip("triton")
+    program = "from tilewright.backends import find_device; find_device('webgpu'); import triton"
+    assert python(program).returncode == 0

@@ -1,5 +1,6 @@
 """Finding and opening adapters. Only this module knows whether wgpu or Dawn runs the kernels."""
 
+import ctypes
 import logging
 import os
 from collections.abc import Iterator
@@ -7,6 +8,8 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
@@ -132,8 +135,17 @@ def _without_dawns_remarks() -> Iterator[None]:
             os.write(2, b"".join(line for line in held if b" artificially reduced " not in line))
 
 
+def _load_tritons_library() -> None:
+    """Mesa's OpenGL makes its own LLVM global, and a Triton that is loaded after that crashes the process."""
+    if (triton := find_spec("triton")) and triton.origin:
+        for library in Path(triton.origin).parent.glob("_C/libtriton*.so"):
+            with suppress(OSError):
+                ctypes.CDLL(str(library))
+
+
 @cache
 def _adapters(engine: str) -> list[Any]:
+    _load_tritons_library()
     with _without_dawns_remarks() if engine == "dawn" else nullcontext():
         found = _package(engine).gpu.enumerate_adapters_sync()
     # OpenGL lists the same hardware again, with less of it.
