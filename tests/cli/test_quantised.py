@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import onnx
 import pytest
 from bench_files import load, saved, suite, tensor
 from typer.testing import CliRunner
@@ -79,6 +80,30 @@ def test_a_bench_json_that_does_not_fit_gives_the_expected_shape(tmp_path, attrs
 )
 def test_options_that_do_not_fit_are_refused(arguments, message):
     assert message in run("show", *arguments, status=2).output
+
+
+def test_a_saved_plan_is_read_again_and_exported(tmp_path):
+    node = "com.microsoft.MatMulNBits<K = 40, N = 6, block_size = 16>(x, b, scales)"
+    imports = '<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]>'
+    model = onnx.parser.parse_model(f"{imports} g (float[3, 40] x) => (float[] y) {{ y = {node} }}")
+    weights = {"b": np.arange(144, dtype="uint8").reshape(6, 3, 8), "scales": np.arange(18, dtype="float32")}
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(x, name) for name, x in weights.items())
+    onnx.save(model, tmp_path / "model.onnx")
+    run(
+        "plan",
+        tmp_path / "model.onnx",
+        "--backend",
+        "cpu",
+        "--trials",
+        1,
+        "-o",
+        plan := tmp_path / "plan.json",
+    )
+    assert [(row["op"], row["weights"], row["k"]) for row in rows_of("show", plan)] == [
+        ("MatMulNBits", "int4", 40)
+    ]
+    run("export", plan, "--backend", "cpu", "-o", tmp_path / "out")
+    assert "tuned_select_matmul_nbits" in (tmp_path / "out" / "tuned.h").read_text()
 
 
 def test_a_programs_calls_are_recorded_and_checked(tmp_path, monkeypatch):

@@ -24,6 +24,7 @@ from tilewright.problem.signature import Signature
 from tilewright.reference.sample import Sample
 
 _NAMES = {"Gemm": "gemm", "MatMul": "matmul", "MatMulInteger": "matmul_integer", "Trilu": "trilu"}
+_NAMES["MatMulNBits"] = "matmul_nbits"
 
 
 class ExportedTarget(Target):
@@ -49,6 +50,9 @@ class ExportedTarget(Target):
     def check(self, signature, **values):
         sample = Sample(toolkit_for(self.device), Case("conformance", signature, **values), random=True)
         inputs = with_packed_b(self.functions, signature, sample.inputs)
+        if signature.blocks:  # Its function takes no alpha and no beta.
+            sample = Sample(toolkit_for(self.device), Case("conformance", signature, **values), random=False)
+            inputs = sample.inputs
         verdict = sample.check(lambda scalars: bind(self.functions, signature, inputs, sample.out, scalars)())
         assert verdict.fault is None
 
@@ -79,11 +83,12 @@ class Functions:
         return self._run("Gemm", {"a": a, "b": b, "bias": c}, {"alpha": alpha, "beta": beta}, **options)
 
     def extended(self, options, arrays, alpha, beta):
-        kept = ("trans_a", "trans_b", "precision", "extended", "activation")
+        kept = ("trans_a", "trans_b", "precision", "extended", "activation", "blocks")
         tensors, scalars = (
             {role: x for role, x in arrays.items() if role != "out"},
             {"alpha": alpha, "beta": beta},
         )
+        scalars = {} if options.blocks else scalars
         return self._run(
             "Gemm", tensors, scalars, out=arrays["out"], **{name: getattr(options, name) for name in kept}
         )
@@ -135,6 +140,7 @@ class FromC:
 
     def call(self, library, signature, tensors, out, scalars):
         roles = {"Gemm": ("bias",), "MatMulInteger": ("a_zero", "b_zero")}.get(signature.op, ())
+        roles = ("b_scale", "b_zero", "bias") if signature.blocks else roles
         at = {role: ctypes.c_void_p(array.ctypes.data) for role, array in (tensors | {"out": out}).items()}
         run = library.tuned_run_call
         if signature.packed:
@@ -155,12 +161,17 @@ class FromTorch:
     def call(self, module, signature, tensors, out, scalars):
         if signature.packed:
             tensors = tensors | {"b": module.pack(tensors["b"], trans_b=signature.trans_b)}
-        flags = {"Gemm": ("trans_a", "trans_b", "activation"), "Trilu": ("upper",)}.get(signature.op, ())
+        flags = {"Gemm": ("trans_a", "trans_b", "activation"), "Trilu": ("upper",)}.get(
+            signature.operator, ()
+        )
         keywords = {"a": "x" if signature.op == "Trilu" else "a", "bias": "c"}
         keywords |= {"a_zero": "a_zero_point", "b_zero": "b_zero_point"}
+        if blocks := signature.blocks:
+            keywords |= {"b_scale": "scales", "b_zero": "zero_points"}
+            scalars = {"bits": blocks.bits, "block_size": blocks.size}
         arguments = {keywords.get(role, role): tensor for role, tensor in tensors.items()}
         arguments |= {flag: getattr(signature, flag) for flag in flags}
-        assert getattr(module, _NAMES[signature.op])(**arguments, **scalars, out=out) is out
+        assert getattr(module, _NAMES[signature.operator])(**arguments, **scalars, out=out) is out
 
 
 class FromBrowser:
@@ -191,11 +202,12 @@ class FromBrowser:
                 "data": data,
             }
 
-        roles = {"bias": "c", "a_zero": "aZeroPoint", "b_zero": "bZeroPoint"}
+        roles = {"bias": "c", "a_zero": "aZeroPoint", "b_zero": "bZeroPoint", "b_scale": "bScale"}
         options = {"transA": signature.trans_a, "transB": signature.trans_b, "upper": signature.upper}
         options |= {"activation": signature.activation} | {name: float(x) for name, x in scalars.items()}
         given = {roles.get(role, role): described(as_numpy(tensor)) for role, tensor in tensors.items()}
-        method = _NAMES[signature.op].replace("_i", "I")
+        options |= dict(zip(("bits", "blockSize"), signature.blocks or (), strict=False))
+        method = _NAMES[signature.operator].replace("_i", "I").replace("_nb", "NB")
         asked = {"path": path, "method": method, "tensors": given, "options": options}
         answer = self._page.evaluate(self._CALL, asked | {"packed": signature.packed})
         assert self._errors == []

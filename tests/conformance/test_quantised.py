@@ -14,8 +14,6 @@ from tilewright.formats.shorthand import quantised
 from tilewright.problem.dtypes import dtype_named
 from tilewright.problem.signature import Layout, Signature
 
-pytestmark = pytest.mark.in_process
-
 BF16 = ml_dtypes.bfloat16
 
 
@@ -68,6 +66,7 @@ FORMS = [
 
 @pytest.mark.parametrize("m", [1, 37])
 @pytest.mark.parametrize(("bits", "size", "zero", "dtype"), FORMS, ids=str)
+@pytest.mark.in_process
 def test_every_family_multiplies_by_the_exact_weights(target, m, bits, size, zero, dtype):
     k, n = 601, 21
     (b, exact), a, c = weights(target, k, n, bits, size, zero, dtype), data(dtype, m, k), data(dtype, n)
@@ -80,7 +79,7 @@ def test_every_family_multiplies_by_the_exact_weights(target, m, bits, size, zer
 
 @pytest.mark.parametrize("sizes", [(3, 1, 33), (2, 19, 16), (1, 5, 1), (4, 3, 0)], ids=str)
 def test_nothing_beyond_the_blocks_is_read(target, sizes):
-    target.check(quantised("bf16", *sizes, 4, 16, "packed").signature)
+    target.check(quantised("bf16", *sizes, 4, 16, "packed", bias=True).signature)
 
 
 @pytest.mark.parametrize("m", [1, 3, 37])
@@ -92,11 +91,13 @@ def test_int8_precision_stays_within_the_rounding_of_a(target, m, bits, size, ze
     target.check(replace(signature, precision="int8"))
 
 
+@pytest.mark.in_process
 def test_an_activation_and_a_residual_follow(target):
     signature = quantised("f32", 5, 24, 96, 4, 32, "absent", bias=True).signature
     target.check(replace(signature, extended=True, activation="silu", residual=dense("f32", 5, 24)))
 
 
+@pytest.mark.in_process
 def test_a_may_be_a_vector_a_batch_or_transposed(target):
     (b, exact), a = weights(target, 40, 9), data("float32", 3, 4, 40)
     for rows in (a[0, 0], a, a[:, :2], a[:0]):
@@ -106,6 +107,7 @@ def test_a_may_be_a_vector_a_batch_or_transposed(target):
 
 @pytest.mark.parametrize("dtype", ["float32", BF16], ids=str)
 @pytest.mark.parametrize("m", [3, 40])
+@pytest.mark.in_process
 def test_inf_and_nan_stay_in_their_rows(target, dtype, m):
     if not target.keeps_subnormals:
         pytest.skip("WGSL leaves Inf and NaN open")
@@ -116,12 +118,14 @@ def test_inf_and_nan_stay_in_their_rows(target, dtype, m):
 
 @pytest.mark.parametrize("dtype", ["float32", BF16], ids=str)
 @pytest.mark.parametrize("m", [1, 20])
+@pytest.mark.in_process
 def test_no_sum_overflows_before_its_scale_is_applied(target, dtype, m):
     (b, exact), a = weights(target, 70, 18, 8, dtype=dtype), (data("float32", m, 70) * 2e37).astype(dtype)
     b.scales[...] *= 2.0**-30
     near_product(a, exact * 2.0**-30)(target.call("matmul", a, b))
 
 
+@pytest.mark.in_process
 def test_a_packed_copy_is_its_own(target):
     (b, exact), a = weights(target, 48, 10), data("float32", 2, 48)
     packed = target.pack(b)
@@ -132,6 +136,7 @@ def test_a_packed_copy_is_its_own(target):
 
 @pytest.mark.parametrize("m", [2, 33])
 @pytest.mark.parametrize(("values", "trans_b"), [("int8", True), ("uint8", False)])
+@pytest.mark.in_process
 def test_floats_multiply_scaled_bytes(target, m, values, trans_b):
     b = dense(values, 19, 70) if trans_b else dense(values, 70, 19)
     parts = {"b_scale": dense("f32", 1, 19), "b_zero": dense(values, 1, 19) if m == 2 else None}
@@ -139,6 +144,7 @@ def test_floats_multiply_scaled_bytes(target, m, values, trans_b):
 
 
 @pytest.mark.parametrize("packs", [False, True])
+@pytest.mark.in_process
 def test_a_scaled_b_follows_its_transpose(target, packs):
     a, values, scale = data("float32", 3, 44), data("int8", 7, 44), data("float32", 7, 1)
     b = tw.Scaled(target.native(values), target.native(scale), -3)
@@ -146,6 +152,7 @@ def test_a_scaled_b_follows_its_transpose(target, packs):
     near_product(a, ((values + 3.0) * scale.astype("float64")).T)(result)
 
 
+@pytest.mark.in_process
 def test_batches_that_share_values_keep_their_own_scales(target):
     a, scale = data("float32", 3, 30, 20), data("float32", 3, 1, 17)
     values = np.broadcast_to(data("int8", 20, 17), (3, 20, 17))
@@ -154,6 +161,7 @@ def test_batches_that_share_values_keep_their_own_scales(target):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.in_process
 def test_a_dynamically_quantised_layer_is_one_call(target, dtype):
     a, a_zero, b, b_zero = data("uint8", 6, 50), data("uint8", 6, 1), data("int8", 50, 11), data("int8", 11)
     a_scale, b_scale = ((data("float32", *shape) / 64).astype(dtype) for shape in ((6, 1), (11,)))
@@ -165,6 +173,7 @@ def test_a_dynamically_quantised_layer_is_one_call(target, dtype):
     assert (abs(result - (sums + c)) <= 2 * np.finfo(dtype).eps * (abs(sums) + abs(c))).all()
 
 
+@pytest.mark.in_process
 def test_every_family_applies_zero_points_before_scales(target):
     parts = {
         "a_zero": dense("u8"),

@@ -17,6 +17,7 @@ from tilewright.kernel.exporting import Entry
 from tilewright.problem.dtypes import HALF_FLOATS
 from tilewright.problem.lowering import lower
 from tilewright.problem.problem import Gemm, Problem
+from tilewright.problem.signature import B_ROLES
 from tilewright.reference.operators import FUNCTIONS
 from tilewright.reference.toolkit import HostToolkit
 
@@ -46,8 +47,18 @@ class Example:
             choices = (
                 [0, 1] if layout.dtype.kind == "bool" else [-3, 3, -2, 2, -1, 1] if signed else [1, 2, 3, 5]
             )
+            choices = self._choices_in_blocks(role, draw) or choices
             lists[str(role)] = draw.sample((choices * period)[:period], period)
         return lists
+
+    def _choices_in_blocks(self, role: str, draw: random.Random) -> list[int]:
+        """Levels lie near the usual zero point, and A loses nothing when it is rounded to int8."""
+        if (blocks := self.entry.signature.blocks) is None or role not in ("a", "b", "b_zero"):
+            return []
+        levels = range(blocks.usual_zero - 2, blocks.usual_zero + 2)
+        if self.entry.tensors[role].dtype.is_float:
+            return [-2, 2, 0] if role == "a" else list(levels)
+        return [sum(draw.choice(levels) << at for at in range(0, 8, blocks.bits)) for _ in _PERIODS]
 
     def stored(self, role: str) -> bytes:
         return np.array(self.values[role]).astype(numpy_dtype(self.entry.tensors[role].dtype)).tobytes()
@@ -57,11 +68,21 @@ class Example:
         """The result's, outermost first: each one's extent, and how far every tensor steps along it."""
         problem, given = self.problem, self.problem.operands
         if isinstance(problem, Gemm):
-            given |= {"a": replace(problem.a, column_stride=0), "b": replace(problem.b, row_stride=0)}
+            given |= {role: replace(x, row_stride=0) for role, x in given.items() if role in B_ROLES}
+            given["a"] = replace(problem.a, column_stride=0)
         return [
             {"extent": extent} | {role: operand.strides[axis] for role, operand in given.items()}
             for axis, extent in enumerate(problem.extents)
         ]
+
+    @property
+    def coding(self) -> dict[str, int]:
+        """Of weights in blocks. A zero point has `zeroBits` in its list's elements, or 0 if it is one."""
+        blocks, zero = self.entry.signature.blocks, self.entry.signature.b_zero
+        assert blocks is not None
+        zero_bits = blocks.bits if zero and zero.dtype.is_integer else 0
+        usual = 0 if zero else blocks.usual_zero
+        return {"bits": blocks.bits, "blockSize": blocks.size, "zeroBits": zero_bits, "usualZero": usual}
 
     @property
     def activations(self) -> list[float]:
@@ -73,12 +94,13 @@ class Example:
     def tolerance(self) -> float:
         """Relative to one more than an element's size."""
         out = self.entry.tensors["out"].dtype
-        return 0 if not out.is_float else 1e-2 if out in HALF_FLOATS else 1e-5
+        is_coarse = out in HALF_FLOATS or self.entry.signature.precision == "int8"
+        return 0 if not out.is_float else 1e-2 if is_coarse else 1e-5
 
 
 def examples_of(entries: Sequence[Entry]) -> list[Example]:
     """The smallest call of each operator, with B packed and with B as it is. Packed ones come first."""
     largest_first = sorted(entries, key=lambda entry: -entry.problem.flops - entry.case.bytes_moved)
-    smallest = {(entry.signature.op, entry.signature.packed): entry for entry in largest_first}
+    smallest = {(entry.signature.operator, entry.signature.packed): entry for entry in largest_first}
     chosen = sorted(smallest.values(), key=lambda entry: (not entry.signature.packed, entries.index(entry)))
     return list(map(Example, chosen))

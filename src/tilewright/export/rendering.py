@@ -40,6 +40,7 @@ def particulars(entry: Entry) -> list[str]:
     marks = {
         "A transposed": signature.trans_a,
         "B transposed": signature.trans_b,
+        f"{signature.b_type} in blocks of {signature.blocks and signature.blocks.size}": signature.blocks,
         "B packed": signature.packed,
         "upper" if signature.upper else "lower": signature.op == "Trilu",
         signature.activation or "": signature.activation is not None,
@@ -66,7 +67,7 @@ def _templates(folder: Path) -> jinja2.Environment:
     templates.filters |= {function.__name__: function for function in filters}
     templates.globals |= {
         "reach": REACH,
-        "arguments": {role: x for role, x in ARGUMENTS.items() if role not in (*FREELY_TYPED, "b_scale")},
+        "arguments": {role: x for role, x in ARGUMENTS.items() if role not in FREELY_TYPED},
         "addends": [role for role in ADDENDS if role not in FREELY_TYPED],
         "activations": ACTIVATIONS,
     }

@@ -17,8 +17,9 @@ from tilewright.backends.cpu.gemm.prepacking import Prepack
 from tilewright.backends.cpu.runtime import pool, workspace
 from tilewright.backends.cpu.runtime.program import CALL
 from tilewright.kernel.exporting import Entry, ExportJob, Files, servable_entries
+from tilewright.problem import matmul_nbits
 from tilewright.problem.errors import UnsupportedError
-from tilewright.problem.signature import ONNX_INPUTS, Layout, Op
+from tilewright.problem.signature import ONNX_INPUTS, Layout
 
 # Where cpuid reports each feature: the leaf, the sub-leaf, the register from eax to edx, and the bit.
 CPUID_BITS = {
@@ -34,8 +35,9 @@ CPUID_BITS = {
 }
 _SPINS = 8000  # Before an idle worker sleeps: from 30 to 400 µs, as a pause takes from 10 to 140 cycles.
 
+_INPUTS = {**ONNX_INPUTS, matmul_nbits.NAME: tuple(filter(None, matmul_nbits.INPUTS))}
 _SCALARS = {"Gemm": ("alpha", "beta"), "Trilu": ("diagonal",)}
-_PARAMETERS = {op: (*roles, "out", *_SCALARS.get(op, ())) for op, roles in ONNX_INPUTS.items()}
+_PARAMETERS = {op: (*roles, "out", *_SCALARS.get(op, ())) for op, roles in _INPUTS.items()}
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
@@ -133,12 +135,12 @@ def _definitions(routines: Iterable[Routine]) -> list[str]:
 
 
 def _parameters_of(entry: Entry) -> list[str]:
-    return [*_PARAMETERS[entry.signature.op], *entry.signature.late_addends]
+    return [*_PARAMETERS[entry.signature.operator], *entry.signature.late_addends]
 
 
-def _of(op: Op, entries: list[Entry]) -> list[Entry]:
+def _of(op: str, entries: list[Entry]) -> list[Entry]:
     """Those that fit the operator's function type."""
-    return [entry for entry in entries if entry.signature.op == op and not entry.signature.late_addends]
+    return [entry for entry in entries if entry.signature.operator == op and not entry.signature.late_addends]
 
 
 def _selector(entries: list[Entry]) -> _Selector:
@@ -161,12 +163,20 @@ def _shape_key(entry: Entry) -> dict[str, object]:
         shape = {"batch": sizes.batch, "rows": sizes.m, "columns": sizes.n}
         return {"type": signature.a.dtype.name, **shape, "upper": int(signature.upper)}
     key: dict[str, object] = {"type": signature.a.dtype.name}
-    if signature.op == "MatMulInteger":
+    if signature.operator == "MatMulInteger":
         key = {"a_type": signature.a.dtype.name, "b_type": signature.b.dtype.name}
     key |= {"batch": sizes.batch, "m": sizes.m, "n": sizes.n, "k": sizes.k}
-    if signature.op == "MatMulInteger":
+    if signature.operator == "MatMulInteger":
         key |= {"a_zero_elements": elements(signature.a_zero), "b_zero_elements": elements(signature.b_zero)}
-    if signature.op == "Gemm":
+    if blocks := signature.blocks:
+        zero = signature.b_zero
+        key |= {"bits": blocks.bits, "block_size": blocks.size}
+        key["zero_point_bits"] = (
+            0 if zero is None else zero.dtype.bits if zero.dtype.is_float else blocks.bits
+        )
+        key["bias_elements"] = elements(signature.bias)
+        key["accuracy_level"] = matmul_nbits.attributes_of(signature)["accuracy_level"]
+    if signature.operator == "Gemm":
         key |= {"trans_a": int(signature.trans_a), "trans_b": int(signature.trans_b)}
         key |= {"bias_elements": elements(signature.bias)}
     return key

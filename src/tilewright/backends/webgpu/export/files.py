@@ -36,7 +36,7 @@ class _Table:
         ]
         return {
             "name": entry.identifier,
-            "op": signature.op,
+            "op": signature.operator,
             "options": {
                 "Gemm": {
                     "transA": signature.trans_a,
@@ -44,7 +44,8 @@ class _Table:
                     "activation": signature.activation,
                 },
                 "Trilu": {"upper": signature.upper},
-            }.get(signature.op, {}),
+                "MatMulNBits": dict(zip(("bits", "blockSize"), signature.blocks or (), strict=False)),
+            }.get(signature.operator, {}),
             "tensors": {_role(role): _view(layout) for role, layout in entry.tensors.items()},
             **({"packed": _view(entry.packed)} if entry.packed else {}),
             "kernels": kernels[kernels[0] == kernels[1] :],
