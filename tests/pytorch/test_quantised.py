@@ -170,6 +170,23 @@ def test_it_compiles_with_our_back_end():
             assert_close(compiled(x), twin(x), rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("always", [True, False])
+def test_the_back_end_takes_over_pytorchs_int8_weights(always):
+    values, scale = torch.randint(-128, 128, (48, 64), dtype=torch.int8), (torch.rand(48) / 64).bfloat16()
+
+    def layer(x):
+        return torch.nn.functional.silu(torch._weight_int8pack_mm(x * 2, values, scale))
+
+    compiled = torch.compile(layer, backend="tilewright", options={"tilewright.always": always}, dynamic=True)
+    for rows in (5, 33):
+        x = torch.randn(rows, 64).bfloat16()
+        values.neg_()
+        exact = torch.nn.functional.silu(2 * x.float() @ (values * scale.float()[:, None]).T)
+        assert_close(compiled(x).float(), exact, rtol=2e-2, atol=2e-2)
+    assert ("1 of 1" if always else "(raced") in tilewright.torch.explain()
+
+
 def test_a_bad_layer_leaves_the_model_as_it_was():
     model = nn.Sequential(nn.Linear(32, 32), nn.Linear(32, 4))
     model[1].weight.data[2, 3] = torch.nan

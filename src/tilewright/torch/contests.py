@@ -60,6 +60,7 @@ def contest_of(group: Group) -> tuple[Contest, dict[str, list[Group]]]:
         calls.append((Variant(sites[0].case), [(site,) for site in sites]))
         if (
             len(sites) == 1
+            and sites[0].b_scale is None
             and (whole := with_whole_epilogue(sites[0])) is not sites[0]
             and not why_left(whole)
         ):

@@ -6,7 +6,18 @@ from torch.fx import Node
 from tilewright.plan.fx.nodes import hint_of, layout_of, operation, tensor_of
 from tilewright.plan.fx.sites import OPERATIONS, Site
 
-_OTHER_PRODUCTS = ("addbmm", "addmv", "bilinear", "dot", "einsum", "inner", "mv", "tensordot", "_int_mm")
+_OTHER_PRODUCTS: tuple[str, ...] = (
+    "addbmm",
+    "addmv",
+    "bilinear",
+    "dot",
+    "einsum",
+    "inner",
+    "mv",
+    "tensordot",
+    "_int_mm",
+)
+_OTHER_PRODUCTS += ("_weight_int4pack_mm", "_weight_int4pack_mm_for_cpu")  # Their layouts are private.
 
 
 def example_of(site: Site) -> torch.Tensor:
@@ -19,7 +30,7 @@ def why_left(site: Site) -> str | None:
     example, case = example_of(site), site.case
     if example.requires_grad or any(getattr(tensor_of(node), "requires_grad", True) for node in site.fused):
         return "it needs gradients"
-    operands = filter(None, (site.a, site.b, site.bias, site.residual))
+    operands = filter(None, (site.a, site.b, site.bias, site.residual, site.b_scale))
     devices = {getattr(tensor_of(node), "device", None) for node in operands}
     if example.device.type not in ("cpu", "cuda") or devices != {example.device}:
         return "its tensors are not all on the CPU, or all on one GPU"

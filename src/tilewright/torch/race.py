@@ -22,7 +22,7 @@ from tilewright.torch.contests import Contest
 from tilewright.torch.direct import launch, site_of
 from tilewright.torch.fused import packed_contents
 from tilewright.torch.host_clock import host_times_us, threaded_op
-from tilewright.torch.rewriting import fused_options
+from tilewright.torch.rewriting import SCALED, fused_options, scaled_arguments
 
 RIVAL = "PyTorch"
 # On a thread that races, PyTorch's operators must stay PyTorch's, even where `enable` has replaced them.
@@ -90,6 +90,10 @@ class Race:
             return [partial(torch.ops.tilewright.trilu.default, a, case.diagonal, upper=signature.upper)]
         addends = {role: self._tensor(x) for role, x in signature.inputs.items() if role not in ("a", "b")}
         weights, out = self._cold(signature), self._tensor(case.lowered.out)
+        if signature.b_scale:
+            return [
+                partial(SCALED, *scaled_arguments(a, b.T, addends["b_scale"], signature)) for b in weights
+            ]
         dtypes = {role: x.dtype for role, x in {"a": a, "b": weights[0], **addends}.items()}
         site = site_of(fused_options(case), dtypes, a.device)
         return [partial(launch, a, b, *addends.values(), site=site, out=out) for b in weights]
@@ -98,6 +102,9 @@ class Race:
         signature = case.signature
         if signature.b is None:
             return [partial(torch.triu if signature.upper else torch.tril, a, case.diagonal)]
+        if signature.b_scale:
+            scale = self._tensor(signature.b_scale)
+            return [partial(torch._weight_int8pack_mm, a, b, scale) for b in self._cold(signature)]
         bias = signature.bias and self._tensor(signature.bias)
         activate = signature.activation and _activation(signature.activation)
         out = self._tensor(case.lowered.out)

@@ -9,10 +9,17 @@ from torch.fx import Graph, Node
 from tilewright.plan.fx.nodes import tensor_of
 from tilewright.plan.fx.sites import Site
 from tilewright.problem.case import Case
-from tilewright.problem.signature import Layout
+from tilewright.problem.signature import Layout, Signature
 from tilewright.torch.constants import Recipe
 from tilewright.torch.fused import FUSED, Settings
 from tilewright.torch.siblings import Group, joined_case
+
+SCALED = torch.ops.tilewright._quantised.default
+
+
+def scaled_arguments(a: Any, b: Any, scale: Any, signature: Signature) -> tuple[Any, ...]:
+    """Of `SCALED`, for a K×N `b` of bytes."""
+    return a, b, None, None, scale, [], "Gemm", False, 1.0, 1.0, False, signature.precision, None
 
 
 def fused_options(case: Case) -> Settings:
@@ -55,6 +62,9 @@ class Rewriter:
                 ours = call(
                     torch.ops.tilewright.trilu.default, (a, first.diagonal), {"upper": signature.upper}
                 )
+            elif first.b_scale is not None:
+                columns = call(torch.ops.aten.t.default, (b,))
+                ours = call(SCALED, scaled_arguments(a, columns, self._current(first.b_scale), signature))
             else:
                 ours = call(FUSED, (a, b, bias, *fused_options(case), self._residual(first)))
             parts = (

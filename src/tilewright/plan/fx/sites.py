@@ -34,7 +34,8 @@ _PRODUCTS: dict[str, tuple[tuple[str, ...], tuple[int, ...]]] = {
     "addmm": (("input", "mat1", "mat2", "beta", "alpha"), (1, 2, 0)),
     "baddbmm": (("input", "batch1", "batch2", "beta", "alpha"), (1, 2, 0)),
 }
-OPERATIONS = (*_PRODUCTS, "tril", "triu")
+_INT8_WEIGHTS = "_weight_int8pack_mm"
+OPERATIONS = (*_PRODUCTS, _INT8_WEIGHTS, "tril", "triu")
 # A longer list would change what the kernels exported from a model's plan compute.
 _PLANNED_ACTIVATIONS = ("relu", "gelu", "gelu_tanh")
 
@@ -52,6 +53,7 @@ class Site:
     activation_input: Node | None = None
     residual: Node | None = None
     residual_sum: Node | None = None  # The addition of the residual.
+    b_scale: Node | None = None
 
     @property
     def fused(self) -> tuple[Node, ...]:
@@ -71,7 +73,10 @@ def find_sites(graph: Graph, constants: set[Node]) -> list[Site]:
         name = operation(node)
         if name not in OPERATIONS or (result := layout_of(node)) is None or not result.is_dense:
             continue
-        site = _product(node, name, constants) if name in _PRODUCTS else _triangle(node, name == "triu")
+        if name == _INT8_WEIGHTS:
+            site = _scaled_product(node)
+        else:
+            site = _product(node, name, constants) if name in _PRODUCTS else _triangle(node, name == "triu")
         try:
             if site is not None and site.case.lowered.out.shape == result.shape:
                 sites.append(site)
@@ -89,6 +94,17 @@ def _triangle(node: Node, upper: bool) -> Site | None:
         return None
     case = Case(_name(node), Signature("Trilu", x, upper=upper), diagonal=hint)
     return Site(node, case, given["input"], diagonal=diagonal)
+
+
+def _scaled_product(node: Node) -> Site | None:
+    if (given := arguments(node, ("input", "mat2", "scales"))) is None:
+        return None
+    nodes: list[Any] = [given.get(name) for name in ("input", "mat2", "scales")]
+    a, b, scale = map(layout_of, nodes)
+    if a is None or b is None or scale is None or scale.shape != b.shape[:1]:
+        return None
+    case = Case(_name(node), Signature("Gemm", a, b, trans_b=True, b_scale=scale))
+    return Site(node, case, nodes[0], nodes[1], b_scale=nodes[2])
 
 
 def _product(node: Node, name: str, constants: set[Node]) -> Site | None:

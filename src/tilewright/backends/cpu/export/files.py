@@ -35,7 +35,7 @@ CPUID_BITS = {
 }
 _SPINS = 8000  # Before an idle worker sleeps: from 30 to 400 µs, as a pause takes from 10 to 140 cycles.
 
-_INPUTS = {**ONNX_INPUTS, matmul_nbits.NAME: tuple(filter(None, matmul_nbits.INPUTS))}
+_INPUTS = dict([*ONNX_INPUTS.items(), (matmul_nbits.NAME, tuple(filter(None, matmul_nbits.INPUTS)))])
 _SCALARS = {"Gemm": ("alpha", "beta"), "Trilu": ("diagonal",)}
 _PARAMETERS = {op: (*roles, "out", *_SCALARS.get(op, ())) for op, roles in _INPUTS.items()}
 _TEMPLATES = Path(__file__).with_name("templates")
