@@ -75,6 +75,13 @@ def test_a_pages_first_commands_run(tmp_path, page, made):
     assert (tmp_path / made).exists()
 
 
+def test_the_example_of_quantised_weights_runs():
+    names = {}
+    exec(blocks("quantised.md", "python")[0], names)
+    exact = names["x"] @ names["weights"].T
+    assert ((names["y"] - exact) ** 2).sum() < 0.02 * (exact**2).sum()
+
+
 def test_the_formats_example_loads(tmp_path):
     loaded = load(tmp_path, blocks("bench-json.md", "json")[0])
     assert loaded.notices == ()

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from conformance.target import data, equal_to, near_product
+from conformance.test_quantised import weights
 
 from tilewright.dispatch import prepared
 from tilewright.dispatch.dispatcher import forget_choices
@@ -43,6 +44,13 @@ def test_integers_with_zero_points(target):
         a = data("uint8", rows, 50)
         judge = equal_to((a.astype("int32") - 131) @ (b.astype("int32") - b_zero))
         judge(target.call("matmul_integer", a, b, np.uint8(131), b_zero))
+
+
+def test_quantised_weights(target):
+    b, exact = weights(target, 72, 40, dtype="float16")
+    for rows in COUNTS:
+        a = data("float16", 1, rows, 72)
+        near_product(a, exact)(target.call("matmul", a, b))
 
 
 def test_alpha_in_an_array(target):

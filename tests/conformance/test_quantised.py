@@ -130,7 +130,8 @@ def test_a_packed_copy_is_its_own(target):
     (b, exact), a = weights(target, 48, 10), data("float32", 2, 48)
     packed = target.pack(b)
     b.scales[...] *= 2
-    near_product(a, exact)(as_numpy(tw.matmul(target.native(a), packed)))
+    for rows in (a, target.native(a)):
+        near_product(a, exact)(as_numpy(tw.matmul(rows, packed)))
     near_product(a, 2 * exact)(target.call("matmul", a, b))
 
 

@@ -116,6 +116,15 @@ def test_two_scaled_operands_have_gradients(traced):
     assert_close((ours, gradients[0]), (theirs, gradients[1]), rtol=1e-4, atol=1e-3)
 
 
+def test_tensors_can_be_packed_for_a_back_end_that_copies_them():
+    (b, floats), a = quantised(), torch.randn(3, 40)
+    try:
+        held = tw.pack(b, backend="webgpu")
+    except tw.UnsupportedError as error:
+        pytest.skip(str(error))
+    assert_close(tw.matmul(a, held), a @ floats)
+
+
 def test_the_op_passes_opcheck():
     b, _ = quantised()
     tensors = torch.randn(3, 40, requires_grad=True), b.blocks, torch.randn(12), b.zero_points, b.scales

@@ -26,7 +26,7 @@ from tilewright.kernel.device import Device
 from tilewright.problem.blocks import Blocks
 from tilewright.problem.dtypes import FLOAT32, PRODUCT_FLOATS, PRODUCT_INTEGERS, DType
 from tilewright.problem.errors import InputError
-from tilewright.problem.signature import ARGUMENTS, SUM_SCALES, Op, Precision
+from tilewright.problem.signature import ARGUMENTS, B_ROLES, SUM_SCALES, Op, Precision
 from tilewright.problem.type_rules import check_precision
 
 T = TypeVar("T")
@@ -164,6 +164,8 @@ class Launcher:
         }
         target = None if arrays["out"] is None else staging.out_view(arrays["out"])
         everything = views if target is None else views | {"out": target}
+        if options.backend and (options.out_dtype or "b_scale" in views):  # B may have been packed for it.
+            everything = {role: x for role, x in everything.items() if role not in (*B_ROLES, "scale_b")}
         held_on = staging.common_gpu({names[role]: view for role, view in everything.items()})
         device = self._device(options.backend, held_on, packed)
         gpu = backend_named(device.backend).gpu(device)

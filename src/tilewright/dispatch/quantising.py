@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from tilewright.backends import backend_named
-from tilewright.dispatch.arrays import as_numpy, torch_tensors, view_of
+from tilewright.dispatch.arrays import NUMPY_ARRAYS, as_numpy, torch_tensors, view_of
 from tilewright.dispatch.launcher import Launcher
 from tilewright.dispatch.quantised import NBits, PackedQuantised, Scaled, blocks_of, line_parts
 from tilewright.dispatch.staging import as_array, flag
@@ -79,8 +79,9 @@ def pack_quantised(
     device = launcher.device_for(backend, first.gpu)
     owner = backend_named(device.backend)
     gpu = owner.gpu(device)
-    # A back end on the host reads either kind, and `torch.compile` can trace only tensors.
-    library = torch_tensors() if gpu is not None else first.library
+    # Where the back end reads either kind in place, a tensor stays one, which PyTorch's transforms can use.
+    in_place = owner.runs_on_host or owner.takes_tensors
+    library = torch_tensors() if gpu is not None else first.library if in_place else NUMPY_ARRAYS
 
     def held(part: Any) -> Any:
         if part is None or isinstance(part, Real):

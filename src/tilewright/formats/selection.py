@@ -101,7 +101,7 @@ def _shaped(case: Case | Refused, selection: Selection) -> Case | Refused:
     if isinstance(case, Refused) or case.signature.op == "Trilu":
         return case
     signature = case.signature
-    if selection.precision == "tf32" and signature.a.dtype.part == FLOAT32:
+    if selection.precision == "tf32" and signature.a.dtype.part == FLOAT32 and signature.precision != "int8":
         signature = replace(signature, precision="tf32")
     if selection.precision == "int8" and signature.blocks:
         signature = replace(signature, precision="int8")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from tilewright.kernel.backend import Backend
 from tilewright.kernel.device import Device
 from tilewright.kernel.measuring import Probe
-from tilewright.problem.dtypes import DType
+from tilewright.problem.dtypes import INT8, DType
 from tilewright.problem.problem import Gemm, Problem
 from tilewright.problem.signature import Precision
 
@@ -28,7 +28,12 @@ def roof_name(dtype: str, precision: str) -> str:
 
 
 def arithmetic_of(problems: Iterable[Problem]) -> list[Arithmetic]:
-    return list(dict.fromkeys((x.a.dtype, x.precision) for x in problems if isinstance(x, Gemm)))
+    kinds: list[Arithmetic] = [
+        (INT8, "full") if x.precision == "int8" else (x.a.dtype, x.precision)
+        for x in problems
+        if isinstance(x, Gemm)
+    ]
+    return list(dict.fromkeys(kinds))
 
 
 def measure_peaks(backend: Backend, device: Device, kinds: Iterable[Arithmetic]) -> Peaks:
