@@ -42,8 +42,9 @@ class QuantisedProduct(TensorProduct):
     def call(self) -> Tensor:
         # vmap gives a vector its axis of columns.
         is_widened = not self.blocks and len(self.b_shape) > self.b.ndim
-        named = vars(self) | ({"b": self.b[:, None]} if is_widened else {})
-        result: Tensor = torch.ops.tilewright._quantised.default(*(named[name] for name in PARAMETERS))
+        named = {name: getattr(self, name) for name in PARAMETERS}  # torch 2.11 does not trace `vars`.
+        named["b"] = self.b[:, None] if is_widened else self.b
+        result: Tensor = torch.ops.tilewright._quantised.default(*named.values())
         return result
 
     def launch(self) -> Tensor:
