@@ -9,7 +9,7 @@ from cuda_devices import GPUS, H100, dense, gemm, quantised
 from tilewright.backends.cuda.backend import BACKEND
 from tilewright.backends.cuda.row_ranges import Rendering
 from tilewright.backends.cuda.runtime.kernels import Number
-from tilewright.dispatch.row_ranges import range_of
+from tilewright.kernel.row_counts import range_of
 from tilewright.problem.lowering import lower
 from tilewright.problem.signature import Signature
 

@@ -11,7 +11,7 @@ from tilewright.backends import backend_named, find_device
 from tilewright.dispatch import launcher, prepared
 from tilewright.dispatch.arrays import view_of
 from tilewright.dispatch.dispatcher import forget_choices
-from tilewright.dispatch.row_ranges import range_of
+from tilewright.kernel.row_counts import range_of
 from tilewright.kernel.trial import Trial
 from tilewright.library.ledger import Ledger
 from tilewright.library.store import Library

@@ -8,8 +8,7 @@ import pytest
 from export.exported import CASES, DOUBLE, Exercise, export_kernels, faults
 
 from tilewright.backends import backend_named, find_device
-from tilewright.backends.cpu.codegen.isa import ISAS
-from tilewright.backends.cpu.export.files import CPUID_BITS
+from tilewright.backends.cpu.codegen.isa import CPUID_BITS, ISAS
 from tilewright.formats.shorthand import gemm
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")

@@ -38,7 +38,7 @@ _LIBRARY = "The kernel library. The default is TILEWRIGHT_LIBRARY, or a file in 
 
 # Each one's type, default, placeholder and help.
 _OPTIONS: dict[str, tuple[Any, object, str | None, str]] = {
-    "gemm": (list[str], None, "MxNxK", "One product, with no file. Repeatable."),
+    "gemm": (list[str], None, "MxNxK", "One product, with no file. M may be a range: 1..512. Repeatable."),
     "dtype": (
         list[str],
         None,

@@ -9,23 +9,12 @@ from tilewright.dispatch.loading import with_fallback
 from tilewright.kernel.calling import Kernel, RowKernels
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
-from tilewright.kernel.sizes import power_of_two
+from tilewright.kernel.row_counts import range_of
 from tilewright.library.store import Library
 from tilewright.problem.problem import Gemm
 
 _log = logging.getLogger("tilewright.dispatch")
-_FIRST_RANGE, _HALVED_FROM = range(2, 5), 256
 _NEAR_ENOUGH = 1.05  # Of the best estimate, for a kernel that is compiled already.
-
-
-def range_of(rows: int) -> range:
-    """Up to a power of two. With many rows, the number of tiles decides, so those ranges are halved."""
-    if rows in _FIRST_RANGE:
-        return _FIRST_RANGE
-    power = power_of_two(rows)
-    length = power // 2 if power <= _HALVED_FROM else power // 4
-    first = (rows - 1) // length * length + 1
-    return range(first, first + length)
 
 
 class RowRanges:

@@ -10,6 +10,7 @@ import jinja2
 from tilewright.export.examples import REACH, examples_of
 from tilewright.kernel.device import Device
 from tilewright.kernel.exporting import MARK, Entry
+from tilewright.kernel.templates import templates_in
 from tilewright.problem.epilogue import ACTIVATIONS
 from tilewright.problem.signature import ADDENDS, ARGUMENTS, FREELY_TYPED, Layout
 from tilewright.report.units import joined, threads_of
@@ -38,6 +39,7 @@ def described(layout: Layout) -> str:
 def particulars(entry: Entry) -> list[str]:
     signature = entry.signature
     marks = {
+        f"{entry.rows.start} to {entry.rows.stop - 1} rows": entry.rows,
         "A transposed": signature.trans_a,
         "B transposed": signature.trans_b,
         f"{signature.b_type} in blocks of {signature.blocks and signature.blocks.size}": signature.blocks,
@@ -56,13 +58,7 @@ def _plain(text: str) -> str:
 
 @cache
 def _templates(folder: Path) -> jinja2.Environment:
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader([folder, Path(__file__).parent / "templates"]),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
+    templates = templates_in(folder, Path(__file__).parent / "templates")
     filters = (repr, described, particulars)
     templates.filters |= {function.__name__: function for function in filters}
     templates.globals |= {

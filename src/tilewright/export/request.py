@@ -1,8 +1,8 @@
 """What an export is asked for, and the kernels that answer it."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tilewright.dispatch.choice import fastest_choice
@@ -12,14 +12,13 @@ from tilewright.formats.selection import Selection
 from tilewright.kernel.backend import Backend
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
-from tilewright.kernel.exporting import Entry
+from tilewright.kernel.exporting import Entry, Span
 from tilewright.kernel.pins import pinned_space
 from tilewright.kernel.space import InputSpace
 from tilewright.library.store import Library
-from tilewright.problem.case import Case
+from tilewright.problem.case import Case, Ranged
 from tilewright.problem.errors import UnsupportedError
-from tilewright.problem.problem import Problem
-from tilewright.problem.signature import Signature
+from tilewright.problem.problem import Gemm, Problem
 
 _LONGEST_IDENTIFIER = 48
 
@@ -35,23 +34,28 @@ class Request:
     name: str = "tuned"  # Of the module, and the prefix of C symbols.
     notices: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)  # Cases that have no kernel.
+    _leaders_fallbacks: dict[tuple[Problem, Device], Candidate] = field(default_factory=dict)
 
     def notice(self, text: str) -> None:
         self.notices.append(text)
 
     def entries(self) -> list[Entry]:
         """One for each distinct call."""
-        entries: dict[Signature, Entry] = {}
+        entries: dict[object, Entry] = {}
         taken: set[str] = set()
         for refused in self.loaded.refused:
             self.leave_out(refused.name, refused.reason)
         for case in self.loaded.cases:
-            if case.signature in entries:
+            if (key := case.ranged or case.signature) in entries:
                 continue
             if case.problem.is_empty:
                 self.notice(f"{case.name}: the result is empty, so it needs no kernel")
-            elif (choice := self.choice(case)) is not None:
-                entries[case.signature] = Entry(case, _identifier(case.name, taken), *choice)
+            elif (choice := self.choice(case)) is None:
+                continue
+            elif case.ranged:
+                entries[key] = _joined(case, *choice, entries, taken)
+            else:
+                entries[key] = Entry(case, _identifier(case.name, taken), *choice)
         if not entries:
             raise self.nothing_to_export()
         untuned = [entry.case.name for entry in entries.values() if not entry.tuned]
@@ -92,11 +96,28 @@ class Request:
 
     def fallback(self, entry: Entry, plain: Device) -> Candidate:
         """The kernel for a device that offers less than the one that was tuned."""
-        if (winner := self._winner(entry.problem, plain)) is not None:
-            return winner
-        if self.backend.why_illegal(entry.problem, entry.candidate, plain) is None:
-            return entry.candidate
-        return fastest_choice(self.backend, entry.problem, plain, self.library).candidate
+        if entry.leader:
+            if (key := (entry.leader.problem, plain)) not in self._leaders_fallbacks:
+                self._leaders_fallbacks[key] = self.fallback(entry.leader, plain)
+            return self._legal(self._leaders_fallbacks[key], entry.problem, plain)
+        return self._winner(entry.problem, plain) or self._legal(entry.candidate, entry.problem, plain)
+
+    def parts_of(self, entry: Entry) -> list[Entry]:
+        return [
+            replace(entry, case=entry.case.with_rows(span.rows[-1]), candidate=span.candidate, spans=(span,))
+            for span in entry.spans
+        ]
+
+    def counts_of(self, entry: Entry) -> Iterator[Entry]:
+        for leader in self.parts_of(entry):
+            for case in map(entry.case.with_rows, leader.rows):
+                candidate = self._legal(leader.candidate, case.problem, self.device)
+                yield replace(leader, case=case, candidate=candidate, spans=(), leader=leader)
+
+    def _legal(self, candidate: Candidate, problem: Problem, device: Device) -> Candidate:
+        if self.backend.why_illegal(problem, candidate, device) is None:
+            return candidate
+        return fastest_choice(self.backend, problem, device, self.library).candidate
 
     def render(self, template: Path, entries: Sequence[Entry], **variables: object) -> str:
         return render(template, self.name, self.device, entries, variables)
@@ -104,6 +125,26 @@ class Request:
     def _winner(self, problem: Problem, device: Device) -> Candidate | None:
         winner = self.library.winner(problem, device)
         return winner if winner and self.backend.why_illegal(problem, winner, device) is None else None
+
+
+def _joined(
+    case: Case, candidate: Candidate, tuned: bool, entries: dict[object, Entry], taken: set[str]
+) -> Entry:
+    """With the entry for the counts just below its own, which it takes out of `entries`."""
+    assert case.ranged is not None
+    assert isinstance(case.problem, Gemm)
+    (name, rows), span = case.ranged, Span(case.ranged.rows, case.problem, candidate)
+    for key, lower in entries.items():
+        if isinstance(key, Ranged) and (key.name, key.rows.stop) == (name, rows.start):
+            del entries[key]
+            return Entry(
+                replace(case, name=name),
+                lower.identifier,
+                candidate,
+                tuned and lower.tuned,
+                (*lower.spans, span),
+            )
+    return Entry(replace(case, name=name), _identifier(name, taken), candidate, tuned, (span,))
 
 
 def _identifier(name: str, taken: set[str]) -> str:

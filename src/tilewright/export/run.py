@@ -27,7 +27,7 @@ _FORMATS: dict[str, Format] = {
 
 def format_named(name: str) -> Format:
     if name not in _FORMATS:
-        raise InputError(f"unknown format {name!r}{hint(name, _FORMATS)}")
+        raise InputError(f"unknown format {name!r}{hint(name, [*_FORMATS, 'onnxruntime'])}")
     return _FORMATS[name]
 
 
@@ -40,7 +40,7 @@ def export(request: Request, make_files: Format, folder: Path) -> list[Path]:
         for path, contents in files.items():
             if is_among(path, [*request.inputs, request.library.path]):
                 raise InputError(f"{path} is an input or the library; choose another folder")
-            if _is_marked(contents) and path.is_file() and not _is_marked(path.read_bytes()):
+            if is_marked(contents) and path.is_file() and not is_marked(path.read_bytes()):
                 raise InputError(f"{path} is not from an earlier export; move it, or choose another folder")
         for path, contents in files.items():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -51,5 +51,5 @@ def export(request: Request, make_files: Format, folder: Path) -> list[Path]:
     return list(files)
 
 
-def _is_marked(contents: bytes) -> bool:
+def is_marked(contents: bytes) -> bool:
     return MARK.encode() in contents[:_HEAD_BYTES]

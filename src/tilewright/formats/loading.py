@@ -15,7 +15,7 @@ from tilewright.formats.selection import Selection, select
 from tilewright.formats.shape_lists.reader import read_shape_list
 from tilewright.formats.shape_lists.weights import calls_in, merged, weighed
 from tilewright.formats.shark import is_shark, shark_cases
-from tilewright.formats.shorthand import case_from_sizes
+from tilewright.formats.shorthand import cases_from_sizes
 from tilewright.formats.spelling import nearest
 from tilewright.formats.suites import SUITES
 from tilewright.formats.tensile.document import is_tensile, parse_config
@@ -45,8 +45,8 @@ def load_cases(inputs: Sequence[str | Path], selection: Selection) -> Loaded:
     if selection.dtype is not None and not selection.gemm and not any(p.takes_dtype for p in parts):
         raise InputError("--dtype is the type of the --gemm problem, and needs --gemm MxNxK")
     if selection.gemm:
-        sized = (case_from_sizes(*x, selection.weights, selection.block_size) for x in selection.typed_sizes)
-        named = {case.name: case for case in sized}
+        sized = (cases_from_sizes(*x, selection.weights, selection.block_size) for x in selection.typed_sizes)
+        named = {case.name: case for cases in sized for case in cases}
         parts.append(Loaded(tuple(named.values())))
     parts = parts or [_suite("demo")]
     cases, renamings = _with_distinct_names(

@@ -1,11 +1,13 @@
 """Cases from sizes alone, named after them: for `--gemm` and the built-in suites."""
 
 import re
+from dataclasses import replace
 from typing import Literal
 
 from tilewright.formats.bench_tensors import as_shape
+from tilewright.kernel.row_counts import ranges_within
 from tilewright.problem.blocks import BITS, SCALE_TYPES, Blocks
-from tilewright.problem.case import Case, Uniform
+from tilewright.problem.case import Case, Ranged, Uniform
 from tilewright.problem.dtypes import COMPLEX, PRODUCT_FLOATS, PRODUCT_INTEGERS, UINT8, DType, dtype_named
 from tilewright.problem.errors import InputError, at
 from tilewright.problem.signature import Layout, Signature
@@ -13,8 +15,31 @@ from tilewright.problem.signature import Layout, Signature
 Shape = tuple[int, ...]
 
 _SIZES = re.compile(r"\s*([0-9]{1,40})\s*[xX×*,]\s*([0-9]{1,40})\s*[xX×*,]\s*([0-9]{1,40})\s*")
+_RANGE = re.compile(r"\s*([0-9]{1,40})\s*\.\.\s*([0-9]{1,40})(\s*[xX×*,].*)")
+_LONGEST_RANGE = 1 << 16  # The GPUs' exports list the sizes of each count's launches.
 _TYPE_PAIR = re.compile(r"([usi]8)([usi]8)", re.IGNORECASE)
 _WEIGHTS = {f"int{bits}": bits for bits in BITS}
+
+
+def cases_from_sizes(
+    sizes: str, dtype: str | None, weights: str | None, block_size: int | None
+) -> list[Case]:
+    """With a range for M, one case for each kernel that covers a part of it."""
+    if not (match := _RANGE.fullmatch(sizes)):
+        return [case_from_sizes(sizes, dtype, weights, block_size)]
+    first, last = int(match[1]), int(match[2])
+    whole = case_from_sizes(f"{last}{match[3]}", dtype, weights, block_size)
+    if not 1 <= first <= last < first + _LONGEST_RANGE:
+        raise InputError(
+            f"--gemm {sizes}: a range goes upwards from at least 1, and has at most {_LONGEST_RANGE} counts"
+        )
+    if whole.signature.a.dtype.is_complex:
+        raise InputError(f"--gemm {sizes}: a complex product takes no range")
+    name = whole.name.replace(f"-{last}x", f"-{first}..{last}x", 1)
+    return [
+        replace(whole.with_rows(rows[-1]), name=f"{name}-at-{rows[-1]}", ranged=Ranged(name, rows))
+        for rows in ranges_within(range(first, last + 1))
+    ]
 
 
 def case_from_sizes(
@@ -22,7 +47,8 @@ def case_from_sizes(
 ) -> Case:
     """The case of `--gemm MxNxK --dtype T --weights W`."""
     if not (match := _SIZES.fullmatch(sizes)):
-        raise InputError(f"--gemm takes three sizes as MxNxK, such as 512x1024x256, not {sizes!r}")
+        advice = "; only M can be a range, as in 1..512x1024x256" * (".." in sizes)
+        raise InputError(f"--gemm takes three sizes as MxNxK, such as 512x1024x256, not {sizes!r}{advice}")
     with at("--gemm"):
         m, n, k = as_shape(list(match.groups()))
     spelling = "f32" if dtype is None else dtype.strip()

@@ -1,22 +1,44 @@
 """The sizes that `--shape` gives to a model's free dimensions."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from tilewright.formats.spelling import nearest
 from tilewright.problem.errors import InputError
 
-_BINDING = re.compile(r"\s*([^=]*[^=\s])\s*=\s*([0-9]{1,10})\s*")
+_BINDING = re.compile(r"\s*([^=]*[^=\s])\s*=\s*([0-9]{1,10})\s*(?:\.\.\s*([0-9]{1,10})\s*)?")
+_SAMPLE_RATIO = 4
 
 
-def parse_shape(texts: Iterable[str]) -> dict[str, int]:
-    given: dict[str, int] = {}
+def parse_ranges(texts: Iterable[str]) -> dict[str, range]:
+    given: dict[str, range] = {}
     for part in (part for text in texts for part in text.split(",") if part.strip()):
         if not (match := _BINDING.fullmatch(part)):
             raise InputError(f"--shape takes NAME=SIZE pairs, such as batch=1,sequence=128, not {part!r}")
-        if given.setdefault(match[1], int(match[2])) != int(match[2]):
+        if not (sizes := range(int(match[2]), int(match[3] or match[2]) + 1)):
+            raise InputError(f"--shape {part.strip()}: a range goes from the smaller size to the larger")
+        if given.setdefault(match[1], sizes) != sizes:
             raise InputError(f"--shape gives {match[1]} two sizes")
     return given
+
+
+def parse_shape(texts: Iterable[str]) -> dict[str, int]:
+    given = parse_ranges(texts)
+    if ranged := [name for name, sizes in given.items() if len(sizes) > 1]:
+        raise InputError(
+            f"--shape: a plan is for one size of {ranged[0]}; export --format onnxruntime takes a range"
+        )
+    return {name: sizes[0] for name, sizes in given.items()}
+
+
+def sample_shapes(given: Mapping[str, range]) -> list[dict[str, int]]:
+    """From the smallest sizes to the largest. Ranges of one length keep their distance, as sums need."""
+    steps = math.ceil(math.log(max(map(len, given.values()), default=1), _SAMPLE_RATIO))
+    return [
+        {name: sizes[round(len(sizes) ** (step / (steps or 1))) - 1] for name, sizes in given.items()}
+        for step in range(steps + 1)
+    ]
 
 
 def bind_dimensions(

@@ -39,14 +39,20 @@ def _open(name: str, shape: Mapping[str, int], dtype: str | None) -> Model:
                 "the folder has no config.json" + (f"; did you mean {example}?" if example else "")
             )
         return _transformer(name, shape, dtype)
-    if path.is_file():
-        return _onnx(path, shape, dtype)
-    is_local = bool(path.parts) and Path(path.parts[0]).exists()
-    if not is_local and (match := _HUB_FILE.fullmatch(name)):
-        return _onnx(_downloaded(*match.groups()), shape, dtype)
+    if file := onnx_file(name):
+        return _onnx(file, shape, dtype)
     if _HUB_NAME.fullmatch(name) and path.suffix not in (".onnx", ".json"):
         return _transformer(name, shape, dtype)
     raise InputError("no such file or folder")
+
+
+def onnx_file(name: str) -> Path | None:
+    """A file here, or one on the hub, which is then downloaded."""
+    path = Path(name)
+    if path.is_file():
+        return path
+    is_local = bool(path.parts) and Path(path.parts[0]).exists()
+    return _downloaded(*match.groups()) if not is_local and (match := _HUB_FILE.fullmatch(name)) else None
 
 
 def _onnx(path: Path, shape: Mapping[str, int], dtype: str | None) -> Model:

@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tilewright.problem.asked import Asked
 from tilewright.problem.lowering import Lowered, lower, sizes_text
 from tilewright.problem.problem import Problem, Trilu
-from tilewright.problem.signature import Role, Signature
+from tilewright.problem.signature import Layout, Role, Signature
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,6 +129,13 @@ class Origin(ABC):
         """Of the input's A and B."""
 
 
+class Ranged(NamedTuple):
+    """The counts that a case stands for, of a product whose rows vary. The case has the most of them."""
+
+    name: str  # Of that product.
+    rows: range
+
+
 @dataclass(frozen=True)
 class Case:
     name: str
@@ -148,11 +155,17 @@ class Case:
     importance: float = 1.0  # The part of the usual trials that its problem deserves.
     calls: int | None = None  # How often a program made this call, where the input tells.
     expectation: Expectation | None = None
+    ranged: Ranged | None = None
     entry: int | None = field(default=None, compare=False)  # Its index in the `cases` of a bench.json.
 
     @cached_property
     def lowered(self) -> Lowered:
         return lower(self.signature)
+
+    def with_rows(self, rows: int) -> "Case":
+        """Of a product in which only A has rows, as a dense matrix."""
+        a = Layout.dense(self.signature.a.dtype, (rows, self.signature.a.shape[-1]))
+        return replace(self, signature=replace(self.signature, a=a))
 
     @property
     def pins(self) -> set[str]:

@@ -16,7 +16,7 @@ from torch import Tensor
 from tilewright.dispatch.arrays import view_of
 from tilewright.dispatch.launcher import LAUNCHER, keep_newest
 from tilewright.dispatch.prepared import OWN_CHOICES
-from tilewright.dispatch.row_ranges import range_of
+from tilewright.kernel.row_counts import range_of
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import COMPLEX, PRODUCT_FLOATS
 from tilewright.problem.signature import ALIGNMENT, Precision, Signature

@@ -74,9 +74,12 @@ class CpuBackend(Backend):
 
     def load_range(self, problem: Gemm, fewest: int, candidate: Candidate, device: Device) -> RowKernels:
         self.load(problem, candidate, device)  # What is legal for the most rows is so for fewer.
+        return self.resizer(problem, candidate, device).kernel
+
+    def resizer(self, problem: Gemm, candidate: Candidate, device: Device) -> Resizer:
         family, config = self.resolve(candidate)
         assert isinstance(family, gemm_families.NestFamily)
-        return Resizer(problem, isa_of(device), family.method, config).kernel
+        return Resizer(problem, isa_of(device), family.method, config)
 
     def load_pass(self, own: Pass, device: Device) -> Kernel:
         return bind(complex_pass.pass_program(own, isa_of(device), device.units), complex_pass.SCALARS)

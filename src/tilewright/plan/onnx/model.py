@@ -27,7 +27,7 @@ _IN_BLOCKS = ("MatMulBnb4", "MatMulFpQ4")
 
 def onnx_model(path: Path, given: Mapping[str, int]) -> Model:
     model = load_onnx(path)
-    inputs, sizes, notices = _bound_inputs(model.graph, given)
+    inputs, sizes, notices = bound_inputs(model.graph, given)
     walk, outputs = ShapeWalk(model, inputs, sizes), tuple(value.name or "" for value in model.graph.outputs)
     cases, results, left_out = [], [], []
     for step in _in_plan_order(walk.steps, outputs):
@@ -64,7 +64,7 @@ def _grouped(reasons: Iterable[tuple[str, str]]) -> list[str]:
     ]
 
 
-def _bound_inputs(
+def bound_inputs(
     graph: ir.Graph, given: Mapping[str, int]
 ) -> tuple[dict[str, Tensor], dict[str, int], list[str]]:
     entries = map(ir.serde.serialize_value, graph.inputs)

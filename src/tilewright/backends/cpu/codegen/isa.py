@@ -43,6 +43,18 @@ ISAS = (
     Isa("neon_dot", "aarch64", ("neon", "dotprod"), 16, 32, "sdot"),
     Isa("neon", "aarch64", ("neon",), 16, 32, "plain"),
 )
+# Where cpuid reports each feature: the leaf, the sub-leaf, the register from eax to edx, and the bit.
+CPUID_BITS = {
+    "fma": (1, 0, 2, 12),
+    "f16c": (1, 0, 2, 29),
+    "avx2": (7, 0, 1, 5),
+    "avx512f": (7, 0, 1, 16),
+    "avx512dq": (7, 0, 1, 17),
+    "avx512bw": (7, 0, 1, 30),
+    "avx512vl": (7, 0, 1, 31),
+    "avx512vnni": (7, 0, 2, 11),
+    "avxvnni": (7, 1, 0, 4),
+}
 
 
 def portable_isa(machine: str) -> Isa:

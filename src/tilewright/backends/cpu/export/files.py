@@ -10,29 +10,21 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from tilewright.backends.cpu.codegen.isa import Isa, isa_of, portable_isa
+from tilewright.backends.cpu.codegen.isa import CPUID_BITS, Isa, isa_of, portable_isa
 from tilewright.backends.cpu.codegen.jit import compile_object
 from tilewright.backends.cpu.codegen.routine import Routine, module_text
+from tilewright.backends.cpu.export.row_tables import runner_of, sections_of
 from tilewright.backends.cpu.gemm.prepacking import Prepack
 from tilewright.backends.cpu.runtime import pool, workspace
-from tilewright.backends.cpu.runtime.program import CALL
+from tilewright.backends.cpu.runtime.program import CALL, Word
+from tilewright.backends.cpu.runtime.row_table import Section, table_words
+from tilewright.kernel.candidate import Candidate
+from tilewright.kernel.device import Device
 from tilewright.kernel.exporting import Entry, ExportJob, Files, servable_entries
 from tilewright.problem import matmul_nbits
 from tilewright.problem.errors import UnsupportedError
 from tilewright.problem.signature import ONNX_INPUTS, Layout
 
-# Where cpuid reports each feature: the leaf, the sub-leaf, the register from eax to edx, and the bit.
-CPUID_BITS = {
-    "fma": (1, 0, 2, 12),
-    "f16c": (1, 0, 2, 29),
-    "avx2": (7, 0, 1, 5),
-    "avx512f": (7, 0, 1, 16),
-    "avx512dq": (7, 0, 1, 17),
-    "avx512bw": (7, 0, 1, 30),
-    "avx512vl": (7, 0, 1, 31),
-    "avx512vnni": (7, 0, 2, 11),
-    "avxvnni": (7, 1, 0, 4),
-}
 _SPINS = 8000  # Before an idle worker sleeps: from 30 to 400 µs, as a pause takes from 10 to 140 cycles.
 
 _INPUTS = dict([*ONNX_INPUTS.items(), (matmul_nbits.NAME, tuple(filter(None, matmul_nbits.INPUTS)))])
@@ -73,27 +65,26 @@ def kernel_files(request: ExportJob) -> Files:
 def _object(request: ExportJob, entries: list[Entry]) -> bytes:
     device, isa = request.device, isa_of(request.device)
     plain, baseline = replace(device, features=(isa.machine,)), portable_isa(isa.machine)
-    programs = [
-        (
-            request.backend.program(entry.problem, entry.candidate, device),
-            request.backend.program(entry.problem, request.fallback(entry, plain), plain),
-        )
-        for entry in entries
-    ]
-    runtime = {
+    jobs = [(_job(request, entry, device), _job(request, entry, plain)) for entry in entries]
+    sections = (section for pair in jobs for _, own in pair for section in own)
+    runtime: dict[str, Routine] = {
         kind.__name__: kind(baseline) for kind in (pool.TakePart, pool.Worker, pool.RunJob, workspace.Run)
     }
+    runtime["RunRows"] = runner_of(sections, baseline)
     packers = {
         e.identifier: [Prepack(baseline, e.packed, x) for x in (isa, baseline)] for e in entries if e.packed
     }
     # Calls whose B has one type and shape accept each other's packed form.
     kinds = [entry.packed and (entry.packed.dtype, entry.packed.shape) for entry in entries]
-    routines = [*runtime.values(), *(r for pair in programs for program in pair for r in program.routines)]
+    routines = [
+        *runtime.values(),
+        *(x for pair in jobs for words, _ in pair for x in words if isinstance(x, Routine)),
+    ]
     routines += [packer for pair in packers.values() for packer in pair]
     glue = request.render(
         _TEMPLATES / "runtime.ll",
         entries,
-        jobs=[[list(map(_word, program.words())) for program in pair] for pair in programs],
+        jobs=[[list(map(_word, words)) for words, _ in pair] for pair in jobs],
         packers=packers,
         tags=[kinds.index(kind) + 1 for kind in kinds],
         parameters_of=_parameters_of,
@@ -112,7 +103,20 @@ def _object(request: ExportJob, entries: list[Entry]) -> bytes:
     return compile_object("\n".join([glue, *_definitions(routines)]), baseline)
 
 
-def _word(word: int | Routine) -> str:
+def _job(request: ExportJob, entry: Entry, device: Device) -> tuple[list[Word], list[Section]]:
+    """A program's words. For a range of rows they are a table's, which has these sections."""
+
+    def chosen(own: Entry) -> Candidate:
+        return own.candidate if device is request.device else request.fallback(own, device)
+
+    if not entry.spans:
+        return request.backend.program(entry.problem, chosen(entry), device).words(), []
+    spans = [replace(part.spans[0], candidate=chosen(part)) for part in request.parts_of(entry)]
+    sections = sections_of(request.backend, spans, device)
+    return table_words(sections), sections
+
+
+def _word(word: Word) -> str:
     return f"ptr @{word.symbol}" if isinstance(word, Routine) else f"i64 {word}"
 
 
@@ -135,12 +139,20 @@ def _definitions(routines: Iterable[Routine]) -> list[str]:
 
 
 def _parameters_of(entry: Entry) -> list[str]:
-    return [*_PARAMETERS[entry.signature.operator], *entry.signature.late_addends]
+    return [
+        *["rows"] * bool(entry.spans),
+        *_PARAMETERS[entry.signature.operator],
+        *entry.signature.late_addends,
+    ]
 
 
 def _of(op: str, entries: list[Entry]) -> list[Entry]:
     """Those that fit the operator's function type."""
-    return [entry for entry in entries if entry.signature.operator == op and not entry.signature.late_addends]
+    return [
+        entry
+        for entry in entries
+        if entry.signature.operator == op and len(_parameters_of(entry)) == len(_PARAMETERS[op])
+    ]
 
 
 def _selector(entries: list[Entry]) -> _Selector:

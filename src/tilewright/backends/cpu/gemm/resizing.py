@@ -8,52 +8,66 @@ from tilewright.backends.cpu.gemm.oriented import oriented
 from tilewright.backends.cpu.gemm.parameters import Blocking, Method
 from tilewright.backends.cpu.gemm.routines import tiles_for
 from tilewright.backends.cpu.runtime.binding import Bound
+from tilewright.backends.cpu.runtime.program import Program
+from tilewright.backends.cpu.runtime.row_table import Growth
 from tilewright.kernel.calling import Kernel
-from tilewright.kernel.sizes import ceil_div
 from tilewright.problem.problem import Gemm
 
 
 class Resizer:
-    """It changes a few words of a bound program, since making one anew takes as long as a small product."""
+    """It changes a few words of a program, since making one anew takes as long as a small product."""
 
     def __init__(self, problem: Gemm, isa: Isa, method: Method, config: Blocking) -> None:
         self._method, self._config = method, config
         self._view = oriented(problem, isa, config.swap)
         self._blocks = cut(self._view, config)
-        self._whole = whole = program_for(problem, isa, method, config)
+        self._whole = program_for(problem, isa, method, config)
         # The product's rows are the nest's columns where the operands have changed places.
-        names = ("n", "panels", "column_blocks") if config.swap else ("m", "strips", "row_blocks")
-        self._size_places = [whole.place_of_param(name) for name in names]
-        self._most_blocks: int = getattr(self._blocks, names[2])
-        self._tile = config.tile_columns if config.swap else config.tile_rows
-        self._strides_per_row = {
-            whole.place_of_stride(role, axis): stride // problem.m
-            for role in problem.by_row
-            for axis, stride in enumerate(whole.operands[role])
-        }
+        self.tile = config.tile_columns if config.swap else config.tile_rows
+        self.growths = self._growths(problem)
         self._by_edge: dict[int, Bound] = {}
 
-    def kernel(self, rows: int) -> Kernel:
-        whole, tiles = self._whole, ceil_div(rows, self._tile)
-        blocks = min(self._most_blocks, tiles)
-        tasks = [self._blocks.tasks // self._most_blocks * blocks]
-        if self._blocks.slices > 1:
-            band_rows, m = whole.params["band_rows"], self._view.m if self._config.swap else rows
-            assert isinstance(band_rows, int)
-            tasks.append(self._view.batches * ceil_div(m, band_rows))
-        changes = whole.changes_for(tasks)
-        changes.update(zip(self._size_places, (rows, tiles, blocks), strict=True))
-        for place, stride in self._strides_per_row.items():
-            changes[place] = stride * rows
-        return self._with_edge_of(rows).kernel(changes)
+    def _growths(self, problem: Gemm) -> list[Growth]:
+        whole, words, swap = self._whole, self._whole.words(), self._config.swap
 
-    def _with_edge_of(self, rows: int) -> Bound:
-        view, swap = self._view, self._config.swap
-        like = min(rows, self._tile + rows % self._tile)
-        if swap and self._method != "dot" and like % view.lanes:
-            like |= view.lanes - 1  # A mask serves any part of the last vector.
-        if like not in self._by_edge:
-            view = replace(view, n=like) if swap else replace(view, m=like)
-            params = self._whole.params | tiles_for(view, self._method, self._config, self._blocks.slices)
-            self._by_edge[like] = Bound(replace(self._whole, params=params), ("alpha", "beta"))
-        return self._by_edge[like]
+        def growth(place: int, unit: int, factor: int = 1) -> Growth:
+            most = words[place]
+            assert isinstance(most, int)
+            return Growth(place, unit, factor, most)
+
+        names = ("n", "panels", "column_blocks") if swap else ("m", "strips", "row_blocks")
+        paces = [(self.tile, self._blocks.tasks // getattr(self._blocks, names[2]))]
+        if self._blocks.slices > 1 and not swap:
+            band_rows = whole.params["band_rows"]
+            assert isinstance(band_rows, int)
+            paces.append((band_rows, self._view.batches))
+        return [
+            *map(growth, map(whole.place_of_param, names), (1, self.tile, self.tile)),
+            *(
+                growth(whole.place_in_stage(stage, field), *pace)
+                for stage, pace in enumerate(paces)
+                for field in ("tasks", "threads")
+            ),
+            *(
+                growth(whole.place_of_stride(role, axis), 1, stride // problem.m)
+                for role in problem.by_row
+                for axis, stride in enumerate(whole.operands[role])
+            ),
+        ]
+
+    def kernel(self, rows: int) -> Kernel:
+        if (edge := self.edge_of(rows)) not in self._by_edge:
+            self._by_edge[edge] = Bound(self.program(edge), ("alpha", "beta"))
+        return self._by_edge[edge].kernel({growth.place: growth.at(rows) for growth in self.growths})
+
+    def edge_of(self, rows: int) -> int:
+        """A count below twice the tile's, which needs the same tiles."""
+        edge, lanes = min(rows, self.tile + rows % self.tile), self._view.lanes
+        if self._config.swap and self._method != "dot" and edge % lanes:
+            edge |= lanes - 1  # A mask serves any part of the last vector.
+        return edge
+
+    def program(self, edge: int) -> Program:
+        view = replace(self._view, n=edge) if self._config.swap else replace(self._view, m=edge)
+        tiles = tiles_for(view, self._method, self._config, self._blocks.slices)
+        return replace(self._whole, params=self._whole.params | tiles)

@@ -79,15 +79,8 @@ class Program:
         axes = JOB.bytes + len(self.stages) * STAGE.bytes + self.record.bytes
         return (axes + (len(self.batch) - 1 - axis) * AXIS.bytes + AXIS.offsets[operand]) // WORD
 
-    def changes_for(self, tasks: Sequence[int]) -> dict[int, int]:
-        """The words, by their place, that give each stage this many tasks, which is no more than it has."""
-        changes, most_threads, start = {}, 1, JOB.bytes
-        for stage, count in zip(self.stages, tasks, strict=True):
-            changes[(start + STAGE.offsets["tasks"]) // WORD] = count
-            changes[(start + STAGE.offsets["threads"]) // WORD] = threads = min(stage.threads, count)
-            most_threads, start = max(most_threads, threads), start + STAGE.bytes
-        changes[JOB.offsets["threads"] // WORD] = most_threads
-        return changes
+    def place_in_stage(self, stage: int, field: str) -> int:
+        return (JOB.bytes + stage * STAGE.bytes + STAGE.offsets[field]) // WORD
 
     def source(self, title: str) -> str:
         def shown(values: dict[str, Word]) -> list[str]:

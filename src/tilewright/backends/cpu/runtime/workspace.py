@@ -22,12 +22,15 @@ class Run(Routine):
 
     def write(self, f: Function) -> None:
         f.result = I32
-        services_at, job_at, call = f.parameters(services=POINTER, job=POINTER, call=POINTER)
-        services, job = SERVICES.at(services_at), JOB.at(job_at)
-        block = _take_workspace(services, job.shared_bytes + job.threads * job.scratch_bytes)
-        f.call(services.run_job, VOID, services.pool, job_at, call, _workspace_in(block))
-        _keep_workspace(services, block)
-        f.leave(f.constant(I32, 0))
+        run_and_leave(*f.parameters(services=POINTER, job=POINTER, call=POINTER))
+
+
+def run_and_leave(services_at: Value, job_at: Value, call: Value) -> None:
+    f, services, job = call.function, SERVICES.at(services_at), JOB.at(job_at)
+    block = _take_workspace(services, job.shared_bytes + job.threads * job.scratch_bytes)
+    f.call(services.run_job, VOID, services.pool, job_at, call, _workspace_in(block))
+    _keep_workspace(services, block)
+    f.leave(f.constant(I32, 0))
 
 
 def _workspace_in(block: Value) -> Value:

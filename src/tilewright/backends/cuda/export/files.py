@@ -16,6 +16,7 @@ from tilewright.backends.cuda.runtime.kernels import TritonKernel
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.kernel.exporting import Entry, ExportJob, Files, servable_entries
+from tilewright.kernel.row_forms import forms_of
 from tilewright.problem.signature import Layout
 
 # Plain Triton, in the shared memory that every GPU which Triton supports has.
@@ -38,17 +39,21 @@ class _Program:
 
 def kernel_files(request: ExportJob) -> Files:
     entries = servable_entries(request)
-    programs = [_programs(request, entry) for entry in entries]
+    calls = [
+        [(x, _programs(request, x)) for x in (request.counts_of(entry) if entry.spans else [entry])]
+        for entry in entries
+    ]
+    programs = [own for call in calls for _, own in call]
     packings = {(e.packed.dtype, e.packed.shape): _packing(e.packed) for e in entries if e.packed}
     every = [*(program for own in programs for program in own.values()), *(p for _, p in packings.values())]
     sources: dict[str, str] = {}  # The name of each.
     for kernel in (kernel for program in every for kernel in program.kernels):
         sources.setdefault(kernel.source, f"{kernel.name.upper()}_{len(sources) + 1}")
     imports, runtime = _joined(triton_versions, kernels)
-    facts = {"programs": programs, "packings": packings, "sources": sources, "older": WITHOUT_NARROW_DOT}
+    facts = {"calls": calls, "packings": packings, "sources": sources, "older": WITHOUT_NARROW_DOT}
     return {
         f"{request.name}.py": request.render(
-            _TEMPLATES / "module.py", entries, imports=imports, runtime=runtime, **facts
+            _TEMPLATES / "module.py", entries, imports=imports, runtime=runtime, forms_of=forms_of, **facts
         ),
         "example.py": request.render(_TEMPLATES / "example.py", entries),
         "README.md": request.render(

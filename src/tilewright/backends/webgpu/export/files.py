@@ -12,6 +12,7 @@ from tilewright.backends.webgpu.runtime.program import Launch, Program
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.kernel.exporting import MARK, Entry, ExportJob, Files, servable_entries
+from tilewright.kernel.row_forms import forms_of
 from tilewright.kernel.sizes import round_up
 from tilewright.problem.errors import UnsupportedError
 from tilewright.problem.signature import ARGUMENTS, Layout
@@ -51,6 +52,11 @@ class _Table:
             "kernels": kernels[kernels[0] == kernels[1] :],
         }
 
+    def ranged(self, entry: Entry) -> str:
+        texts = [json.dumps(self.call(own)) for own in self.request.counts_of(entry)]
+        forms = "".join(f"    [(n) => ({x.text}), {{{x.numbers}}}],\n" for x in forms_of(entry.rows, texts))
+        return f"  {{ first: {entry.rows[0]}, last: {entry.rows[-1]}, forms: [\n{forms}  ] }},\n"
+
     def _kernel(self, entry: Entry, candidate: Candidate, device: Device) -> dict[str, Any]:
         parts = distinct_problems(entry.problem, device.binding_bytes)
         pieces = pieces_of(entry.problem, device.binding_bytes)
@@ -83,19 +89,26 @@ class _Table:
 
 
 def kernel_files(request: ExportJob) -> Files:
-    table, calls, entries = _Table(request), [], []
+    table, calls, ranges, entries = _Table(request), [], [], []
     for entry in servable_entries(request):
         try:
-            calls.append(table.call(entry))
+            if entry.spans:
+                ranges.append(table.ranged(entry))
+            else:
+                calls.append(f"  {json.dumps(table.call(entry))},\n")
             entries.append(entry)
         except UnsupportedError as error:
             request.leave_out(entry.case.name, f"within a browser's limits, {error}")
     if not entries:
         raise request.nothing_to_export()
-    rows = "".join(f"  {json.dumps(call)},\n" for call in calls)
+    listing = (
+        f"// {MARK}. The best kernels come first.\nexport default [\n{''.join(calls)}];\n\n"
+        "// Calls whose rows vary. Each form is a call with blanks `n`, and what fills them for each count.\n"
+        f"export const ranges = [\n{''.join(ranges)}];\n"
+    )
     return {
         f"{request.name}.js": request.render(_TEMPLATES / "module.js", entries, role_name=_role),
-        f"{request.name}-calls.js": f"// {MARK}. The best kernels come first.\nexport default [\n{rows}];\n",
+        f"{request.name}-calls.js": listing,
         **{path: f"// {MARK}.\n{source}" for source, path in table.shaders.items()},
         "example.html": request.render(_TEMPLATES / "example.html", entries, role_name=_role),
         "README.md": request.render(_TEMPLATES / "README.md", entries, role_name=_role),

@@ -1,0 +1,1 @@
+"""An ONNX model whose products run on our kernels, inside ONNX Runtime."""
