@@ -134,11 +134,13 @@ def test_the_op_passes_opcheck():
     }
 
 
-def model_and_twin(dtype=torch.float32):
-    """The layer reads its Linears' weights itself when it infers."""
+def model_and_twin():
     shared = nn.Linear(64, 64, bias=False)
     layer = nn.TransformerEncoderLayer(64, 2, 96, dropout=0, batch_first=True)
-    twin = nn.Sequential(shared, nn.GELU(), shared, layer, nn.Linear(64, 10)).to(dtype).eval()
+    return quantised_with_twin(nn.Sequential(shared, nn.GELU(), shared, layer, nn.Linear(64, 10)).eval())
+
+
+def quantised_with_twin(twin):
     model = tilewright.torch.quantize(copy.deepcopy(twin))
     for ours, theirs in zip(model.modules(), twin.modules(), strict=True):
         if type(theirs) is nn.Linear:
@@ -153,6 +155,24 @@ def test_a_quantised_model_matches_its_twin(mode):
     (model, twin), x = model_and_twin(), torch.randn(2, 7, 64)
     with mode():
         assert_close(model(x), twin(x))
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("padding", [None, torch.arange(7) >= torch.tensor([[7], [4]])])
+def test_pytorchs_encoder_infers_on_our_kernels(padding):
+    layer = nn.TransformerEncoderLayer(64, 2, 96, batch_first=True)
+    model, twin = quantised_with_twin(nn.TransformerEncoder(layer, 2).eval())
+    x = torch.randn(2, 7, 64)
+    with torch.no_grad():
+        with torch.profiler.profile() as profile:
+            result = model(x, src_key_padding_mask=padding)
+        assert_close(result, twin(x, src_key_padding_mask=padding))
+    assert "aten::_transformer_encoder_layer_fwd" not in {event.name for event in profile.events()}
+
+
+def test_the_weight_can_be_read():
+    model, twin = quantised_with_twin(nn.Linear(40, 12))
+    assert_close(model.weight, twin.weight)
 
 
 def test_its_layers_take_under_a_third_of_their_memory():

@@ -1,5 +1,6 @@
 """A Linear layer whose weight is held in blocks of a few bits."""
 
+import torch
 from torch import Tensor, nn
 
 from tilewright.dispatch.dispatcher import DISPATCHER
@@ -32,6 +33,10 @@ class QuantizedLinear(nn.Module):
         )
 
     def forward(self, input: Tensor) -> Tensor:
+        if input.is_nested and input.layout == torch.strided:  # What nn.TransformerEncoder makes of padding.
+            sequences = input.unbind()
+            rows = self.forward(torch.cat(sequences))
+            return torch.nested.as_nested_tensor(rows.split([len(x) for x in sequences]))
         parts = {"b": self.blocks, "b_scale": self.scales, "b_zero": self.zero_points}
         result: Tensor = DISPATCHER.run(
             self.options, {"a": input, "bias": self.bias, "out": None, **parts}, {}
@@ -67,3 +72,7 @@ def quantize_linears(model: nn.Module, bits: int, block_size: int, precision: Pr
             "Gemm", precision=precision, blocks=blocks_of(bits, block_size, weight.k)
         )
         layer.__class__ = QuantizedLinear  # type: ignore[assignment]
+    for module in model.modules():
+        # The fused form that it infers with would expand both weights on every call and pass our kernels by.
+        if isinstance(module, nn.TransformerEncoderLayer) and not made.keys().isdisjoint(module.children()):
+            module.activation_relu_or_gelu = 0
