@@ -213,8 +213,7 @@ def test_what_our_operators_cannot_say_stays(tmp_path):
         node("MatMul", "x w2", "h2"),
         node("Add", "h2 deep", "y2"),
         node("Gemm", "x x", "y3", transA=1),
-        node("Gemm", "x w", "h4", alpha=2.0),
-        node("LeakyRelu", "h4", "y4"),
+        node("ms:FusedGemm", "x w", "y4", alpha=2.0, activation="LeakyRelu", activation_alpha=0.01),
         node("MatMul", "x default", "y5"),
         node("MatMul", "x stack", "y6"),
     ]

@@ -5,6 +5,7 @@ import onnx
 import onnxruntime
 import pytest
 from onnx_plans import checked, optimised, summary
+from packaging.version import Version
 
 from tilewright.plan.onnx import check
 from tilewright.plan.sources import open_model
@@ -159,6 +160,8 @@ def test_multi_head_attention_is_two_products(onnx_file, masks, n):
 
 @pytest.mark.parametrize(("bits", "zero_points"), [(4, '""'), (4, "packed"), (4, "floats"), (8, "bytes")])
 def test_quantised_weights_mean_what_they_do_in_onnx_runtime(onnx_file, bits, zero_points):
+    if bits == 8 and Version(onnxruntime.__version__) < Version("1.23"):
+        pytest.skip("this ONNX Runtime has no 8-bit MatMulNBits to compare with")
     graph = f"""g (float[2, 3, 40] x) => (float[] y) {{
         y = com.microsoft.MatMulNBits<K = 40, N = 6, bits = {bits}, block_size = 16>(
             x, b, scales, {zero_points}, "", c)

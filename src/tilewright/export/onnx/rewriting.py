@@ -7,6 +7,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from tilewright.export.onnx.sessions import OPTIMISED_WEIGHTS
 from tilewright.export.onnx.sites import QUANTISED_ROLES, Product, Site, sites_in
 from tilewright.kernel.exporting import MARK
 
@@ -17,9 +18,10 @@ _MOST_INSIDE = 1 << 30  # Protobuf's limit is twice this, and a loader holds the
 Pack = Callable[[Any], Any]
 
 
-def tidy(path: Path) -> None:
+def tidy(path: Path, source: Path) -> None:
     """Gives each node a name of its own, which a profile needs, and drops what older runtimes refuse."""
     model, taken = ir.load(path), set[str]()
+    _fetch_what_stayed(model, source.parent)
     if model.ir_version < 4:  # There, every initializer is listed as an input, and is constant even so.
         model.ir_version = 4
         for graph in model.graphs():
@@ -32,6 +34,16 @@ def tidy(path: Path) -> None:
     for domain in [] if model.functions else model.opset_imports.keys() - used:
         del model.opset_imports[domain]
     ir.save(model, path)
+
+
+def _fetch_what_stayed(model: ir.Model, folder: Path) -> None:
+    """Older optimisers leave small weights in the source's files, and name those as if they lay here."""
+    for graph in model.graphs():
+        for value in graph.initializers.values():
+            tensor = value.const_value
+            if isinstance(tensor, ir.ExternalTensor) and tensor.location != OPTIMISED_WEIGHTS:
+                tensor.base_dir = folder
+                (value.const_value,) = ir.external_data.convert_tensors_from_external([tensor])
 
 
 def rewrite(

@@ -54,7 +54,7 @@ def export_model(
         optimised = staging / "optimised" / MODEL
         optimised.parent.mkdir()
         optimise(source, optimised)
-        tidy(optimised)
+        tidy(optimised, source)
         model, shapes = ir.load(optimised), sample_shapes(ranges)
         bound = [bound_inputs(model.graph, shape) for shape in shapes]
         samples = [seeded_inputs(inputs) for inputs, _, _ in bound]

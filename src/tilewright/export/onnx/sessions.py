@@ -15,6 +15,7 @@ import onnxruntime
 from tilewright.problem.errors import InputError
 
 Feeds = Mapping[str, Any]
+OPTIMISED_WEIGHTS = "tilewright-optimised.data"
 _LEVELS = onnxruntime.GraphOptimizationLevel
 _SECONDS_PER_SHAPE, _FEWEST_ROUNDS, _MOST_ROUNDS = 2.0, 3, 40
 
@@ -39,7 +40,9 @@ def optimise(model: Path, target: Path) -> None:
     options.graph_optimization_level, options.intra_op_num_threads = _LEVELS.ORT_ENABLE_EXTENDED, 1
     options.optimized_model_filepath = str(target)
     options.add_session_config_entry("session.disable_prepacking", "1")
-    options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
+    options.add_session_config_entry(
+        "session.optimized_model_external_initializers_file_name", OPTIMISED_WEIGHTS
+    )
     _opened(model, options)
 
 
