@@ -19,6 +19,7 @@ Inputs = dict[Role, ir.Value]
 _FLOATS = (FLOAT16, FLOAT32, FLOAT64)
 # What DynamicQuantizeLinear gives, in its order.
 QUANTISED_ROLES = ("a", "scale_a", "a_zero")
+_QUANTISER_NUMBERS = {"scale_a": Layout.dense(FLOAT32, ()), "a_zero": Layout.dense(UINT8, ())}
 
 
 @dataclass(frozen=True)
@@ -100,8 +101,8 @@ def _dtype(element: ir.DataType | None) -> DType:
 def _one_number(value: ir.Value) -> Layout:
     """Of a tensor that need not be constant."""
     maker = value.producer()
-    if maker and (maker.domain, maker.op_type) == ("", "DynamicQuantizeLinear") and value.index():
-        return Layout.dense(FLOAT32 if value.index() == 1 else UINT8, ())
+    if maker and (maker.domain, maker.op_type) == ("", "DynamicQuantizeLinear") and (place := value.index()):
+        return _QUANTISER_NUMBERS[QUANTISED_ROLES[place]]
     _need(value.shape is not None and tuple(value.shape) in ((), (1,)))
     return Layout.dense(_dtype(value.dtype), ())
 
@@ -146,7 +147,7 @@ def _integers(*roles: Role, quantises: bool = False) -> Callable[[ir.Node], Site
             del inputs["b_zero"], layouts["b_zero"]
         layouts |= {role: _one_number(inputs[role]) for role in QUANTISED_ROLES[1:] if role in inputs}
         if quantises:
-            layouts |= {"scale_a": Layout.dense(FLOAT32, ()), "a_zero": Layout.dense(UINT8, ())}
+            layouts |= _QUANTISER_NUMBERS
         dtype = layouts["a_zero"].dtype if "a_zero" in layouts else _dtype(inputs["a"].dtype)
         tensors: dict[str, Any] = layouts | {"a": _row_of(dtype, _constant(inputs.get("b")))}
         signature = Signature("MatMulInteger", **tensors, packed=True)

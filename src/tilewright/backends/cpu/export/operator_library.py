@@ -10,10 +10,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import llvmlite.binding as llvm
-import onnx_ir as ir
+import numpy as np
+from onnx import helper
 
 from tilewright.backends.cpu.backend import CpuBackend
-from tilewright.backends.cpu.codegen.isa import CPUID_BITS, isa_of, portable_isa
+from tilewright.backends.cpu.codegen.isa import CPUID_BITS, Isa, isa_of, portable_isa
 from tilewright.backends.cpu.codegen.jit import cached_object, compile_object
 from tilewright.backends.cpu.codegen.routine import Routine
 from tilewright.backends.cpu.export.row_tables import runner_of, sections_of
@@ -24,12 +25,11 @@ from tilewright.backends.cpu.runtime.row_table import table_words
 from tilewright.kernel.device import Device
 from tilewright.kernel.exporting import MARK, CustomOperator
 from tilewright.kernel.templates import templates_in
-from tilewright.problem.dtypes import DType
+from tilewright.problem.dtypes import UINT8, DType
 from tilewright.problem.errors import UnsupportedError
 from tilewright.problem.lowering import b_matrices
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_ONNX_NAMES = {"float32": "FLOAT", "float64": "DOUBLE"}
 
 
 def build(backend: CpuBackend, operators: Sequence[CustomOperator], domain: str, device: Device) -> bytes:
@@ -51,7 +51,7 @@ def build(backend: CpuBackend, operators: Sequence[CustomOperator], domain: str,
         facts,
         mark=MARK,
         domain=domain,
-        operators=[_described(operator, device) for operator in operators],
+        operators=[_described(operator, isa) for operator in operators],
         tables=[[f"(intptr_t){x.symbol}" if isinstance(x, Routine) else str(x) for x in t] for t in tables],
         routines=[routine.symbol for routine in routines if routine != runtime["run_rows"]],
         runtime={name: routine.symbol for name, routine in runtime.items()},
@@ -67,11 +67,11 @@ def build(backend: CpuBackend, operators: Sequence[CustomOperator], domain: str,
     return _linked({"operators.c": source.encode(), "processor.o": asking, **objects})
 
 
-def _described(operator: CustomOperator, device: Device) -> dict[str, object]:
-    case, isa = operator.case, isa_of(device)
+def _described(operator: CustomOperator, isa: Isa) -> dict[str, object]:
+    case = operator.case
     inputs = {role: (_onnx_type(x.dtype), prod(x.shape)) for role, x in case.signature.inputs.items()}
     if case.signature.packed:
-        inputs["b"] = ir.DataType.UINT8.value, Prepack(isa, b_matrices(case.signature), isa).bytes
+        inputs["b"] = _onnx_type(UINT8), Prepack(isa, b_matrices(case.signature), isa).bytes
     out, depth = case.lowered.out.dtype, case.lowered.k or 0
     return {
         "case": case,
@@ -83,7 +83,7 @@ def _described(operator: CustomOperator, device: Device) -> dict[str, object]:
 
 
 def _onnx_type(dtype: DType) -> int:
-    return int(ir.DataType[_ONNX_NAMES.get(dtype.name, dtype.name.upper())])
+    return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype.name)))
 
 
 def _linked(files: Mapping[str, bytes]) -> bytes:

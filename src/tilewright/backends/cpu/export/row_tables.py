@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from tilewright.backends.cpu.backend import CpuBackend
 from tilewright.backends.cpu.codegen.isa import Isa
-from tilewright.backends.cpu.runtime.row_table import RunRows, Section
+from tilewright.backends.cpu.runtime.row_table import RunRows, Section, reduced_rows
 from tilewright.kernel.device import Device
 from tilewright.kernel.exporting import Span
 
@@ -18,7 +18,7 @@ def _section(backend: CpuBackend, span: Span, device: Device) -> Section:
         return Section(span.rows, 1, (), {1: backend.program(span.problem, span.candidate, device)})
     resizer = backend.resizer(span.problem, span.candidate, device)
     tile = resizer.tile
-    edges = {min(rows, tile + rows % tile): resizer.edge_of(rows) for rows in span.rows[: 2 * tile]}
+    edges = {reduced_rows(rows, tile): resizer.edge_of(rows) for rows in span.rows[: 2 * tile]}
     return Section(span.rows, tile, resizer.growths, {like: resizer.program(x) for like, x in edges.items()})
 
 

@@ -9,7 +9,7 @@ from tilewright.backends.cpu.gemm.parameters import Blocking, Method
 from tilewright.backends.cpu.gemm.routines import tiles_for
 from tilewright.backends.cpu.runtime.binding import Bound
 from tilewright.backends.cpu.runtime.program import Program
-from tilewright.backends.cpu.runtime.row_table import Growth
+from tilewright.backends.cpu.runtime.row_table import Growth, reduced_rows
 from tilewright.kernel.calling import Kernel
 from tilewright.problem.problem import Gemm
 
@@ -61,8 +61,8 @@ class Resizer:
         return self._by_edge[edge].kernel({growth.place: growth.at(rows) for growth in self.growths})
 
     def edge_of(self, rows: int) -> int:
-        """A count below twice the tile's, which needs the same tiles."""
-        edge, lanes = min(rows, self.tile + rows % self.tile), self._view.lanes
+        """The count whose program serves this one."""
+        edge, lanes = reduced_rows(rows, self.tile), self._view.lanes
         if self._config.swap and self._method != "dot" and edge % lanes:
             edge |= lanes - 1  # A mask serves any part of the last vector.
         return edge

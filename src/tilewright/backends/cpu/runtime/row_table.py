@@ -10,6 +10,7 @@ from tilewright.backends.cpu.codegen.records import WORD, Record, integers
 from tilewright.backends.cpu.codegen.routine import Routine
 from tilewright.backends.cpu.runtime.program import Program, Word
 from tilewright.backends.cpu.runtime.workspace import run_and_leave
+from tilewright.kernel.sizes import ceil_div
 
 
 class Growth(NamedTuple):
@@ -21,7 +22,12 @@ class Growth(NamedTuple):
     most: int  # up to this.
 
     def at(self, rows: int) -> int:
-        return min(-(-rows // self.unit) * self.factor, self.most)
+        return min(ceil_div(rows, self.unit) * self.factor, self.most)
+
+
+def reduced_rows(rows: int, tile: int) -> int:
+    """A count below twice the tile's, which needs the same tiles."""
+    return min(rows, tile + rows % tile)
 
 
 class Section(NamedTuple):
@@ -30,7 +36,7 @@ class Section(NamedTuple):
     rows: range
     tile: int
     growths: Sequence[Growth]
-    programs: Mapping[int, Program]  # By min(rows, tile + rows % tile).
+    programs: Mapping[int, Program]  # By `reduced_rows`.
 
 
 GROWTH = Record(**integers(" ".join(Growth._fields)))
@@ -69,7 +75,7 @@ class RunRows(Routine):
         with f.loop("section", 0, table.load(I64, "sections")) as number:
             section = SECTION.at(table + (number * SECTION.bytes + WORD))
             with f.when((rows >= section.fewest_rows) & (rows <= section.most_rows)):
-                edge = rows.at_most(section.tile + rows % section.tile)
+                edge = rows.at_most(section.tile + rows % section.tile)  # As `reduced_rows`.
                 source = table + (table + (section.jobs_at + edge) * WORD).load(I64) * WORD
                 with f.loop("offset", 0, section.job_words * WORD, WORD) as offset:
                     (job + offset).store((source + offset).load(I64))
