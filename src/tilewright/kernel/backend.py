@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
 from types import ModuleType
@@ -50,6 +50,10 @@ class Backend(ABC):
 
     def compile(self, problem: Problem, candidate: Candidate, device: Device) -> None:
         """Fill the disk cache that `load` reads. This needs no device, so any process may do it."""
+        return
+
+    def compile_together(self, chosen: Mapping[Problem, Candidate], device: Device) -> None:
+        """`compile` for each, where this process can do several at once. It may do nothing."""
         return
 
     @abstractmethod

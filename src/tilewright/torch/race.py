@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from torch.nn import functional
 from tilewright.backends import backend_named
 from tilewright.kernel.device import Device
 from tilewright.kernel.measuring import MOST_SETS, Call
-from tilewright.kernel.sizes import ceil_div
+from tilewright.kernel.sizes import ceil_div, round_up
 from tilewright.library.verdicts import Times
 from tilewright.problem.case import Case
 from tilewright.problem.epilogue import ACTIVATIONS
@@ -28,6 +29,7 @@ RIVAL = "PyTorch"
 # On a thread that races, PyTorch's operators must stay PyTorch's, even where `enable` has replaced them.
 IS_RACING = ContextVar("is_racing", default=False)
 _DEVICE_ROUNDS = 2
+_PIECE_ALIGNMENT = 256  # Elements. Libraries choose their kernels by an address's alignment.
 
 
 class Race:
@@ -119,7 +121,7 @@ class Race:
             count = min(
                 ceil_div(2 * self._device.cache_bytes[-1], layout.span * layout.dtype.size), MOST_SETS
             )
-            weights = [_view(x, layout) for x in self._parameters if _can_stand_for(x, layout)][:count]
+            weights = list(islice((x for own in self._parameters for x in _stand_ins(own, layout)), count))
             weights = weights or [self._tensor(layout)]
             if signature.packed:
                 weights = [packed_contents(weights[0], signature.trans_b)]
@@ -150,9 +152,13 @@ def _racing() -> Iterator[None]:
         IS_RACING.reset(token)
 
 
-def _can_stand_for(parameter: Tensor, layout: Layout) -> bool:
-    own = parameter.dtype, parameter.numel(), parameter.data_ptr() % ALIGNMENT == 0
-    return own == (getattr(torch, layout.dtype.name), layout.span, layout.aligned)
+def _stand_ins(parameter: Tensor, layout: Layout) -> Iterator[Tensor]:
+    """As many weights of this layout as a parameter's memory holds."""
+    if parameter.dtype == getattr(torch, layout.dtype.name):
+        flat = parameter.detach().view(-1)
+        for start in range(0, len(flat) - layout.span + 1, round_up(layout.span, _PIECE_ALIGNMENT)):
+            if (flat[start:].data_ptr() % ALIGNMENT == 0) == layout.aligned:
+                yield _view(flat[start:], layout)
 
 
 def _view(memory: Tensor, layout: Layout) -> Tensor:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,11 +15,13 @@ import torch
 
 from tilewright.backends import backend_named
 from tilewright.dispatch.choice import choose
+from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.library.store import Library
 from tilewright.library.verdicts import Times, Verdict, store_verdicts, stored_times
 from tilewright.problem.errors import LibraryError
 from tilewright.problem.keys import problem_key
+from tilewright.problem.problem import Problem
 from tilewright.torch.contests import Contest, Variant
 from tilewright.torch.fused import device_at
 from tilewright.torch.host_clock import one_thread, threads_are_free
@@ -49,6 +52,15 @@ class Selector:
         self._captured, self._library = captured, Library()
         self._outcomes: dict[object, Outcome] = {}
         self._new: list[Verdict] = []
+        self._kernels: dict[Device, dict[Problem, Candidate]] = defaultdict(dict)
+
+    def compile_ahead(self, contests: Sequence[Contest]) -> None:
+        """One race after another would wait for each kernel in turn."""
+        for place in {contest.device for contest in contests}:
+            with suppress(Exception):  # The race meets the same error, and warns of it.
+                device = device_at(place)
+                problems = [x for own in contests if own.device == place for x in _problems(own)]
+                backend_named(device.backend).compile_together(self._chosen(problems, device), device)
 
     def choose(self, contest: Contest) -> Outcome:
         first = contest.variants[0].case
@@ -103,9 +115,16 @@ class Selector:
             setting["precision"] = onednn.enabled and onednn.matmul.fp32_precision
         else:
             setting["captured"] = self._captured
-        chosen = [(problem, choose(backend, problem, device, self._library)) for problem in problems]
-        kernels = _digest([f"{c} {backend.todays_hash(problem, c, device)}" for problem, c in chosen])
+        chosen = self._chosen(problems, device)
+        kernels = _digest([f"{chosen[x]} {backend.todays_hash(x, chosen[x], device)}" for x in problems])
         return Verdict.unfinished(device, problems[0], json.dumps(setting, sort_keys=True), kernels)
+
+    def _chosen(self, problems: Sequence[Problem], device: Device) -> dict[Problem, Candidate]:
+        known = self._kernels[device]
+        for problem in problems:
+            if problem not in known:
+                known[problem] = choose(backend_named(device.backend), problem, device, self._library)
+        return {problem: known[problem] for problem in problems}
 
 
 def _judged(variants: Sequence[Variant], times: Times) -> tuple[Variant | None, str]:
@@ -126,7 +145,7 @@ def _spelled(times: Times, raced_rows: Sequence[int | None]) -> str:
     return f"{figures} µs" + (f" at {'/'.join(map(str, raced_rows))} rows" if raced_rows[0] else "")
 
 
-def _problems(contest: Contest) -> list[Any]:
+def _problems(contest: Contest) -> list[Problem]:
     return [variant.case_at(rows).problem for rows in contest.raced_rows for variant in contest.variants]
 
 

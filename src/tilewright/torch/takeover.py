@@ -37,6 +37,7 @@ def take_over(
     if options.get("tilewright.tune"):
         tune_contests([(contest, [None, *contest.raced_rows]) for _, contest, _ in entered])
     selector = Selector(inputs, captured=options["tilewright.captured"])
+    selector.compile_ahead([contest for _, contest, _ in entered])
     choose = unraced if options.get("tilewright.always") else selector.choose
     for group, contest, calls in entered:
         variant, reason, _ = choose(contest)

@@ -1,11 +1,12 @@
 """The cuda back end's entry point. torch and Triton load only when a kernel is compiled or run."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
 from tilewright.backends.cuda.codegen.complex_pass import pass_program
 from tilewright.backends.cuda.codegen.program import Program
-from tilewright.backends.cuda.compiling import compile_program, compiles
+from tilewright.backends.cuda.compiling import compile_program, compile_together, compiles
 from tilewright.backends.cuda.families.as_written import AsWritten, tiled_as
 from tilewright.backends.cuda.families.corrections import corrected_us
 from tilewright.backends.cuda.families.gemv import Gemv
@@ -101,6 +102,9 @@ class CudaBackend(Backend):
 
     def compile(self, problem: Problem, candidate: Candidate, device: Device) -> None:
         compile_program(self.program(problem, candidate, device), device)
+
+    def compile_together(self, chosen: Mapping[Problem, Candidate], device: Device) -> None:
+        compile_together((self.program(*pair, device) for pair in chosen.items()), device)
 
     def compiles(self, problem: Problem, candidate: Candidate, device: Device) -> bool:
         return compiles(self.program(problem, candidate, device), device)
