@@ -50,7 +50,9 @@ def llama(tokens: int) -> Call:
     """Four layers of Llama 3.2 1B."""
     sizes = {"hidden_size": 2048, "intermediate_size": 8192, "num_key_value_heads": 8}
     model = (
-        transformers.LlamaModel(transformers.LlamaConfig(8, num_hidden_layers=4, **sizes)).to(NARROW).eval()
+        transformers.LlamaModel(transformers.LlamaConfig(vocab_size=8, num_hidden_layers=4, **sizes))
+        .to(NARROW)
+        .eval()
     )
     x = torch.randn(1, tokens, 2048, dtype=NARROW)
     return lambda: model(inputs_embeds=x, use_cache=False).last_hidden_state

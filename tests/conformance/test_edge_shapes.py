@@ -67,6 +67,11 @@ PRODUCTS = parameters(
             out=view("f32", (18, 23), (50, 2)),
         ),
         "f32-broadcast-batches": Signature("MatMul", dense("f32", 2, 1, 9, 21), dense("f32", 3, 21, 18)),
+        "f32-tiny-batches": Signature("MatMul", dense("f32", 11, 3, 5), dense("f32", 11, 5, 3)),
+        "bf16-tiny-batches": Signature(
+            "Gemm", dense("bf16", 4, 1, 2, 9), dense("bf16", 3, 9, 5), dense("bf16", 3, 1, 5), extended=True
+        ),
+        "f32-long-columns": gemm("f32", 18, 20, 2100, "a"),
         "f16-one-row": gemm("f16", 1, 131, 77),
         "f16-few-rows": gemm("f16", 5, 72, 520, "b", bias=(72,)),
         "f16-padded-rows": Signature(
@@ -127,6 +132,18 @@ PRODUCTS = parameters(
             out=view("f32", (6, 45, 150), (7300, 160, 1)),
             extended=True,
         ),
+        "f32-many-tiny-batches": Signature("MatMul", dense("f32", 1001, 3, 5), dense("f32", 1001, 5, 3)),
+        "f16-many-small-batches": Signature(
+            "Gemm",
+            dense("f16", 30, 1, 17, 32),
+            dense("f16", 31, 32, 24),
+            dense("f16", 31, 1, 24),
+            extended=True,
+        ),
+        "f64-many-tiny-batches": Signature(
+            "Gemm", view("f64", (700, 4, 9), (40, 1, 4)), dense("f64", 700, 9, 1), dense("f64"), extended=True
+        ),
+        "f32-many-long-columns": gemm("f32", 300, 203, 4500, "a", bias=(203,)),
         "f32-packed-many-tiles": gemm("f32", 300, 1030, 520, packed=True),
         "f32-tf32-many-tiles": gemm("f32", 260, 392, 1028, "b", precision="tf32"),
         "f32-one-long-row": gemm("f32", 1, 2050, 4099),

@@ -82,6 +82,22 @@ def test_nothing_beyond_the_blocks_is_read(target, sizes):
     target.check(quantised("bf16", *sizes, 4, 16, "packed", bias=True).signature)
 
 
+@pytest.mark.large
+@pytest.mark.parametrize(
+    ("dtype", "m", "n", "k", "size", "zero"),
+    [
+        ("bf16", 1, 75, 1152, 128, "packed"),
+        ("bf16", 19, 40, 9088, 128, "absent"),
+        ("f16", 5, 200, 736, 32, "packed"),
+        ("f16", 300, 328, 1000, 64, "absent"),
+        ("bf16", 130, 2203, 776, 256, "packed"),
+        ("bf16", 2100, 1160, 384, 128, "packed"),
+    ],
+)
+def test_activations_whose_rows_are_aligned(target, dtype, m, n, k, size, zero):
+    target.check(quantised(dtype, m, n, k, 4, size, zero, bias=True).signature)
+
+
 @pytest.mark.parametrize("m", [1, 3, 37])
 @pytest.mark.parametrize(("bits", "size", "zero", "dtype"), FORMS, ids=str)
 def test_int8_precision_stays_within_the_rounding_of_a(target, m, bits, size, zero, dtype):

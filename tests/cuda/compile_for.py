@@ -30,6 +30,7 @@ EVERYWHERE = {
     "bf16-odd": gemm("bf16", 200, 204, 2046),
     "int8": quantised(600, 1024, 1030),
     "f64-vector": gemm("f64", 1, 300, 50000),
+    "tiny-batches": lower(Signature("MatMul", dense("f32", 9000, 3, 3), dense("f32", 9000, 3, 3))).problem,
     "trilu": trilu("f16", 4, 333, 333),
     "int4": shorthand.quantised("bf16", 40, 1000, 2080, block_size=128).problem,
 }
@@ -46,6 +47,9 @@ ON_HOPPER = {
     "int8-to-int8": fused("s8", "s8", "swish", 2),
     "int8-to-int32": fused("s8", "s32", "clamp", -1, 2),
     "int4-vector": shorthand.quantised("f16", 1, 1000, 2048).problem,
+    "int4-many-rows": shorthand.quantised("bf16", 1000, 1000, 2048, block_size=128).problem,
+    "int4-short-blocks": shorthand.quantised("bf16", 20, 100, 512, block_size=16).problem,
+    "f32-long-columns": gemm("f32", 1000, 1024, 4096, trans_b=False),
     "int2-f32": shorthand.quantised("f32", 200, 256, 500, 2, 16, "float").problem,
     "int8-packed": quantised(40, 80, 144, packed=True),
 }

@@ -13,7 +13,8 @@ from tilewright.backends.cuda.backend import BACKEND
 
 pytest.importorskip("triton")
 
-HOPPER_ONLY = {"tma", "staged", "split_f16_tma", "split_f16_joined"}
+HOPPER_ONLY = {"tma", "staged", "split_f16_tma", "split_f16_joined", "int4_few_rows", "int4_tma"}
+WITHOUT_TENSOR_CORES = {"trilu", "f64-vector", "int4-vector", "int4-short-blocks", "tiny-batches"}
 NEVER_RANKED = {"as_written"}
 
 
@@ -38,5 +39,5 @@ def test_each_family_compiles_within_the_device_limits(architecture):
         assert not kernel["serialised"], kernel
         assert not kernel["flushes"], kernel
         assert kernel["launches_as_triton_does"], kernel
-        if kernel["problem"] not in ("trilu", "f64-vector", "int4-vector") and architecture != "sm_75":
+        if kernel["problem"] not in WITHOUT_TENSOR_CORES and architecture != "sm_75":
             assert kernel["tensor_cores"], kernel

@@ -9,7 +9,9 @@ from tilewright.backends.cuda.codegen.program import Program
 from tilewright.backends.cuda.compiling import compile_program, compile_together, compiles
 from tilewright.backends.cuda.families.as_written import AsWritten, tiled_as
 from tilewright.backends.cuda.families.corrections import corrected_us
+from tilewright.backends.cuda.families.four_bits import FewRows, FourBitTma
 from tilewright.backends.cuda.families.gemv import Gemv
+from tilewright.backends.cuda.families.many_small import ManySmall
 from tilewright.backends.cuda.families.repacked import Repacked
 from tilewright.backends.cuda.families.split_f16 import SplitF16, SplitF16Joined, SplitF16Tma
 from tilewright.backends.cuda.families.staged import Staged
@@ -37,8 +39,11 @@ class CudaBackend(Backend):
         Tiled(),
         SplitK(),
         Gemv(),
+        ManySmall(),
         Tma(),
         Staged(),
+        FewRows(),
+        FourBitTma(),
         Repacked(),
         SplitF16Tma(),
         SplitF16Joined(),

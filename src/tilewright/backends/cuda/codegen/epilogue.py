@@ -2,7 +2,6 @@
 
 from tilewright.backends.cuda.codegen.addresses import Addresses
 from tilewright.backends.cuda.codegen.factors import Factors
-from tilewright.backends.cuda.codegen.line_values import is_per_line
 from tilewright.backends.cuda.codegen.program import Launch
 from tilewright.problem.dtypes import BFLOAT16, FLOAT32, INT8, INT32, DType
 from tilewright.problem.epilogue import Visitor
@@ -80,8 +79,10 @@ class EpilogueSource(Visitor[str]):
 
     def tensor(self, role: str) -> str:
         operand = dict(self.factors.addends)[role]
-        if not is_per_line(operand):  # Those were fetched ahead of the loop.
-            address = Addresses(self.launch).at(role, row="rows[:, None]", column="columns[None, :]")
+        fetched = any(value.source == role for value in self.launch.settings["line_values"])
+        if not fetched:  # Ahead of the loop.
+            indices = {"row": "rows[:, None]", "column": "columns[None, :]"}
+            address = Addresses(self.launch).at(role, keep_shape=True, **indices)
             self.lines.append(_LOAD.format(role=role, tl=self.tl, address=address))
         return widened(self.launch, f"{role}_values", operand.dtype, self.factors.epilogue_type)
 

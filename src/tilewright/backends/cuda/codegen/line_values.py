@@ -24,7 +24,7 @@ class LineValue:
         return self.source in ADDENDS
 
 
-def is_per_line(addend: Operand) -> bool:
+def _is_per_line(addend: Operand) -> bool:
     return not (addend.row_stride and addend.column_stride)
 
 
@@ -32,7 +32,7 @@ def addend_values(factors: Factors) -> list[LineValue]:
     return [
         LineValue(f"{role}_values", "a" if x.row_stride else "b", role, "row" if x.row_stride else "column")
         for role, x in factors.addends
-        if is_per_line(x)
+        if _is_per_line(x)
     ]
 
 
@@ -48,6 +48,15 @@ def line_values(factors: Factors, *, summed: str = "", with_addends: bool = True
         if other.is_offset and side not in summed:
             values.append(LineValue(f"{side}_sums", side, notes, fields=tuple(range(own.fields))))
         if factors.is_split:
-            values.append(LineValue(f"{side}_shift", side, notes))
-            values.append(LineValue(f"{side}_lost", side, notes, fields=(1,), cast=FLOAT32, bitcast=True))
+            values.append(LineValue(f"{side}_root", side, notes, cast=FLOAT32, bitcast=True))
+            values.append(
+                LineValue(
+                    f"{side}_lost",
+                    side,
+                    notes,
+                    fields=tuple(range(1, own.fields)),
+                    cast=FLOAT32,
+                    bitcast=True,
+                )
+            )
     return values

@@ -10,6 +10,7 @@ from tilewright.backends.cuda.codegen.line_values import line_values
 from tilewright.backends.cuda.codegen.program import Argument, Launch, Pointer, Size
 from tilewright.backends.cuda.codegen.scheduler import schedule, tile_settings
 from tilewright.backends.cuda.codegen.splitting import Split
+from tilewright.backends.cuda.codegen.truncation import shrinkage
 from tilewright.backends.cuda.codegen.types import TYPES
 from tilewright.backends.cuda.runtime.devices import HOPPER, TF32, WITHOUT_NARROW_DOT
 from tilewright.kernel.device import Device
@@ -19,6 +20,8 @@ from tilewright.kernel.sizes import ceil_div
 LONGEST_INTEGER_SUM = 2**17 - 1
 # Tensor cores truncate at each instruction. Four in a row keep that below float32's own rounding.
 _DEEPEST = {"split_tf32": 32, "split_f16": 64, "plain_f32": 32}
+# Triton gives a thread eight neighbours of what was loaded as 4 bits, and a shorter step comes out wrong.
+_SHORTEST_QUANTISED_STEP = 32
 _SLOWER_THAN_16_BITS = {"tf32": 2, "plain_f32": 12, "f64": 12}
 
 
@@ -40,8 +43,10 @@ class Tiling:
 def arithmetic_of(factors: Factors, device: Device) -> str:
     if TYPES[factors.given].narrow and device.architecture in WITHOUT_NARROW_DOT:
         return "plain_f32"
-    if TYPES[factors.given].narrow and factors.quantised and not factors.quantised.has_whole_levels:
-        return "plain_f32"
+    if TYPES[factors.given].narrow and (quantised := factors.quantised):
+        is_too_short = 0 < quantised.blocks.size < _SHORTEST_QUANTISED_STEP
+        if is_too_short or not quantised.has_whole_levels:
+            return "plain_f32"
     if fixed := TYPES[factors.given].arithmetic:
         return fixed
     if factors.is_split:
@@ -61,11 +66,20 @@ def _longest_step(factors: Factors, arithmetic: str) -> int:
     return factors.quantised.blocks.size if factors.quantised and arithmetic == "native" else 0
 
 
+def _warp_counts(factors: Factors, area: int, device: Device) -> tuple[int, ...]:
+    # With very many small tiles, a warp that has one to itself converts each value once, and never waits.
+    alone = (1,) * (area <= 1024 and factors.batches >= 4 * device.units)
+    return alone + ((2,) if area <= 256 else (4,) if area <= 4096 else (8,) if area > 16384 else (4, 8))
+
+
 def tilings(factors: Factors, device: Device) -> Iterator[Tiling]:
     arithmetic = arithmetic_of(factors, device)
     size = factors.left.dtype.size
     depths = [_DEEPEST[arithmetic]] if arithmetic in _DEEPEST else [b // size for b in (64, 128, 256, 512)]
-    depths = [min(depth, _longest_step(factors, arithmetic) or depth) for depth in depths if depth >= 16]
+    shortest = _SHORTEST_QUANTISED_STEP if factors.quantised else 16
+    depths = [
+        min(depth, _longest_step(factors, arithmetic) or depth) for depth in depths if depth >= shortest
+    ]
     depths = tile_sides(factors.k, tuple(dict.fromkeys(depths)))
     m, n = factors.left.lines, factors.right.lines
     converts = arithmetic in ("split_tf32", "int8") or factors.quantised
@@ -79,9 +93,7 @@ def tilings(factors: Factors, device: Device) -> Iterator[Tiling]:
             for depth, stages in product(depths, (3, 5)):
                 if stages > 3 and factors.k <= 2 * depth:
                     continue
-                for warps in (
-                    (2,) if area <= 256 else (4,) if area <= 4096 else (8,) if area > 16384 else (4, 8)
-                ):
+                for warps in _warp_counts(factors, area, device):
                     yield Tiling(rows, columns, depth, warps, stages, False, swap)
                 if area <= 1024 and not swap and can_slice:
                     for warps in (4, 8):
@@ -114,6 +126,8 @@ def why_illegal(factors: Factors, tiling: Tiling, device: Device, split: int = 1
         return f"float32's accuracy needs a depth of at most {_DEEPEST[arithmetic]}"
     if factors.quantised and (tiling.sliced or 0 < _longest_step(factors, arithmetic) < tiling.depth):
         return "a step through quantised weights has one scale for each line"
+    if factors.quantised and tiling.depth < _SHORTEST_QUANTISED_STEP:
+        return f"a step through quantised weights takes at least {_SHORTEST_QUANTISED_STEP} of K"
     return why_sum_too_long(factors, split, tiling.step)
 
 
@@ -169,6 +183,7 @@ def loop_launch(
     settings = tile_settings(factors, scheduler, tiling.rows, tiling.columns, device) | {
         "arithmetic": arithmetic,
         "depth": tiling.depth,
+        "shrinkage": shrinkage(tiling.depth // 16, device),
         "slices": tiling.warps if tiling.sliced else 1,
         "ragged": [side for side, (own, _) in sides.items() if (own.padded_k or factors.k) % tiling.step],
         "summed": summed,

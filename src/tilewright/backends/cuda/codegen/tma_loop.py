@@ -10,6 +10,7 @@ from tilewright.backends.cuda.codegen.line_values import line_values
 from tilewright.backends.cuda.codegen.pointer_loop import tile_sides, why_sum_too_long
 from tilewright.backends.cuda.codegen.program import Argument, Launch, Pointer, Size, TensorMap, stride
 from tilewright.backends.cuda.codegen.scheduler import schedule, tile_settings
+from tilewright.backends.cuda.codegen.truncation import shrinkage
 from tilewright.backends.cuda.codegen.types import TYPES
 from tilewright.kernel.device import Device
 from tilewright.kernel.sizes import ceil_div
@@ -25,7 +26,7 @@ class Pipeline:
     warps: int
     stages: int
     persistent: bool  # One program per multiprocessor loops over tiles, with a warp that only loads.
-    # The output leaves through shared memory: by TMA, or in a joined batch by a warp to a row.
+    # The output leaves through shared memory: by TMA, or else to be written in whole lines.
     bulk_store: bool
 
 
@@ -48,8 +49,11 @@ def through_registers(factors: Factors) -> bool:
 def pipelines(factors: Factors, device: Device) -> Iterator[Pipeline]:
     size, split = factors.left.dtype.size, factors.is_split
     depths = (32, 64) if split else tile_sides(factors.k, (128 // size, 256 // size, 512 // size))
+    if factors.quantised:
+        depths = (min(factors.quantised.blocks.size, 128),)
+    two_sums = split or factors.quantised  # One for the block of K, and one for the total.
     heights = tile_sides(factors.left.lines, (64, 128))
-    widths = tile_sides(factors.right.lines, (16, 32, 64, 128) if split else (16, 32, 64, 128, 256))
+    widths = tile_sides(factors.right.lines, (16, 32, 64, 128) if two_sums else (16, 32, 64, 128, 256))
     for rows, columns, depth in product(heights, widths, depths):
         if depth > 256 or rows > 4 * columns or (split and depth == 32 and rows * columns < 8192):
             continue
@@ -80,6 +84,8 @@ def _can_store_in_bulk(factors: Factors, rows: int) -> bool:
     out, m, n = factors.out, factors.left.lines, factors.right.lines
     if factors.run:
         return out.column_stride == 1
+    if factors.quantised:
+        return out.row_stride == 1
     if not out.aligned or out.column_stride != 1 or out.row_stride < n or out.dtype.size == 1:
         return False
     # The engine writes whole 16-byte units, and would let an edge tile run on into the next batch.
@@ -89,7 +95,8 @@ def _can_store_in_bulk(factors: Factors, rows: int) -> bool:
 
 def _stage_bytes(factors: Factors, pipeline: Pipeline) -> int:
     halves = 2 if factors.is_split else 1
-    return halves * pipeline.depth * (pipeline.rows + pipeline.columns) * factors.left.dtype.size
+    lines = sum(round(count * x.stored_share) for x, count in factors.sides(pipeline.rows, pipeline.columns))
+    return halves * pipeline.depth * lines * factors.left.dtype.size
 
 
 def _store_pieces(factors: Factors, pipeline: Pipeline) -> int:
@@ -122,6 +129,8 @@ def why_illegal(factors: Factors, pipeline: Pipeline, device: Device) -> str | N
 def estimate_us(factors: Factors, pipeline: Pipeline, device: Device) -> float:
     if factors.is_integer:
         rates = cost.TMA_REGISTERS if through_registers(factors) else cost.TMA_INT8
+    elif factors.quantised:
+        rates = cost.TMA_FOUR_BITS
     else:
         rates = cost.TMA_SPLIT if factors.is_split else cost.TMA
     # A loading warp hides as much as a second program would.
@@ -151,6 +160,7 @@ def loop_launch(factors: Factors, pipeline: Pipeline, device: Device, flags: Poi
     # Only the output's layout depends on divisibility here, so fewer kernels serve more problems.
     arguments |= {"K": Size(factors.k), "padded_k": Size(factors.right.padded_k)}
     store = "direct" if not pipeline.bulk_store else "rows" if factors.run else "bulk"
+    store = "columns" if pipeline.bulk_store and factors.quantised else store
     if store == "bulk":
         out = factors.out
         start, shape = Pointer("out", out.dtype), (factors.left.lines, factors.right.lines)
@@ -162,6 +172,7 @@ def loop_launch(factors: Factors, pipeline: Pipeline, device: Device, flags: Poi
         "split": factors.is_split,
         "through_registers": through_registers(factors),
         "depth": pipeline.depth,
+        "shrinkage": shrinkage(pipeline.depth // 16, device),
         "stages": pipeline.stages,
         "stage_bytes": _stage_bytes(factors, pipeline),
         "persistent": pipeline.persistent,
@@ -178,6 +189,9 @@ def loop_launch(factors: Factors, pipeline: Pipeline, device: Device, flags: Poi
 
 def _factor_map(name: str, factor: Factor, factors: Factors, lines: int, depth: int) -> dict[str, Argument]:
     data = factor.data
+    if factor.quantised:
+        shape, block = (factor.lines, ceil_div(factors.k, 2)), (lines, depth // 2)
+        return _stacked_map(name, data.start, shape, data.line_stride, data.batch_strides, block, factors)
     if factor.along_k:
         shape = (factor.lines, data.line_stride if factor.padded_k else factors.k)
         return _stacked_map(

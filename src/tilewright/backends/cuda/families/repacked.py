@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from tilewright.backends.cuda.codegen import pointer_loop
 from tilewright.backends.cuda.codegen.factors import Factor, factors_of
+from tilewright.backends.cuda.codegen.panels import in_panels
 from tilewright.backends.cuda.codegen.pointer_loop import Tiling
 from tilewright.backends.cuda.codegen.preparation import Preparation
 from tilewright.backends.cuda.codegen.program import Program
@@ -44,6 +45,9 @@ class Repacked(CudaFamily[Gemm, Tiling]):
         return preparation.estimate_us() + pointer_loop.estimate_us(preparation.factors, config, device)
 
     def program(self, problem: Gemm, config: Tiling, device: Device) -> Program:
+        return in_panels(problem, _preparation, lambda panel: self._panel(panel, config, device))
+
+    def _panel(self, problem: Gemm, config: Tiling, device: Device) -> Program:
         preparation = _preparation(problem)
         loop = pointer_loop.loop_launch(preparation.factors, config, device)
         launches = [*preparation.launches(device), loop]

@@ -10,6 +10,7 @@ from functools import lru_cache
 from tilewright.backends.cuda.codegen import cost, pointer_loop, staged_loop, tma_loop
 from tilewright.backends.cuda.codegen.factors import Factors, factors_of
 from tilewright.backends.cuda.codegen.joining import joinable_axis, joined
+from tilewright.backends.cuda.codegen.panels import in_panels
 from tilewright.backends.cuda.codegen.pointer_loop import Tiling
 from tilewright.backends.cuda.codegen.preparation import Preparation
 from tilewright.backends.cuda.codegen.program import Arena, Launch, Pointer, Program
@@ -77,6 +78,9 @@ class SplitF16(CudaFamily[Gemm, Tiling]):
         return preparation.estimate_us() + loop + cost.PASSES.repair_us
 
     def program(self, problem: Gemm, config: Tiling, device: Device) -> Program:
+        return in_panels(problem, _preparation, lambda panel: self._panel(panel, config, device))
+
+    def _panel(self, problem: Gemm, config: Tiling, device: Device) -> Program:
         flags, workspace = _flags(problem, schedule(factors_of(problem), config.rows, config.columns, device))
         loop = pointer_loop.loop_launch(_preparation(problem).factors, config, device, flags=flags)
         repair = pointer_loop.loop_launch(factors_of(problem), _repair_tiling(config), device, flags=flags)
@@ -109,6 +113,9 @@ class SplitF16Tma(CudaFamily[Gemm, Pipeline]):
         return _preparation(problem).estimate_us() + loop + cost.PASSES.repair_us
 
     def program(self, problem: Gemm, config: Pipeline, device: Device) -> Program:
+        return in_panels(problem, _preparation, lambda panel: self._panel(panel, config, device))
+
+    def _panel(self, problem: Gemm, config: Pipeline, device: Device) -> Program:
         halves, given = self.factors(problem)
         flags, workspace = _flags(problem, schedule(given, config.rows, config.columns, device))
         loop = tma_loop.loop_launch(halves, config, device, flags)

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from tilewright.backends.cuda.codegen import tma_loop
 from tilewright.backends.cuda.codegen.factors import factors_of
+from tilewright.backends.cuda.codegen.panels import in_panels
 from tilewright.backends.cuda.codegen.preparation import Preparation
 from tilewright.backends.cuda.codegen.program import Program
 from tilewright.backends.cuda.codegen.tma_loop import Pipeline
@@ -57,6 +58,10 @@ class Tma(CudaFamily[Gemm, FedPipeline]):
         return preparation.estimate_us() + tma_loop.estimate_us(preparation.factors, config, device)
 
     def program(self, problem: Gemm, config: FedPipeline, device: Device) -> Program:
+        preparation = partial(_preparation, prepare_a=config.prepare_a, swap=config.swap)
+        return in_panels(problem, preparation, lambda panel: self._panel(panel, config, device))
+
+    def _panel(self, problem: Gemm, config: FedPipeline, device: Device) -> Program:
         preparation = _preparation(problem, config.prepare_a, config.swap)
         launches = [*preparation.launches(device), tma_loop.loop_launch(preparation.factors, config, device)]
         return Program.chain(launches, preparation.workspace(), device)

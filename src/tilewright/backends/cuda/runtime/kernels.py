@@ -16,7 +16,8 @@ from tilewright.backends.cuda.runtime.triton_versions import (
     tensor_descriptor,
 )
 
-# Addresses by buffer name, and alpha, beta or the diagonal by theirs.
+# Addresses by buffer name, and alpha, beta or the diagonal by theirs. With "early", a kernel that
+# waits may start before the one before it has ended.
 Bindings = dict[str, Any]
 Step = Callable[[Bindings], None]
 
@@ -77,6 +78,7 @@ class TritonKernel:
     grid: tuple[int, int, int]
     options: Mapping[str, object]
     parameters: Mapping[str, Parameter]
+    waits: bool = False  # On the device, for the kernel before it.
 
     @property
     def signature(self) -> dict[str, tuple[str, int]]:
@@ -99,6 +101,7 @@ class TritonKernel:
         """All that never changes is worked out here, once."""
         direct = direct_launch(compiled, self.grid)
         launch = direct or _public_launch(compiled, self.grid)
+        launch_early = (self.waits and direct_launch(compiled, self.grid, early=True)) or launch
         template: list[Any] = []
         addresses, scalars, tensor_maps = [], [], list[tuple[int, str, Callable[[int], Any]]]()
         for parameter in self.parameters.values():
@@ -127,7 +130,7 @@ class TritonKernel:
                 arguments[place] = tensor_map(bindings[buffer])
             for place, name in scalars:
                 arguments[place] = bindings[name]
-            launch(stream(), arguments)
+            (launch_early if "early" in bindings else launch)(stream(), arguments)
 
         return step
 

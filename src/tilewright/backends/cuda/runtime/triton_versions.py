@@ -64,7 +64,9 @@ def tensor_descriptor(
     return TensorDescriptor(base, list(shape), [row_stride, 1], list(block), layout)
 
 
-def direct_launch(compiled: Any, grid: tuple[int, int, int]) -> Callable[[int, list[Any]], None] | None:
+def direct_launch(
+    compiled: Any, grid: tuple[int, int, int], early: bool = False
+) -> Callable[[int, list[Any]], None] | None:
     """Triton's C function, given a stream and the arguments; None where only the public launch will do.
 
     The public launch walks the arguments and encodes each tensor map every time, which takes longer than
@@ -77,7 +79,7 @@ def direct_launch(compiled: Any, grid: tuple[int, int, int]) -> Callable[[int, l
     run = compiled.run  # Reading this loads the binary, and so sets `function`.
     if run.global_scratch_size or run.profile_scratch_size or getattr(run, "gsan_enabled", False):
         return None  # Triton's profiler and sanitisers add arguments of their own.
-    (x, y, z), handle = grid, (compiled.function, run.launch_cooperative_grid, run.launch_pdl)
+    (x, y, z), handle = grid, (compiled.function, run.launch_cooperative_grid, early or run.launch_pdl)
     no_scratch, metadata = (None, None), (compiled.packed_metadata, None, None, None)
     if triton_version() == "3.6.0":
         # Triton wraps the C function in a Python one if the kernel has tensor maps.
