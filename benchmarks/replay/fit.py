@@ -20,6 +20,11 @@ from tilewright.backends import backend_named
 from tilewright.kernel.device import Device
 from tilewright.problem.problem import Problem
 
+COST_MODULES = {
+    "cuda": "tilewright.backends.cuda.codegen.cost",
+    "webgpu": "tilewright.backends.webgpu.families.cost",
+    "cpu": "tilewright.backends.cpu.families.cost",
+}
 PULL = 0.03  # Of a rate toward its present value, as against the errors of one problem.
 FOCUS = 4  # A kernel's weight is its share of the best speed, to this power.
 TYPICAL = 0.2  # Larger errors count less and less, since a disturbed trial may be among them.
@@ -37,7 +42,7 @@ def levelled(guess: np.ndarray, truth: np.ndarray) -> tuple[float, np.ndarray, n
 
 def fit(problems: Mapping[Problem, Times], device: Device) -> dict[str, object]:
     """Leaves the fitted rates in force."""
-    backend, cost = backend_named(device.backend), import_module(f"tilewright.backends.{device.backend}.cost")
+    backend, cost = backend_named(device.backend), import_module(COST_MODULES[device.backend])
     present = {name: x for name, x in vars(cost).items() if name.isupper() and is_dataclass(x)}
     free = [(name, f.name) for name, x in present.items() for f in fields(x) if getattr(x, f.name)]
     kernels = [(p, *backend.resolve(c), us) for p, times in problems.items() for c, us in times.items() if us]

@@ -2,8 +2,9 @@
 
     python benchmarks/replay/record.py cuda benchmarks/replay/h100.json.gz
 
-With `--trials N`, it records searches of other problems instead, for `fit.py`. Trials go to the kernel
-library, so a run that is cut off goes on where it stopped.
+With `--trials N`, it records searches of other problems instead, for `fit.py`. With `--layers` too, those
+are shaped as the products of models are. Trials go to the kernel library, so a run that is cut off goes on
+where it stopped.
 """
 
 import argparse
@@ -16,6 +17,7 @@ from statistics import median
 
 from recordings import Recording, Times
 
+from tilewright.formats import shorthand
 from tilewright.kernel.device import Device
 from tilewright.library.store import Library
 from tilewright.measure.worker import Worker
@@ -33,6 +35,10 @@ MOST_FLOPS = {"cpu": 5e8, "cuda": 1e11, "webgpu": 5e10}
 KINDS = ("f32", "f16", "int8", "f32", "bf16", "trilu", "f32", "f16", "int8", "f32", "f16", "int8")
 
 
+def dense(dtype: str, *shape: int) -> Layout:
+    return Layout.dense(dtype_named(dtype), shape)
+
+
 def varied_cases(most_flops: float, seed: int) -> Iterator[Case]:
     draw = random.Random(seed)
 
@@ -40,9 +46,6 @@ def varied_cases(most_flops: float, seed: int) -> Iterator[Case]:
         """Mostly round, as in models, and sometimes not."""
         exact = round(2 ** draw.uniform(least_bits, 13))
         return exact if exact < 64 or draw.random() < 0.25 else exact // 64 * 64
-
-    def dense(dtype: str, *shape: int) -> Layout:
-        return Layout.dense(dtype_named(dtype), shape)
 
     for number in range(10**6):
         kind = KINDS[number // 2 % len(KINDS)]
@@ -58,6 +61,39 @@ def varied_cases(most_flops: float, seed: int) -> Iterator[Case]:
             b = dense(kind, n, k) if trans_b else dense(kind, k, n)
             signature = Signature("Gemm", dense(kind, m, k), b, bias, trans_b=trans_b)
         yield Case(f"{number}-{kind}-{m}x{n}x{k}", signature)
+
+
+def layer_cases(seed: int) -> Iterator[Case]:
+    """What decoding, training and simulation ask for. The sizes are drawn, and are no model's."""
+    draw = random.Random(seed)
+
+    def between(least: int, most: int, unit: int = 1) -> int:
+        return round(least * (most / least) ** draw.random() / unit) * unit
+
+    def layer() -> tuple[int, int]:
+        width, wide = (width := between(768, 6144, 128)), between(2 * width, 4 * width, 256)
+        return draw.choice([(width, width), (width // 4, width), (wide, width), (width, wide)])
+
+    def few() -> int:
+        return draw.choice([1, 1, 2, 4, 8, 12, 16, 24, 32, 32, 48, 64])
+
+    def weights(rows: int) -> Case:
+        return shorthand.quantised("bf16", rows, *layer(), 4, draw.choice([128, 128, 128, 64, 32]))
+
+    def batch(m: int, n: int, k: int) -> Case:
+        count = between(2000, 40000)
+        return Case(
+            f"{count}x{m}x{n}x{k}", Signature("MatMul", dense("f32", count, m, k), dense("f32", count, k, n))
+        )
+
+    while True:
+        yield from (shorthand.gemm("bf16", few(), *layer(), "nt") for _ in range(4))
+        yield from (weights(few()), weights(few()), weights(between(64, 2048, 32)))
+        yield shorthand.gemm("bf16", between(128, 4096, 64), *layer(), "nt")
+        sides = (between(512, 8192, 64), between(256, 2048, 64), between(256, 2048, 64))
+        yield shorthand.gemm("f32", *sides, draw.choice(["nt", "nn"]), bias=True)
+        yield shorthand.gemm("f32", side := between(32, 384, 16), side, between(20_000, 200_000, 100), "tn")
+        yield batch(*[between(6, 40)] * 3)
 
 
 def with_leaders_timed_again(case: Case, device: Device, worker: Worker) -> Times:
@@ -81,9 +117,11 @@ def main() -> None:
     parser.add_argument("output", type=Path)
     parser.add_argument("--problems", type=int, default=24)
     parser.add_argument("--trials", type=int)
+    parser.add_argument("--layers", action="store_true")
     arguments = parser.parse_args()
     exhaustive = arguments.trials is None
     drawn = varied_cases(MOST_FLOPS[arguments.backend], SEEDS["exhaustive" if exhaustive else "searched"])
+    drawn = layer_cases(SEEDS["searched"]) if arguments.layers else drawn
     cases = list(islice(drawn, arguments.problems))
     run = run_cases(
         "tune", cases, RunOptions(arguments.backend, exhaustive=exhaustive, trials=arguments.trials)

@@ -2,7 +2,6 @@
 
 import ast
 import random
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +11,7 @@ from cuda_devices import GPUS, H100, gemm, quantised, shared_left, trilu
 
 from tilewright.backends.cuda import compiling
 from tilewright.backends.cuda.backend import BACKEND
-from tilewright.backends.cuda.codegen.rendering import render, triton_kernel
+from tilewright.backends.cuda.codegen.rendering import render
 from tilewright.backends.cuda.runtime.kernels import TritonKernel
 from tilewright.dispatch.choice import fastest_choice
 from tilewright.kernel.candidate import Candidate
@@ -45,7 +44,7 @@ def test_every_product_has_a_kernel_without_workspace_and_a_readable_default(dev
 def test_workspace_stays_within_its_documented_bound():
     for problem in random_products(25):
         size, lines = problem.dtype.size, problem.m + problem.n
-        prepared = lines * (problem.k * size + 328) + problem.m * problem.n // 64 + 2048
+        prepared = lines * (problem.k * size + 288) + problem.m * problem.n // 64 + 2048
         partial_sums = 528 * 128 * 128 * 8
         for candidate in BACKEND.ranked(problem, H100)[::7]:
             bound = partial_sums if candidate.config.get("split", 1) > 1 else prepared
@@ -89,21 +88,11 @@ def test_offsets_past_32_bits_make_every_kernel_wide(problem):
         assert BACKEND.program(problem, candidate, H100).launches[-1].wide
 
 
-def test_later_launches_start_early_and_only_once_the_first_has_waited():
+def test_only_later_launches_of_a_call_start_early():
     problem = gemm("f32", 2048, 2048, 2048)
     launches = BACKEND.program(problem, BACKEND.ranked(problem, H100)[0], H100).launches
     assert [launch.follows for launch in launches] == [False, True, True]
-    steps = [re.findall(r"gdc_(\w+)\(\)", render(launch).source) for launch in launches]
-    assert steps == [["wait", "launch_dependents"], *[["launch_dependents", "wait"]] * 2]
-
-
-@pytest.mark.parametrize("device", [H100, GPUS["sm_80"]], ids=["sm_90", "sm_80"])
-def test_a_kernel_may_start_early_only_if_it_waits(device):
-    for problem in [*random_products(12), trilu("f32", 40, 40)]:
-        for candidate in {c.family: c for c in BACKEND.ranked(problem, device)}.values():
-            for launch in BACKEND.program(problem, candidate, device).launches:
-                kernel = triton_kernel(launch, device)
-                assert kernel.waits == ("gdc_wait()" in kernel.source), candidate
+    assert ["gdc_wait()" in render(launch).source for launch in launches] == [False, True, True]
 
 
 def test_an_illegal_config_gives_its_reason():

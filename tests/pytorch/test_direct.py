@@ -47,30 +47,6 @@ def test_one_site_tells_layouts_apart(device):
         assert_close(called(*call), functional.linear(*call))
 
 
-@pytest.mark.parametrize("rows", [4, 1500])
-def test_a_product_sees_what_the_kernel_before_it_wrote(device, rows):
-    """On a GPU it starts early. Its weight and its bias are then as unfinished as its input."""
-    if device == "cpu" and rows > 4:
-        pytest.skip("nothing overlaps there")
-    x, weight = torch.randn(rows, 512, device=device), torch.randn(512, 512, device=device) / 23
-
-    def chain(linear):
-        own, y = weight, x
-        for _ in range(6):
-            own = linear(own, weight, y[0])
-            y = linear(linear(y, own, own[-1]), weight, y[-1]).tanh_() / 9
-        return y
-
-    expected = chain(lambda *given: functional.linear(*(t.double() for t in given)).float())
-    results = [chain(called)]
-    if device == "cuda":
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-            results.append(chain(called))
-        graph.replay()
-    for result in results:
-        assert_close(result, expected, rtol=0, atol=1e-4)
-
-
 def test_a_weight_whose_storage_was_freed_is_an_error():
     a, weight, bias = torch.randn(3, 8), torch.randn(4, 8), torch.randn(4)
     for _ in range(3):

@@ -17,7 +17,7 @@ from torch.testing import assert_close
 
 from tilewright.library.store import Library
 from tilewright.plan.fx.sites import OPERATIONS
-from tilewright.torch import backend, fused, tuning
+from tilewright.torch import backend, fused, siblings, tuning
 
 
 def tanh_gelu(x, cubic=0.044715):
@@ -107,6 +107,24 @@ def test_siblings_share_a_call_unless_their_input_changes(compiled, between, cal
     model, x = Siblings(between), torch.randn(2, 3, 8)
     assert_close(compiled(model, pack=True)(x), model(x))
     assert len(compiled.ours) == calls
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_live_siblings_are_gathered_on_every_call(with_inductor, device, monkeypatch, bias):
+    if device == "cpu":
+        monkeypatch.setattr(siblings, "_may_gather", lambda site: True)
+    layers = nn.ModuleList(nn.Linear(16, 24, bias) for _ in range(3)).to(device)
+
+    def model(x):
+        return layers[0](x) * layers[1](x) - layers[2](x)
+
+    fast = with_inductor(model, dynamic=True)
+    for rows in (3, 11, 5):
+        x = torch.randn(2, rows, 16, device=device)
+        assert_close(fast(x), model(x))
+        for weight in layers[1].parameters():
+            weight.data.normal_(std=0.2)
+    assert len(with_inductor.ours) == 1
 
 
 def test_what_needs_gradients_stays_with_pytorch(compiled):

@@ -179,6 +179,20 @@ def test_without_a_cuda_graph_the_hosts_time_counts(run, monkeypatch):
     assert len(library_verdicts(Library())) == 2
 
 
+@pytest.mark.slow
+def test_a_new_process_races_without_a_warning(device):
+    """Its first kernels are ours, before anything else has started the compiler."""
+    program = f"""
+import torch, tilewright.torch
+model, x = torch.nn.Linear(512, 512).to("{device}"), torch.randn(2048, 512, device="{device}")
+with torch.no_grad():
+    torch.testing.assert_close(torch.compile(model, backend="tilewright")(x), model(x))
+print(tilewright.torch.explain())
+"""
+    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert "(raced" in run.stdout, run.stdout
+
+
 def test_the_race_reads_cold_weights_and_the_models_own_first(run, monkeypatch):
     model, read = nn.Sequential(*(nn.Linear(8, 8) for _ in range(3))), []
     small_cache = replace(find_device("cpu"), cache_bytes=(640,))  # Twice that is five weights.

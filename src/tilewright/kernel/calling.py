@@ -20,7 +20,6 @@ class Held(NamedTuple):
 
 # By name: the address of each tensor's first element, and each scalar. The problem holds the shapes and
 # strides, and the output overlaps no input. A packed B is its `contents`, and a diagonal within ±2⁶¹.
-# With "early", a kernel may hide its start behind the one before it. No timing of a kernel alone has that.
 Bindings: TypeAlias = dict[str, Any]
 Kernel: TypeAlias = Callable[[Bindings], None]
 # One candidate's kernel for any row count in a range, or None for a count at which it is illegal.

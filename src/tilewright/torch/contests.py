@@ -27,8 +27,14 @@ class Variant:
 
     @property
     def name(self) -> str:
-        weights = "stacked" if self.siblings > 1 else "packed" if self.case.signature.packed else "in place"
+        names = ("gathered", "stacked") if self.siblings > 1 else ("in place", "packed")
+        weights = names[self.case.signature.packed]
         return f"{weights}, fused" if self.fused else weights
+
+    @property
+    def copies(self) -> bool:
+        """Its weights: once if they are packed, and else on every call."""
+        return self.case.signature.packed or self.siblings > 1
 
     def case_at(self, rows: int | None) -> Case:
         """None is the traced call's."""

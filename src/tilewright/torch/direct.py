@@ -28,7 +28,6 @@ def launch(a: Tensor, b: Tensor, *addends: Tensor, site: str, out: Tensor) -> No
     roles, settings = _parsed(site)
     a_at, b_at, out_at = a.data_ptr(), b.data_ptr(), out.data_ptr()
     bindings = {"a": a_at, "b": b_at, "out": out_at, "alpha": settings.alpha, "beta": settings.beta}
-    bindings["early"] = True
     key: tuple[Any, ...] = (site, a.shape, a.stride(), b.shape, b.stride())
     key += (a_at % ALIGNMENT, b_at % ALIGNMENT, out_at % ALIGNMENT)
     has_memory = a_at and b_at

@@ -61,7 +61,7 @@ class Race:
                 plain = variants[0].case_at(rows)
                 a = self._tensor(plain.signature.a)
                 contenders = [
-                    *(self._ours(variant.case_at(rows), a) for variant in variants),
+                    *(self._ours(variant.case_at(rows), a, variant.siblings) for variant in variants),
                     self._theirs(plain, a),
                 ]
                 for calls in contenders:
@@ -86,7 +86,7 @@ class Race:
         # Either the host or the device may hold a model up, so a gain on one must cover a loss on the other.
         return [sum(both) for both in zip(device_us, host_times_us(contenders), strict=True)]
 
-    def _ours(self, case: Case, a: Tensor) -> Sequence[Call]:
+    def _ours(self, case: Case, a: Tensor, siblings: int) -> Sequence[Call]:
         signature = case.signature
         if signature.b is None:
             return [partial(torch.ops.tilewright.trilu.default, a, case.diagonal, upper=signature.upper)]
@@ -98,6 +98,10 @@ class Race:
             ]
         dtypes = {role: x.dtype for role, x in {"a": a, "b": weights[0], **addends}.items()}
         site = site_of(fused_options(case), dtypes, a.device)
+        if siblings > 1 and not signature.packed:
+            gathered = torch.empty_like(weights[0])
+            product = partial(launch, a, gathered, *addends.values(), site=site, out=out)
+            return [partial(_in_turn, partial(torch.cat, b.split(1), out=gathered), product) for b in weights]
         return [partial(launch, a, b, *addends.values(), site=site, out=out) for b in weights]
 
     def _theirs(self, case: Case, a: Tensor) -> Sequence[Call]:
@@ -188,6 +192,11 @@ def _activation(name: str) -> Callable[[Tensor], Tensor]:
     spelled = ACTIVATIONS[name]
     function = getattr(functional, f"{spelled.torch}_", getattr(functional, spelled.torch))
     return partial(function, **spelled.options)
+
+
+def _in_turn(first: Call, second: Call) -> None:
+    first()
+    second()
 
 
 def _then(product: Callable[[], Tensor], activate: Callable[[Tensor], Tensor]) -> Tensor:

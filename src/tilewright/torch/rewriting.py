@@ -54,9 +54,11 @@ class Rewriter:
         b, bias = self._current(first.b), self._current(first.bias)
         if signature.packed:
             b = self._constant([site.b for site in group], own.b, signature.b, True, signature.trans_b)
-        if len(group) > 1 and bias is not None:
-            bias = self._constant([site.bias for site in group], own.bias, signature.bias, False, False)
+            if len(group) > 1 and bias is not None:
+                bias = self._constant([site.bias for site in group], own.bias, signature.bias, False, False)
         with self._graph.inserting_before(first.node):
+            if len(group) > 1 and not signature.packed:
+                b, bias = self._gathered(group, signature)
             a, call = self._current(first.a), self._graph.call_function
             if signature.op == "Trilu":
                 ours = call(
@@ -72,6 +74,19 @@ class Rewriter:
             )
         for site, part in zip(group, parts, strict=True):
             self._substitute(site, part)
+
+    def _gathered(self, group: Group, joined: Signature) -> tuple[Node, Node | None]:
+        """Copies of the weights and of the biases, which one kernel makes."""
+        assert joined.b is not None
+        aten, call = torch.ops.aten, self._graph.call_function
+        given = [*(site.b for site in group), *(site.bias for site in group if site.bias is not None)]
+        flat = call(aten.cat.default, ([call(aten.reshape.default, (x, [-1])) for x in given],))
+
+        def part(start: int, layout: Layout) -> Node:
+            run = call(aten.slice.Tensor, (flat, 0, start, start + layout.span))
+            return call(aten.view.default, (run, list(layout.shape)))
+
+        return part(0, joined.b), part(joined.b.span, joined.bias) if joined.bias else None
 
     def _residual(self, site: Site) -> Node | None:
         residual, wanted = self._current(site.residual), site.case.signature.residual

@@ -28,7 +28,7 @@ from tilewright.torch.host_clock import one_thread, threads_are_free
 from tilewright.torch.race import RIVAL, Race
 
 _log = logging.getLogger(__name__)
-_METHOD = 1  # Of racing. Verdicts of another are not used.
+_METHOD = 2  # Of racing. Verdicts of another are not used.
 _FUSING_GAINS = 1.05  # No more, since Inductor often does an activation or an addition in passing.
 _PACKING_COSTS = 1.1  # A second copy of the weight has to earn its memory.
 _WORST_LOSS = 1.25  # At any one row count.
@@ -131,7 +131,7 @@ def _judged(variants: Sequence[Variant], times: Times) -> tuple[Variant | None, 
     costs, safe = {}, []
     for variant in variants:
         ratios = [ours / theirs for ours, theirs in zip(times[variant.name], times[RIVAL], strict=True)]
-        handicap = _PACKING_COSTS**variant.case.signature.packed / _FUSING_GAINS**variant.fused
+        handicap = _PACKING_COSTS**variant.copies / _FUSING_GAINS**variant.fused
         costs[variant.name] = geometric_mean(ratios) * handicap
         if costs[variant.name] < 1 and max(ratios) <= _WORST_LOSS:
             safe.append(variant)

@@ -8,21 +8,23 @@ from torch.fx import Node
 from tilewright.plan.fx.nodes import only_reads_between
 from tilewright.plan.fx.sites import Site, is_never_written
 from tilewright.problem.case import Case
+from tilewright.problem.dtypes import FLOAT32
 from tilewright.problem.signature import ALIGNMENT, Layout
+from tilewright.torch.eligibility import example_of
 
 Group = tuple[Site, ...]
 
 
-def sibling_groups(sites: Sequence[Site], constants: set[Node]) -> list[Group]:
-    """Every site is in one group, most of them alone."""
+def sibling_groups(sites: Sequence[Site], weights: set[Node]) -> list[Group]:
+    """Every site is in one group, most of them alone. The graph leaves `weights` as they are."""
     groups: list[list[Site]] = []
     open_groups: dict[object, list[Site]] = {}
     for site in sites:
         key = (site.a, site.case.signature, site.case.alpha, site.case.beta)
-        group = open_groups.get(key) if _can_stack(site, constants) else None
+        group = open_groups.get(key) if _can_stack(site, weights) else None
         if group is None or not only_reads_between(group[-1].node, site.node):
             groups.append(group := [])
-            if _can_stack(site, constants):
+            if _can_stack(site, weights):
                 open_groups[key] = group
         group.append(site)
     return [tuple(group) for group in groups]
@@ -44,15 +46,18 @@ def joined_case(case: Case, siblings: int) -> Case:
     return replace(case, signature=joined)
 
 
-def _can_stack(site: Site, constants: set[Node]) -> bool:
+def _can_stack(site: Site, weights: set[Node]) -> bool:
     signature = site.case.signature
-    if (
-        not signature.packed
-        or signature.b is None
-        or len(signature.b.shape) != 2
-        or len(signature.a.shape) < 2
+    if signature.b is None or len(signature.b.shape) != 2 or len(signature.a.shape) < 2:
+        return False
+    parts = [x for x in (site.b, site.bias) if x is not None]
+    if not (signature.packed or _may_gather(site)) or not all(
+        x in weights and is_never_written(x) for x in parts
     ):
         return False
-    if site.bias is not None and not (site.bias in constants and is_never_written(site.bias)):
-        return False
     return site.case.lowered.n * signature.a.dtype.size % ALIGNMENT == 0
+
+
+def _may_gather(site: Site) -> bool:
+    """Copying live weights on every call can pay only where a GPU splits the input for each product."""
+    return example_of(site).is_cuda and site.case.signature.a.dtype == FLOAT32

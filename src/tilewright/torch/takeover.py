@@ -23,17 +23,15 @@ def take_over(
     module: GraphModule, inputs: Sequence[Any], options: Mapping[str, bool], record: GraphRecord
 ) -> Rewriter:
     graph, rewriter = module.graph, Rewriter(module.graph)
-    constants = (
-        _constants(dict(zip(rewriter.sources, inputs, strict=True))) if options["tilewright.pack"] else set()
-    )
+    weights = _constants(dict(zip(rewriter.sources, inputs, strict=True))) if inputs else set()
     sites = []
-    for site in find_sites(graph, constants):
+    for site in find_sites(graph, weights if options["tilewright.pack"] else set()):
         if reason := why_left(site):
             record.decide([site], None, reason)
         else:
             sites.append(packed_if_it_may_pay(_at_torchs_precision(site)))
             share_threads_for(example_of(site))
-    entered = [(group, *contest_of(group)) for group in sibling_groups(sites, constants)]
+    entered = [(group, *contest_of(group)) for group in sibling_groups(sites, weights)]
     if options.get("tilewright.tune"):
         tune_contests([(contest, [None, *contest.raced_rows]) for _, contest, _ in entered])
     selector = Selector(inputs, captured=options["tilewright.captured"])
@@ -56,6 +54,7 @@ def _constants(given: Mapping[Node, Any]) -> set[Node]:
     tensors = {
         node: x for node, x in given.items() if tensor_of(node) is not None and isinstance(x, torch.Tensor)
     }
+    tensors = {node: x for node, x in tensors.items() if torch._C._has_storage(x)}
     written = {id(x.untyped_storage()) for node, x in tensors.items() if not is_never_written(node)}
     return {
         node

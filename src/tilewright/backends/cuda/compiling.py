@@ -1,4 +1,4 @@
-"""Compiling a program ahead of its first launch. This needs neither the device nor torch."""
+"""Compiling a program ahead of its first launch. Only `compile_together` needs the device."""
 
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from tilewright.backends.cuda.codegen.program import Program
 from tilewright.backends.cuda.codegen.rendering import triton_kernel
 from tilewright.backends.cuda.runtime.kernels import TritonKernel
-from tilewright.backends.cuda.runtime.triton_versions import TESTED_TRITONS, build_launcher
+from tilewright.backends.cuda.runtime.triton_versions import TESTED_TRITONS, build_launcher, start_driver
 from tilewright.kernel.device import Device
 
 
@@ -24,6 +24,8 @@ def compile_together(programs: Iterable[Program], device: Device) -> None:
     kernels = [
         triton_kernel(launch, device) for x in programs for launch in x.launches if not device.emulated
     ]
+    if kernels:
+        start_driver()
     with ThreadPoolExecutor() as threads:
         for kernel in {(x.source, *x.signature.values()): x for x in kernels}.values():
             threads.submit(compile_kernel, kernel)

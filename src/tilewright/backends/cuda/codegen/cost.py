@@ -39,8 +39,10 @@ TMA = Rates(520, 530, 25, 150, 7.9, 2.4, 0, 0.26, 31, 0)
 TMA_INT8 = Rates(720, 700, 23, 680, 7.2, 0.99, 0, 0.21, 6.4, 0)
 TMA_REGISTERS = Rates(470, 1300, 47, 290, 9.3, 1.9, 10, 0.2, 9.9, 0)
 TMA_SPLIT = Rates(77, 61, 130, 360, 11, 1.8, 0, 0.99, 20, 0)
-TMA_FOUR_BITS = Rates(520, 530, 60, 150, 7.9, 12, 0, 0.3, 31, 0)
-FEW_ROWS = Rates(500, 500, 50, 600, 8, 8, 0, 0.5, 30, 0)
+TMA_FOUR_BITS = Rates(350, 580, 150, 150, 4, 11, 0, 0.32, 37, 0)
+POINTER_QUANTISED = Rates(370, 480, 380, 500, 7.4, 34, 0, 1.8, 22, 1.2)
+GEMV_QUANTISED = Rates(270, 320, 44, 610, 4.5, 44, 0, 5, 25, 0.6)
+FEW_ROWS = Rates(350, 400, 180, 480, 11, 13, 0, 1.2, 180, 0)
 GEMV = Rates(690, 1000, 24, 510, 4.6, 24, 0, 5, 25, 0.6)
 GEMV_INT8 = Rates(260, 250, 630, 590, 8.8, 13, 0, 6.7, 26, 0.6)
 
@@ -107,8 +109,10 @@ def loop_us(factors: Factors, loop: Loop, device: Device, split: int = 1) -> flo
     busy = per_unit * (steps * step + stored * rates.store * loop.store_scale / 1000 + rates.tile / together)
 
     outputs = factors.batches * m * n
-    lines = sum(f.lines * f.stored_share * f.matrices(factors.batch) for f in (factors.left, factors.right))
-    moved = lines * factors.k * size + outputs * factors.out.dtype.size
+    read_lines = sum(
+        f.lines * f.stored_share * f.matrices(factors.batch) for f in (factors.left, factors.right)
+    )
+    moved = read_lines * factors.k * size + outputs * factors.out.dtype.size
     time = LAUNCH_US + rates.start / 1000 + overlapped(busy / 1000, moved / MEMORY_BYTES_PER_US)
     if split > 1:
         partials = PASSES.reduce_traffic * split * outputs * factors.sum_type.size

@@ -29,7 +29,6 @@ from tilewright.problem.signature import Role
 LINE_BYTES = 128  # A prepared line is padded with zeros to whole cache lines.
 MOST_CHUNKS = 8
 _CHUNK_K = 4096
-LONG_LINE = 2048
 
 
 def _reach(extents: tuple[int, ...], strides: tuple[int, ...]) -> int:
@@ -71,7 +70,7 @@ class Factor:
     data: Lines
     unsigned: bool = False  # Tensor cores get u8 as s8, less 128.
     zero: Lines | None = None
-    # A prepared factor's fields per line: sums of int8, or of split f32 its scale's root and its losses.
+    # A prepared factor's fields per line: sums of int8, or the scale's root and the loss of split f32.
     notes: Lines | None = None
     fields: int = 0
     padded_k: int = 0  # Set once prepared. A split line holds this many high halves, then as many low ones.
@@ -143,16 +142,9 @@ class Factor:
         firsts = tuple(self.lines * prod(extents[i + 1 :]) * (e > 1) for i, e in enumerate(extents))
         count = self.lines * prod(extents)
         data = Lines(arena.take(dtype, count * width), tuple(first * width for first in firsts), width, 1)
-        fields = 1 + self._loss_chunks(padded_k) if split else (dtype == INT8) * self._sum_chunks(padded_k)
-        # Each chunk of a split line also has its largest value noted, after the fields.
-        rows = 2 * fields - 1 if split and fields > 2 else fields
-        notes = Lines(arena.take(INT32, rows * count), firsts, 1, count) if fields else None
+        fields = 2 if split else 0 if dtype != INT8 else self._sum_chunks(padded_k)
+        notes = Lines(arena.take(INT32, fields * count), firsts, 1, count) if fields else None
         return replace(self, data=data, notes=notes, fields=fields, padded_k=padded_k)
-
-    def _loss_chunks(self, padded_k: int) -> int:
-        """With several, a launch of its own finds each line's largest value first."""
-        is_long = not self.along_k and padded_k >= LONG_LINE
-        return min(padded_k // 512, MOST_CHUNKS) if is_long else 1
 
     def _sum_chunks(self, padded_k: int) -> int:
         # A transposing program covers many lines, so K is cut too, or there would be too few programs.

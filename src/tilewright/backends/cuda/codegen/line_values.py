@@ -54,7 +54,7 @@ def line_values(factors: Factors, *, summed: str = "", with_addends: bool = True
                     f"{side}_lost",
                     side,
                     notes,
-                    fields=tuple(range(1, own.fields)),
+                    fields=(1,),
                     cast=FLOAT32,
                     bitcast=True,
                 )

@@ -155,7 +155,8 @@ def estimate_us(factors: Factors, tiling: Tiling, device: Device, split: int = 1
     # Warpgroup instructions need 64 rows, and two warpgroups on 64 rows halve each other's width.
     wide_enough = HOPPER not in device.features or tiling.sliced or tiling.rows >= 16 * max(tiling.warps, 4)
     scale = _SLOWER_THAN_16_BITS.get(arithmetic, 1) * (1 if wide_enough else 1.6)
-    rates = _rates(arithmetic, tiling.sliced)
+    is_unpacked = factors.quantised and arithmetic == "native"
+    rates = cost.POINTER_QUANTISED if is_unpacked else _rates(arithmetic, tiling.sliced)
     loop = cost.Loop(rates, tiling.rows, tiling.columns, tiling.step, tiling.warps, ahead, resident, scale)
     return cost.loop_us(factors, loop, device, split)
 

@@ -12,7 +12,7 @@ from tilewright.kernel.device import Device
 from tilewright.kernel.sizes import ceil_div, power_of_two, round_up
 
 _WARPS = 8
-KNOBS: dict[str, int] = {}
+_SPLIT_BLOCK = 8192  # Values that a transposing program's registers hold.
 
 
 @dataclass(frozen=True)
@@ -30,19 +30,13 @@ class _Job:
 
 
 def prepare_launch(
-    pairs: dict[str, tuple[Factor, Factor]],
-    batch: tuple[int, ...],
-    k: int,
-    device: Device,
-    measuring: bool = False,
+    pairs: dict[str, tuple[Factor, Factor]], batch: tuple[int, ...], k: int, device: Device
 ) -> Launch:
-    """One launch for all the pairs of a given factor and its prepared form.
-
-    One that is `measuring` only finds the largest value in each chunk of a line.
-    """
+    """One launch for all the pairs of a given factor and its prepared form."""
     arguments: dict[str, Argument] = {"K": Size.vectorisable(k)}
     jobs, programs, wide = [], 0, False
-    for name, (given, prepared) in pairs.items():
+    # A transposing program runs longest, so those start first.
+    for name, (given, prepared) in sorted(pairs.items(), key=lambda pair: pair[1][0].along_k):
         extents = [e if step else 1 for e, step in zip(batch, prepared.data.batch_strides, strict=True)]
         job = _job(name, given, prepared, prod(extents), k, device)
         blocks = ceil_div(given.lines, job.lines)
@@ -59,7 +53,7 @@ def prepare_launch(
         jobs.append(job)
         programs += blocks * job.chunks * prod(extents)
         wide |= max(given.reach(batch, k), prepared.reach(batch, k)) >= NARROW_LIMIT
-    settings = {"jobs": jobs, "batch_axes": len(batch), "measuring": measuring}
+    settings = {"jobs": jobs, "batch_axes": len(batch)}
     # Gluon's explicit layouts transpose in registers, where plain Triton goes through shared memory.
     gluon = HOPPER in device.features
     return Launch(
@@ -77,14 +71,15 @@ def _job(name: str, given: Factor, prepared: Factor, matrices: int, k: int, devi
         chunks = 1
     else:
         # Reads of whole 32-byte sectors at least, and wider where that still leaves enough programs.
-        chunks = prepared.fields - 1 if split else prepared.fields or ceil_div(prepared.padded_k, 512)
+        chunks = 1 if split else prepared.fields or ceil_div(prepared.padded_k, 512)
         plenty = given.lines * matrices * chunks * size // 64 >= device.units // 2
-        lines = (128 if plenty and split and chunks > 1 else 64 if plenty else 32) // size
-        lines = KNOBS.get("lines", lines)
+        lines = (64 if plenty else 32) // size
+        if split and span >= _SPLIT_BLOCK // 8:
+            # Lines that one step holds are read once. Longer ones are read twice, as widely as they may be.
+            is_wide = span > _SPLIT_BLOCK // 8 and given.lines * matrices // 32 >= device.units // 3
+            lines = 32 if is_wide else 8
         depth = min(
-            span,
-            (KNOBS.get("block", 8192) if split else 16384 // size) // lines,
-            power_of_two(ceil_div(span, chunks)),
+            span, (_SPLIT_BLOCK if split else 16384 // size) // lines, power_of_two(ceil_div(span, chunks))
         )
     layouts = block_layouts(given, lines, depth, _WARPS, prepared.dtype.size)
     single_step, ragged = depth * chunks >= prepared.padded_k, k % (depth * chunks) > 0
@@ -115,9 +110,7 @@ class Preparation:
         return cost.preparation_us(self.factors, [given for given, _ in self.pairs.values()])
 
     def launches(self, device: Device) -> list[Launch]:
-        chunked = {
-            name: pair for name, pair in self.pairs.items() if self.factors.is_split and pair[1].fields > 2
-        }
-        passes = ((chunked, True), (self.pairs, False))
-        batch, k = self.factors.batch, self.factors.k
-        return [prepare_launch(pairs, batch, k, device, measuring) for pairs, measuring in passes if pairs]
+        if not self.pairs:
+            return []
+        factors = self.factors
+        return [prepare_launch(self.pairs, factors.batch, factors.k, device)]

@@ -84,10 +84,9 @@ class Launch:
     wide: bool = False  # 64-bit offsets.
     gluon: bool = False
     most_registers: int | None = None  # Per thread.
-    # Programmatic dependent launch: a linked kernel may start early, as it waits on the device for the one
-    # before. One that follows a launch of its own call always does.
-    linked: bool = False
+    # Programmatic dependent launch: a kernel starts early and waits, on the device, for the one before.
     follows: bool = False
+    leads: bool = False
 
     @property
     def language(self) -> str:
@@ -128,6 +127,9 @@ class Program:
     @classmethod
     def chain(cls, launches: list[Launch], workspace: Arena, device: Device) -> "Program":
         """Where the device can, each launch but the first hides its start behind the one before."""
-        overlap = DEPENDENT_LAUNCH in device.features
-        linked = (replace(x, linked=overlap, follows=overlap and n > 0) for n, x in enumerate(launches))
+        last, overlap = len(launches) - 1, DEPENDENT_LAUNCH in device.features
+        linked = (
+            replace(launch, follows=overlap and index > 0, leads=overlap and index < last)
+            for index, launch in enumerate(launches)
+        )
         return cls(tuple(linked), workspace.size)

@@ -38,7 +38,7 @@ def triton_kernel(launch: Launch, device: Device) -> TritonKernel:
     if launch.most_registers and device.architecture.startswith("sm_"):
         options["maxnreg"] = launch.most_registers
     parameters = {name: _parameter(name, x, launch.wide) for name, x in rendered.parameters.items()}
-    return TritonKernel(launch.kernel, rendered.source, launch.grid, options, parameters, launch.linked)
+    return TritonKernel(launch.kernel, rendered.source, launch.grid, options, parameters)
 
 
 def render(launch: Launch) -> Rendered:

@@ -10,6 +10,7 @@ from tilewright.backends.cuda.codegen.line_values import line_values
 from tilewright.backends.cuda.codegen.pointer_loop import tile_sides, why_sum_too_long
 from tilewright.backends.cuda.codegen.program import Argument, Launch, Pointer, Size, TensorMap, stride
 from tilewright.backends.cuda.codegen.scheduler import schedule, tile_settings
+from tilewright.backends.cuda.codegen.splitting import Split
 from tilewright.backends.cuda.codegen.truncation import shrinkage
 from tilewright.backends.cuda.codegen.types import TYPES
 from tilewright.kernel.device import Device
@@ -50,7 +51,7 @@ def pipelines(factors: Factors, device: Device) -> Iterator[Pipeline]:
     size, split = factors.left.dtype.size, factors.is_split
     depths = (32, 64) if split else tile_sides(factors.k, (128 // size, 256 // size, 512 // size))
     if factors.quantised:
-        depths = (min(factors.quantised.blocks.size, 128),)
+        depths = [min(factors.quantised.blocks.size, 128)]
     two_sums = split or factors.quantised  # One for the block of K, and one for the total.
     heights = tile_sides(factors.left.lines, (64, 128))
     widths = tile_sides(factors.right.lines, (16, 32, 64, 128) if two_sums else (16, 32, 64, 128, 256))
@@ -59,8 +60,7 @@ def pipelines(factors: Factors, device: Device) -> Iterator[Pipeline]:
             continue
         tiles = schedule(factors, rows, columns, device).tiles
         steps = ceil_div(factors.k, depth)
-        staged = _can_store_in_bulk(factors, rows) and (factors.run or not split)
-        stores = (False, True) if staged else (False,)
+        stores = (False, True) if _can_store_in_bulk(factors, rows) else (False,)
         for persistent, bulk_store in product((False, True), stores):
             warps = rows // 16
             bare = Pipeline(rows, columns, depth, warps, 0, persistent, bulk_store)
@@ -126,7 +126,7 @@ def why_illegal(factors: Factors, pipeline: Pipeline, device: Device) -> str | N
     return why_sum_too_long(factors, 1, pipeline.depth)
 
 
-def estimate_us(factors: Factors, pipeline: Pipeline, device: Device) -> float:
+def estimate_us(factors: Factors, pipeline: Pipeline, device: Device, split: int = 1) -> float:
     if factors.is_integer:
         rates = cost.TMA_REGISTERS if through_registers(factors) else cost.TMA_INT8
     elif factors.quantised:
@@ -146,19 +146,27 @@ def estimate_us(factors: Factors, pipeline: Pipeline, device: Device) -> float:
         multiply_scale=2 if factors.tf32 else 1,
         store_scale=1 if pipeline.bulk_store else cost.PASSES.unstaged_store,
     )
-    return cost.loop_us(factors, loop, device) + cost.PASSES.loader_warp_us * pipeline.persistent
+    return cost.loop_us(factors, loop, device, split) + cost.PASSES.loader_warp_us * pipeline.persistent
 
 
-def loop_launch(factors: Factors, pipeline: Pipeline, device: Device, flags: Pointer | None = None) -> Launch:
+def loop_launch(
+    factors: Factors,
+    pipeline: Pipeline,
+    device: Device,
+    flags: Pointer | None = None,
+    split: Split | None = None,
+) -> Launch:
     """A split-f16 loop writes one of `flags` per tile."""
     rows, columns, size = pipeline.rows, pipeline.columns, factors.left.dtype.size
-    scheduler = schedule(factors, rows, columns, device, looped=pipeline.persistent or flags is not None)
+    looped = pipeline.persistent or flags is not None
+    scheduler = schedule(factors, rows, columns, device, split=split.parts if split else 1, looped=looped)
     pieces = _store_pieces(factors, pipeline)
     arguments: dict[str, Argument] = factors.arguments() | scheduler.arguments()
     arguments |= _factor_map("a_map", factors.left, factors, rows, pipeline.depth)
     arguments |= _factor_map("b_map", factors.right, factors, columns, pipeline.depth)
     # Only the output's layout depends on divisibility here, so fewer kernels serve more problems.
     arguments |= {"K": Size(factors.k), "padded_k": Size(factors.right.padded_k)}
+    arguments |= split.arguments() if split else {}
     store = "direct" if not pipeline.bulk_store else "rows" if factors.run else "bulk"
     store = "columns" if pipeline.bulk_store and factors.quantised else store
     if store == "bulk":
@@ -178,7 +186,7 @@ def loop_launch(factors: Factors, pipeline: Pipeline, device: Device, flags: Poi
         "persistent": pipeline.persistent,
         "store": store,
         "pieces": pieces,
-        "line_values": line_values(factors, summed="a" * through_registers(factors)),
+        "line_values": line_values(factors, summed="a" * through_registers(factors), with_addends=not split),
         "warp_grid": [pipeline.warps, 1],
         # Triton has no 8-bit wgmma that is 256 wide.
         "instruction": [16, min(columns, 128 * size), 32 // size],

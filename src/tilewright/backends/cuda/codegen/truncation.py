@@ -3,7 +3,7 @@
 from tilewright.backends.cuda.runtime.devices import HOPPER
 from tilewright.kernel.device import Device
 
-_PER_INSTRUCTION = 4.4e-8  # Relative, from benchmarks/cuda_accuracy.py.
+_PER_INSTRUCTION = 3.9e-8  # Relative, from benchmarks/cuda_accuracy.py.
 
 
 def shrinkage(instructions: int, device: Device) -> float:

@@ -17,13 +17,18 @@ from tilewright.problem.dtypes import FLOAT64
 from tilewright.problem.problem import Gemm
 
 FOREST = Path(__file__).with_name("corrections.npz")
-_FAMILIES = ("tiled", "split_k", "gemv", "repacked", "tma", "staged", "split_f16", "split_f16_tma")
+_FAMILIES = (
+    *("tiled", "split_k", "gemv", "repacked", "tma", "staged", "split_f16", "split_f16_tma"),
+    *("int4_few_rows", "int4_tma"),
+)
 _FITTED_AS = {name: name for name in _FAMILIES} | {"split_f16_joined": "split_f16_tma"}
 
 
 def is_corrected(problem: Gemm, family: str) -> bool:
-    """The recordings have no TF32, no float64 and no quantised weights."""
-    recorded = problem.precision != "tf32" and problem.dtype != FLOAT64 and not problem.b.blocks
+    """The recordings have no TF32 and no float64, and of quantised weights only 4 bits beside 16."""
+    if problem.b.blocks and (problem.b.blocks.bits, problem.dtype.bits) != (4, 16):
+        return False
+    recorded = problem.precision != "tf32" and problem.dtype != FLOAT64
     return recorded and family in _FITTED_AS and not problem.is_empty
 
 
@@ -52,6 +57,8 @@ def traits(
         "steps": steps,
         "parts": tile.parts,
         "waves": waves,
+        "batches": problem.batches,
+        "block": problem.b.blocks.size if problem.b.blocks else 1,
     }
     return {
         **{name: log2(size) for name, size in sizes.items()},

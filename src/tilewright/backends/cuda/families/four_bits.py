@@ -9,7 +9,7 @@ from tilewright.backends.cuda.codegen import cost, tma_loop
 from tilewright.backends.cuda.codegen.factors import Factors, factors_of
 from tilewright.backends.cuda.codegen.line_values import line_values
 from tilewright.backends.cuda.codegen.pointer_loop import tile_sides
-from tilewright.backends.cuda.codegen.program import Arena, Launch, Program, Size
+from tilewright.backends.cuda.codegen.program import Launch, Program, Size
 from tilewright.backends.cuda.codegen.scheduler import schedule, tile_settings
 from tilewright.backends.cuda.codegen.splitting import Split, split_counts, split_program, why_unsplittable
 from tilewright.backends.cuda.codegen.tma_loop import Pipeline
@@ -51,6 +51,7 @@ class Slices:
     columns: int
     depth: int  # Of each warp's slice of a step.
     warps: int
+    stages: int  # With two, the weights of the next step are on their way during this one.
     split: int
 
 
@@ -68,12 +69,13 @@ class FewRows(CudaFamily[Gemm, Slices]):
     def configs(self, problem: Gemm, device: Device) -> Iterator[Slices]:
         factors, size = _weights_left(problem), _block_size(problem)
         sides = tile_sides(problem.n, (16, 32, 64)), tile_sides(problem.m, (8, 16, 32))[-2:]
-        for rows, columns, blocks, warps in product(*sides, (2, 4, 8), (4, 8, 16)):
+        for rows, columns, blocks, warps in product(*sides, (2, 4, 8), (4, 8)):
             depth = blocks * size
             if warps == 4 or warps * depth < 2 * problem.k:
                 tiles = schedule(factors, rows, columns, device).tiles
                 for split in (1, *split_counts(tiles, problem.k, warps * depth, device.units)):
-                    yield Slices(rows, columns, depth, warps, split)
+                    for stages in (1, 2) if problem.k > split * warps * depth else (1,):
+                        yield Slices(rows, columns, depth, warps, stages, split)
 
     def why_illegal(self, problem: Gemm, config: Slices, device: Device) -> str | None:
         if config.depth % (2 * _block_size(problem)):
@@ -85,7 +87,9 @@ class FewRows(CudaFamily[Gemm, Slices]):
     def estimate_us(self, problem: Gemm, config: Slices, device: Device) -> float:
         resident = 2048 // (config.warps * self._registers(problem, config))
         step = config.warps * config.depth
-        loop = cost.Loop(cost.FEW_ROWS, config.rows, config.columns, step, config.warps, 1, resident)
+        loop = cost.Loop(
+            cost.FEW_ROWS, config.rows, config.columns, step, config.warps, config.stages, resident
+        )
         return cost.loop_us(_weights_left(problem), loop, device, config.split)
 
     def program(self, problem: Gemm, config: Slices, device: Device) -> Program:
@@ -96,7 +100,7 @@ class FewRows(CudaFamily[Gemm, Slices]):
         return Tile.swapped_if(True, config.rows, config.columns, config.split)
 
     def _registers(self, problem: Gemm, config: Slices) -> int:
-        weights, sums = config.rows * config.depth // 256, config.rows * config.columns // 16
+        weights, sums = config.stages * config.rows * config.depth // 256, config.rows * config.columns // 16
         return 32 + weights + sums + config.columns * _block_size(problem) // 64 + config.rows // 2
 
     def _loop(self, problem: Gemm, config: Slices, device: Device, split: Split | None) -> Launch:
@@ -107,12 +111,20 @@ class FewRows(CudaFamily[Gemm, Slices]):
         settings = tile_settings(factors, scheduler, config.rows, config.columns, device) | {
             "line_values": line_values(factors, with_addends=not split),
             "blocks": config.depth // size,
+            "ragged": problem.k % (config.warps * config.depth) > 0,
         }
         wide = factors.wide or bool(split and split.wide)
-        return Launch("few_rows", scheduler.grid, config.warps, arguments, settings, wide=wide, gluon=True)
+        return Launch(
+            "few_rows", scheduler.grid, config.warps, arguments, settings, config.stages, wide, gluon=True
+        )
 
 
-class FourBitTma(CudaFamily[Gemm, Pipeline]):
+@dataclass(frozen=True)
+class SplitPipeline(Pipeline):
+    split: int
+
+
+class FourBitTma(CudaFamily[Gemm, SplitPipeline]):
     """The copy engine brings the bytes, which become levels while the tensor cores do the step before."""
 
     name = "int4_tma"
@@ -125,20 +137,30 @@ class FourBitTma(CudaFamily[Gemm, Pipeline]):
         is_readable = tma_loop.is_readable(factors.left, ceil_div(problem.k, 2))
         return is_readable and tma_loop.is_readable(factors.right, problem.k)
 
-    def configs(self, problem: Gemm, device: Device) -> Iterator[Pipeline]:
-        return tma_loop.pipelines(_weights_left(problem), device)
+    def configs(self, problem: Gemm, device: Device) -> Iterator[SplitPipeline]:
+        factors = _weights_left(problem)
+        for pipeline in tma_loop.pipelines(factors, device):
+            tiles = schedule(factors, pipeline.rows, pipeline.columns, device).tiles
+            for split in (1, *split_counts(tiles, problem.k, pipeline.depth, device.units)):
+                yield SplitPipeline(**vars(pipeline), split=split)
 
-    def why_illegal(self, problem: Gemm, config: Pipeline, device: Device) -> str | None:
+    def why_illegal(self, problem: Gemm, config: SplitPipeline, device: Device) -> str | None:
         if _block_size(problem) % config.depth:
             return "a step through quantised weights has one scale for each line"
-        return tma_loop.why_illegal(_weights_left(problem), config, device)
+        if not config.persistent:
+            return "the warps that unpack have no time to ask for tiles too"
+        if config.split > 1 and config.bulk_store:
+            return "the parts of a split K are stored directly"
+        reason = why_unsplittable(problem.k, config.split, config.depth)
+        return reason or tma_loop.why_illegal(_weights_left(problem), config, device)
 
-    def estimate_us(self, problem: Gemm, config: Pipeline, device: Device) -> float:
-        return tma_loop.estimate_us(_weights_left(problem), config, device)
+    def estimate_us(self, problem: Gemm, config: SplitPipeline, device: Device) -> float:
+        return tma_loop.estimate_us(_weights_left(problem), config, device, config.split)
 
-    def program(self, problem: Gemm, config: Pipeline, device: Device) -> Program:
-        launch = tma_loop.loop_launch(_weights_left(problem), config, device)
-        return Program.chain([launch], Arena("workspace"), device)
+    def program(self, problem: Gemm, config: SplitPipeline, device: Device) -> Program:
+        factors = _weights_left(problem)
+        loop = partial(tma_loop.loop_launch, factors, config, device, None)
+        return split_program(factors, config.split, config.depth, device, loop)
 
-    def tile(self, problem: Gemm, config: Pipeline) -> Tile:
-        return Tile.swapped_if(True, config.rows, config.columns)
+    def tile(self, problem: Gemm, config: SplitPipeline) -> Tile:
+        return Tile.swapped_if(True, config.rows, config.columns, config.split)

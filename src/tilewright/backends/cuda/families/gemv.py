@@ -62,7 +62,10 @@ class Gemv(CudaFamily[Gemm, Strip]):
         factors = _vectors_left(problem)
         per_thread = config.columns * config.depth // (32 * config.warps)
         resident = min(65536 // (32 * config.warps * (2 * per_thread + 24)), 64 // config.warps)
-        rates, ahead = cost.GEMV_INT8 if problem.is_integer else cost.GEMV, max(config.stages - 1, 1)
+        rates = (
+            cost.GEMV_QUANTISED if factors.quantised else cost.GEMV_INT8 if problem.is_integer else cost.GEMV
+        )
+        ahead = max(config.stages - 1, 1)
         loop = cost.Loop(rates, 1, config.columns, config.depth, config.warps, ahead, resident)
         return cost.loop_us(factors, loop, device, config.split)
 

@@ -6,7 +6,7 @@ from itertools import product
 
 from tilewright.backends.cuda.codegen import cost
 from tilewright.backends.cuda.codegen.factors import factors_of
-from tilewright.backends.cuda.codegen.program import NARROW_LIMIT, Arena, Launch, Program, Size
+from tilewright.backends.cuda.codegen.program import NARROW_LIMIT, Launch, Program, Size
 from tilewright.backends.cuda.codegen.scheduler import schedule, tile_settings
 from tilewright.backends.cuda.families.base import CudaFamily
 from tilewright.kernel.device import Device
@@ -16,7 +16,7 @@ from tilewright.problem.problem import Gemm
 
 _LONGEST_SIDE = 32
 _WARPS = 4
-_TERMS_PER_US = 20_000  # Of one multiprocessor, whose loads limit it.
+_TERMS_PER_US = 11_000  # Of one multiprocessor, whose loads limit it.
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class ManySmall(CudaFamily[Gemm, Rows]):
         return is_small and problem.batches >= 4 * device.units and not problem.is_integer
 
     def configs(self, problem: Gemm, device: Device) -> Iterator[Rows]:
-        return (Rows(outputs, depth, _WARPS) for outputs, depth in product((4, 2, 1), (4, 3, 8)))
+        return (Rows(outputs, depth, _WARPS) for outputs, depth in product((4, 2), (4, 3)))
 
     def estimate_us(self, problem: Gemm, config: Rows, device: Device) -> float:
         terms = problem.batches * problem.m * power_of_two(problem.n) * round_up(problem.k, config.depth)
@@ -53,4 +53,4 @@ class ManySmall(CudaFamily[Gemm, Rows]):
             settings | {"line_values": [], "depth": config.depth},
             wide=factors.wide or all_rows >= NARROW_LIMIT,
         )
-        return Program.chain([launch], Arena("workspace"), device)
+        return Program((launch,))

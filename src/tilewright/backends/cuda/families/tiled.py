@@ -7,7 +7,7 @@ from functools import partial
 from tilewright.backends.cuda.codegen import pointer_loop
 from tilewright.backends.cuda.codegen.factors import factors_of
 from tilewright.backends.cuda.codegen.pointer_loop import LONGEST_INTEGER_SUM, Tiling
-from tilewright.backends.cuda.codegen.program import Arena, Program
+from tilewright.backends.cuda.codegen.program import Program
 from tilewright.backends.cuda.codegen.scheduler import schedule
 from tilewright.backends.cuda.codegen.splitting import split_counts, split_program, why_unsplittable
 from tilewright.backends.cuda.families.base import CudaFamily
@@ -33,7 +33,7 @@ class Tiled(CudaFamily[Gemm, Tiling]):
 
     def program(self, problem: Gemm, config: Tiling, device: Device) -> Program:
         factors = factors_of(problem).swapped(config.swap)
-        return Program.chain([pointer_loop.loop_launch(factors, config, device)], Arena("workspace"), device)
+        return Program((pointer_loop.loop_launch(factors, config, device),))
 
 
 @dataclass(frozen=True)

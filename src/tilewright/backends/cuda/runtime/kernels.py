@@ -16,8 +16,7 @@ from tilewright.backends.cuda.runtime.triton_versions import (
     tensor_descriptor,
 )
 
-# Addresses by buffer name, and alpha, beta or the diagonal by theirs. With "early", a kernel that
-# waits may start before the one before it has ended.
+# Addresses by buffer name, and alpha, beta or the diagonal by theirs.
 Bindings = dict[str, Any]
 Step = Callable[[Bindings], None]
 
@@ -78,7 +77,6 @@ class TritonKernel:
     grid: tuple[int, int, int]
     options: Mapping[str, object]
     parameters: Mapping[str, Parameter]
-    waits: bool = False  # On the device, for the kernel before it.
 
     @property
     def signature(self) -> dict[str, tuple[str, int]]:
@@ -101,7 +99,6 @@ class TritonKernel:
         """All that never changes is worked out here, once."""
         direct = direct_launch(compiled, self.grid)
         launch = direct or _public_launch(compiled, self.grid)
-        launch_early = (self.waits and direct_launch(compiled, self.grid, early=True)) or launch
         template: list[Any] = []
         addresses, scalars, tensor_maps = [], [], list[tuple[int, str, Callable[[int], Any]]]()
         for parameter in self.parameters.values():
@@ -130,7 +127,7 @@ class TritonKernel:
                 arguments[place] = tensor_map(bindings[buffer])
             for place, name in scalars:
                 arguments[place] = bindings[name]
-            (launch_early if "early" in bindings else launch)(stream(), arguments)
+            launch(stream(), arguments)
 
         return step
 

@@ -45,6 +45,13 @@ def compile_function(
     return triton.compile(source, target=target, options=dict(options))
 
 
+def start_driver() -> None:
+    """A launcher of Triton 3.6 that is built before the driver has started refuses every tensor map."""
+    import triton
+
+    triton.runtime.driver.active.get_current_target()
+
+
 def build_launcher(compiled: Any) -> None:
     """Triton 3.6 builds a C launcher for each signature on first use. This caches it ahead of time."""
     if triton_version() == "3.6.0" and compiled.metadata.target.backend == "cuda":
@@ -64,9 +71,7 @@ def tensor_descriptor(
     return TensorDescriptor(base, list(shape), [row_stride, 1], list(block), layout)
 
 
-def direct_launch(
-    compiled: Any, grid: tuple[int, int, int], early: bool = False
-) -> Callable[[int, list[Any]], None] | None:
+def direct_launch(compiled: Any, grid: tuple[int, int, int]) -> Callable[[int, list[Any]], None] | None:
     """Triton's C function, given a stream and the arguments; None where only the public launch will do.
 
     The public launch walks the arguments and encodes each tensor map every time, which takes longer than
@@ -79,7 +84,7 @@ def direct_launch(
     run = compiled.run  # Reading this loads the binary, and so sets `function`.
     if run.global_scratch_size or run.profile_scratch_size or getattr(run, "gsan_enabled", False):
         return None  # Triton's profiler and sanitisers add arguments of their own.
-    (x, y, z), handle = grid, (compiled.function, run.launch_cooperative_grid, early or run.launch_pdl)
+    (x, y, z), handle = grid, (compiled.function, run.launch_cooperative_grid, run.launch_pdl)
     no_scratch, metadata = (None, None), (compiled.packed_metadata, None, None, None)
     if triton_version() == "3.6.0":
         # Triton wraps the C function in a Python one if the kernel has tensor maps.
