@@ -45,6 +45,14 @@ def opposite_infs(a, b):
     a[1, 0], a[1, -1] = np.inf, -np.inf
 
 
+def inf_beside_a_huge_value(a, b):
+    a[0, 2], a[1, 1] = np.inf, 1e35
+
+
+def nan_in_its_last_bit_alone(a, b):
+    a.view("uint32")[1, 3] = 0x7F800001
+
+
 def huge_rows_and_tiny_columns(a, b):
     a[::2] *= 1e30
     b *= 1e-30
@@ -100,6 +108,8 @@ PLANTS = [
     inf_times_zero,
     inf_times_exact_halves,
     opposite_infs,
+    inf_beside_a_huge_value,
+    nan_in_its_last_bit_alone,
     huge_rows_and_tiny_columns,
     tiny_rows_and_huge_columns,
     scaled_along_k,
