@@ -125,6 +125,9 @@ def test_live_siblings_are_gathered_on_every_call(with_inductor, device, monkeyp
         for weight in layers[1].parameters():
             weight.data.normal_(std=0.2)
     assert len(with_inductor.ours) == 1
+    layers[2].weight.untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match="storage was freed"):
+        fast(x)
 
 
 def test_what_needs_gradients_stays_with_pytorch(compiled):
@@ -162,6 +165,7 @@ def test_one_graph_serves_every_length(compiled):
 
 
 def test_a_kernel_that_cannot_run_leaves_the_node_with_a_warning(compiled, monkeypatch):
+    fused.LAUNCHER.forget()  # A warm site would pass it by.
     monkeypatch.setattr(fused.LAUNCHER, "run", lambda *_, **__: 1 / 0)
     model, x = nn.Linear(8, 8), torch.randn(3, 8)
     with pytest.warns(RuntimeWarning, match="leaves linear to PyTorch"):

@@ -168,10 +168,8 @@ def test_stalls_show_that_the_processors_are_busy(monkeypatch, steps_ms, free):
 
 def test_without_a_cuda_graph_the_hosts_time_counts(run, monkeypatch):
     """The CPU stands for a GPU on which our kernel saves 4 µs, and costs the host 15 more."""
-    cpu, turns = backend_named("cpu"), count()
-    timer = SimpleNamespace(time_trial=lambda *_: SimpleNamespace(median_us=(6.0, 10.0)[next(turns) % 2]))
-    monkeypatch.setattr(cpu, "runs_on_host", False)
-    monkeypatch.setattr(cpu, "timer", lambda device: timer)
+    monkeypatch.setattr(backend_named("cpu"), "runs_on_host", False)
+    monkeypatch.setattr(race, "device_times_us", lambda *_: [6.0, 10.0])
     monkeypatch.setattr(race, "host_times_us", lambda contenders: [30.0, 15.0])
     assert (len(run()), len(run(captured=True))) == (0, 1)
     with torch._inductor.config.patch({"triton.cudagraphs": True}):

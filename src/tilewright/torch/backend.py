@@ -12,7 +12,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from tilewright.formats.spelling import hint
 from tilewright.problem.errors import InputError
-from tilewright.torch.constants import Supply
+from tilewright.torch.constants import Supply, refuse_if_freed
 from tilewright.torch.records import RECORDS, GraphRecord, remember
 from tilewright.torch.takeover import take_over
 from tilewright.torch.training import below_autograd, is_differentiated
@@ -85,7 +85,15 @@ def _compiled(
             compiled = _compile_rest(module, inputs, config_patches=patches, inner_compile=compile_part)
     else:
         compiled = _compile_rest(module, inputs, config_patches=patches)
-    return (lambda *given: compiled(*given, *supply((*given, *held)))) if constants else compiled
+    gathered = rewriter.gathered
+
+    def with_weights(*given: Any) -> Any:
+        sources = (*given, *held)
+        for place in gathered:
+            refuse_if_freed(sources[place])
+        return compiled(*given, *supply(sources))
+
+    return with_weights if constants or gathered else compiled
 
 
 def _copy_of(module: GraphModule) -> GraphModule:

@@ -93,6 +93,12 @@ class Supply:
         return values
 
 
+def refuse_if_freed(weight: Tensor) -> None:
+    """Inductor's kernels would read it all the same."""
+    if weight.data_ptr() == weight.storage_offset() * weight.itemsize:
+        view_of(weight, "a weight")
+
+
 def _form_of(recipe: Recipe) -> int:
     """A number, which is far quicker to hash."""
     with _making:

@@ -20,6 +20,7 @@ from tilewright.problem.case import Case
 from tilewright.problem.epilogue import ACTIVATIONS
 from tilewright.problem.signature import ALIGNMENT, Layout, Signature
 from tilewright.torch.contests import Contest
+from tilewright.torch.device_clock import device_times_us
 from tilewright.torch.direct import launch, site_of
 from tilewright.torch.fused import packed_contents
 from tilewright.torch.host_clock import host_times_us, threaded_op
@@ -28,7 +29,6 @@ from tilewright.torch.rewriting import SCALED, fused_options, scaled_arguments
 RIVAL = "PyTorch"
 # On a thread that races, PyTorch's operators must stay PyTorch's, even where `enable` has replaced them.
 IS_RACING = ContextVar("is_racing", default=False)
-_DEVICE_ROUNDS = 2
 _PIECE_ALIGNMENT = 256  # Elements. Libraries choose their kernels by an address's alignment.
 
 
@@ -65,26 +65,22 @@ class Race:
                     self._theirs(plain, a),
                 ]
                 for calls in contenders:
-                    calls[0]()  # Compiles the kernel, which a capture could not.
+                    calls[0]()  # Loads the kernel.
                 shares = (*(variant.siblings for variant in variants), 1)
                 for own, time_us, share in zip(times.values(), self._timed(contenders), shares, strict=True):
                     own.append(time_us / share)
         return times
 
     def _timed(self, contenders: Sequence[Sequence[Call]]) -> list[float]:
-        backend = backend_named(self._device.backend)
-        if backend.runs_on_host:
+        if backend_named(self._device.backend).runs_on_host:
             # In a model, PyTorch's threads have work between any two products.
             return host_times_us(contenders, threaded_op())
-        timer = backend.timer(self._device)
-        rounds = [
-            [timer.time_trial(calls, None).median_us for calls in contenders] for _ in range(_DEVICE_ROUNDS)
-        ]
-        device_us = list(map(min, zip(*rounds, strict=True)))
+        host_us = host_times_us(contenders)
+        device_us = device_times_us(contenders, host_us)
         if self._captured:
             return device_us
         # Either the host or the device may hold a model up, so a gain on one must cover a loss on the other.
-        return [sum(both) for both in zip(device_us, host_times_us(contenders), strict=True)]
+        return [sum(both) for both in zip(device_us, host_us, strict=True)]
 
     def _ours(self, case: Case, a: Tensor, siblings: int) -> Sequence[Call]:
         signature = case.signature

@@ -39,6 +39,7 @@ class Rewriter:
     def __init__(self, graph: Graph) -> None:
         self.recipes: list[Recipe] = []
         self.added: list[Node] = []
+        self.gathered: list[int] = []  # The places of the weights that the graph copies on every call.
         self._graph = graph
         self._inputs = list(graph.find_nodes(op="placeholder"))
         self.sources = [
@@ -79,7 +80,11 @@ class Rewriter:
         """Copies of the weights and of the biases, which one kernel makes."""
         assert joined.b is not None
         aten, call = torch.ops.aten, self._graph.call_function
-        given = [*(site.b for site in group), *(site.bias for site in group if site.bias is not None)]
+        given: list[Any] = [
+            *(site.b for site in group),
+            *(site.bias for site in group if site.bias is not None),
+        ]
+        self.gathered += map(self.sources.index, given)
         flat = call(aten.cat.default, ([call(aten.reshape.default, (x, [-1])) for x in given],))
 
         def part(start: int, layout: Layout) -> Node:

@@ -6,7 +6,8 @@ the count that was asked for, and the counts that would have given another leave
 
 import operator
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass
+from dataclasses import is_dataclass
+from functools import partial
 from math import gcd
 from typing import Any
 
@@ -87,6 +88,13 @@ def common_divisor(size: Any, of: int) -> int:
     return int(np.gcd.reduce(size.values, initial=of)) if isinstance(size, Varying) else gcd(size, of)
 
 
+def _instance(kind: Any, fields: dict[str, Any]) -> Any:
+    """A frozen dataclass's own constructor takes three times as long."""
+    made = object.__new__(kind)
+    vars(made).update(fields)
+    return made
+
+
 def filler(made: Any) -> Callable[[int], Any] | None:
     """Gives `made` as it is at a place of its pass. None if it is the same at all."""
     if isinstance(made, Varying):
@@ -95,7 +103,7 @@ def filler(made: Any) -> Callable[[int], Any] | None:
     build: Callable[[Any], Any]
     kind: Any = type(made)
     if is_dataclass(made):
-        parts, build = {x.name: getattr(made, x.name) for x in fields(made)}, lambda own: kind(**own)
+        parts, build = dict(vars(made)), partial(_instance, kind)
     elif isinstance(made, dict):
         parts, build = made, dict
     elif isinstance(made, tuple | list):

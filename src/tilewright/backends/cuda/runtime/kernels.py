@@ -5,7 +5,7 @@ import hashlib
 import linecache
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -70,6 +70,19 @@ class Descriptor:
 Parameter = Number | Address | Descriptor
 
 
+class _TensorMaps(dict[int, Any]):
+    """By address. A tensor map holds only that and a layout, so it outlives its tensor safely."""
+
+    def __init__(self, make: Callable[[int], Any]) -> None:
+        self._make = make
+
+    def __missing__(self, address: int) -> Any:
+        if len(self) >= _MOST_TENSOR_MAPS:
+            self.clear()
+        made = self[address] = self._make(address)
+        return made
+
+
 @dataclass(frozen=True)
 class TritonKernel:
     name: str  # Of the function in the source.
@@ -100,31 +113,27 @@ class TritonKernel:
         direct = direct_launch(compiled, self.grid)
         launch = direct or _public_launch(compiled, self.grid)
         template: list[Any] = []
-        addresses, scalars, tensor_maps = [], [], list[tuple[int, str, Callable[[int], Any]]]()
+        addresses, scalars, tensor_maps = [], [], list[tuple[int, str, _TensorMaps]]()
         for parameter in self.parameters.values():
             place = len(template)
-            template.append(None)
-            match parameter:
-                case Number(value=str(name)):
-                    scalars.append((place, name))
-                case Number(value=value):
-                    template[place] = value
-                case Address():
-                    addresses.append((place, parameter.buffer, parameter.byte_offset))
-                case Descriptor():
-                    make: Callable[[int], Any] = parameter.at
-                    if direct:
-                        make = partial(_encoded, compiled, len(tensor_maps), parameter)
-                        template += [*parameter.shape, parameter.row_stride, 1]
-                    # A tensor map holds only an address and a layout, so it outlives its tensor safely.
-                    tensor_maps.append((place, parameter.start.buffer, lru_cache(_MOST_TENSOR_MAPS)(make)))
+            if isinstance(parameter, Number):  # A `match` would be most of what a new row count costs.
+                template.append(parameter.value)
+                if isinstance(parameter.value, str):
+                    scalars.append((place, parameter.value))
+            elif isinstance(parameter, Address):
+                template.append(None)
+                addresses.append((place, parameter.buffer, parameter.byte_offset))
+            else:
+                make = partial(_encoded, compiled, len(tensor_maps), parameter) if direct else parameter.at
+                template += [None, *parameter.shape, parameter.row_stride, 1] if direct else [None]
+                tensor_maps.append((place, parameter.start.buffer, _TensorMaps(make)))
 
         def step(bindings: Bindings) -> None:
             arguments = template.copy()
             for place, buffer, offset in addresses:
                 arguments[place] = bindings[buffer] + offset
             for place, buffer, tensor_map in tensor_maps:
-                arguments[place] = tensor_map(bindings[buffer])
+                arguments[place] = tensor_map[bindings[buffer]]
             for place, name in scalars:
                 arguments[place] = bindings[name]
             launch(stream(), arguments)
@@ -161,6 +170,7 @@ def _encoded(compiled: Any, number: int, parameter: Descriptor, buffer_address: 
     return encoded_tensor_map(compiled, number, parameter.at(buffer_address))
 
 
+@cache
 def _torch_type(element: str) -> Any:
     import torch
 

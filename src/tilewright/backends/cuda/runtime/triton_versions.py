@@ -1,6 +1,7 @@
 """All that depends on Triton's version."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from inspect import getclosurevars, isfunction
 from typing import Any
 
@@ -64,11 +65,15 @@ def tensor_descriptor(
     base: Any, shape: Sequence[int], row_stride: int, block: Sequence[int], swizzle: int
 ) -> Any:
     """A tensor map, as the public launch takes it. `base` has a tensor's `dtype` and `data_ptr`."""
+    return _describer(swizzle, 8 * base.dtype.itemsize)(base, list(shape), [row_stride, 1], list(block))
+
+
+@cache
+def _describer(swizzle: int, bits: int) -> Callable[..., Any]:
     from triton.experimental.gluon.language import NVMMASharedLayout
     from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
-    layout = NVMMASharedLayout(swizzle, 8 * base.dtype.itemsize)
-    return TensorDescriptor(base, list(shape), [row_stride, 1], list(block), layout)
+    return partial(TensorDescriptor, layout=NVMMASharedLayout(swizzle, bits))
 
 
 def direct_launch(compiled: Any, grid: tuple[int, int, int]) -> Callable[[int, list[Any]], None] | None:
@@ -87,13 +92,18 @@ def direct_launch(compiled: Any, grid: tuple[int, int, int]) -> Callable[[int, l
     (x, y, z), handle = grid, (compiled.function, run.launch_cooperative_grid, run.launch_pdl)
     no_scratch, metadata = (None, None), (compiled.packed_metadata, None, None, None)
     if triton_version() == "3.6.0":
-        # Triton wraps the C function in a Python one if the kernel has tensor maps.
-        launch = getclosurevars(run.launch).nonlocals["launcher"] if isfunction(run.launch) else run.launch
+        launch = _unwrapped(run.launch)
         fixed = (*handle, *no_scratch, *metadata)
         return lambda stream, arguments: launch(x, y, z, stream, *fixed, *arguments)
     launch = triton.runtime.driver.active.utils.launch
     described = (*handle, *metadata, *no_scratch, run.arg_annotations, run.kernel_signature)
     return lambda stream, arguments: launch(x, y, z, stream, *described, arguments)
+
+
+@cache
+def _unwrapped(launch: Any) -> Any:
+    """Triton 3.6 wraps the C function in a Python one if the kernel has tensor maps."""
+    return getclosurevars(launch).nonlocals["launcher"] if isfunction(launch) else launch
 
 
 def encoded_tensor_map(compiled: Any, number: int, descriptor: Any) -> Any:
