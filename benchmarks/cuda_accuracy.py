@@ -93,6 +93,12 @@ def errors(case: Case, pair: Pair) -> list[float]:
     return [float((call() - exact).norm() / exact.norm()) for call in calls(case, pair)]
 
 
+def biases(case: Case, pair: Pair) -> list[float]:
+    """The share by which results are too large on average."""
+    exact = pair[0].double() @ pair[1].double()
+    return [float(((call() - exact) * exact).sum() / exact.square().sum()) for call in calls(case, pair)]
+
+
 def sizes(case: Case) -> tuple[int, int, int]:
     return case.lowered.m, case.lowered.n, case.lowered.k or 0
 
@@ -111,6 +117,9 @@ def report_errors(cases: list[Case]) -> bool:
             shares[kind.__name__].append(ours / max(2 * theirs, ERROR_FLOOR))
     print(f"\nLargest share of the limit, which is twice cuBLAS's error or {ERROR_FLOOR}:")
     print(", ".join(f"{name} {max(values):.2f}" for name, values in shares.items()))
+    largest = max(cases, key=lambda case: case.problem.flops)
+    ours, theirs = biases(largest, normal(*sizes(largest)))
+    print(f"Bias of the largest case on normal data: {ours:.1e} / {theirs:.1e}")
     return all(share <= 1 for values in shares.values() for share in values)
 
 
