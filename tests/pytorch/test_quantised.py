@@ -216,6 +216,70 @@ def test_the_back_end_takes_over_pytorchs_int8_weights(always):
     assert ("1 of 1" if always else "(raced") in tilewright.torch.explain()
 
 
+class Int4Linear(nn.Module):
+    """As PyTorch's own int4 recipes hold it."""
+
+    def __init__(self, n, k, size, dtype, device):
+        super().__init__()
+        self.shape, self.size, self.kind = (n, k), size, {"dtype": dtype, "device": device}
+        for name, value in self.drawn().items():
+            self.register_buffer(name, value)
+
+    def drawn(self):
+        (n, k), device = self.shape, self.kind["device"]
+        levels = torch.randint(16, (n, k), dtype=torch.int32, device=device)
+        pairs = (torch.randn(k // self.size, n, 2) / 32).to(**self.kind)
+        pairs[0, :3, 0] = torch.tensor([0, 1e-30, 0])  # Blocks of one value, which have no zero point.
+        pairs[0, 2, 1] = 0
+        scale, offset = pairs.double().permute(2, 1, 0).repeat_interleave(self.size, -1)
+        self.exact = (levels - 8) * scale + offset
+        if device == "cpu":
+            return {"weight": torch._convert_weight_to_int4pack_for_cpu(levels, 1), "pairs": pairs}
+        joined = (levels[:, ::2] << 4 | levels[:, 1::2]).to(torch.uint8)
+        return {"weight": torch._convert_weight_to_int4pack(joined, 4), "pairs": pairs}
+
+    def forward(self, x):
+        product = torch._weight_int4pack_mm if x.is_cuda else torch.ops.aten._weight_int4pack_mm_for_cpu
+        return product(x, self.weight, self.size, self.pairs)
+
+
+def assert_is_its_product(fast, layer, rows):
+    x = torch.randn(rows, layer.shape[1], **layer.kind)
+    result, exact = fast(x), x.double() @ layer.exact.T
+    assert result.dtype == x.dtype
+    assert (result - exact).norm() / exact.norm() < 4 * torch.finfo(x.dtype).eps
+    assert_close(result[:, :3].double(), exact[:, :3], rtol=2e-2, atol=4e-2)
+
+
+@pytest.mark.parametrize(
+    ("n", "k", "size", "dtype"),
+    [(80, 128, 32, torch.bfloat16), (16, 512, 256, torch.float32), (176, 192, 64, torch.float16)],
+)
+def test_the_back_end_takes_over_frozen_int4_weights(compiled, device, n, k, size, dtype):
+    layer = Int4Linear(n, k, size, dtype if device == "cpu" else torch.bfloat16, device)
+    fast = compiled(layer, dynamic=True, pack=True)
+    for rows in (5, 33):
+        assert_is_its_product(fast, layer, rows)
+        layer.load_state_dict(layer.drawn())
+    assert len(compiled.ours) == 1
+    assert not any("int4pack" in name for name in compiled.left)
+
+
+def test_live_int4_weights_are_not_copied(compiled):
+    layer = Int4Linear(32, 64, 32, torch.float32, "cpu")
+    assert_is_its_product(compiled(layer), layer, 3)
+    assert compiled.ours == []
+    assert "must be frozen" in tilewright.torch.explain()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("always", [True, False])
+def test_int4_weights_race_and_go_through_inductor(with_inductor, device, always):
+    layer = Int4Linear(256, 256, 128, torch.bfloat16, device)
+    assert_is_its_product(with_inductor(layer, pack=True, always=always), layer, 40)
+    assert ("1 of 1" if always else "(raced") in tilewright.torch.explain()
+
+
 def test_a_bad_layer_leaves_the_model_as_it_was():
     model = nn.Sequential(nn.Linear(32, 32), nn.Linear(32, 4))
     model[1].weight.data[2, 3] = torch.nan

@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,18 +19,24 @@ from tilewright.torch.fused import packed_contents
 
 _SAMPLES_PER_AXIS = 8
 
+Maker = Callable[[Sequence[Tensor]], Tensor]  # Equal ones make the same of the same weights.
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Recipe:
+
+class Recipe(NamedTuple):
+    inputs: tuple[int, ...]  # The weights' places among the graph's inputs and then its attributes.
+    make: Maker
+
+
+@dataclass(frozen=True, slots=True)
+class Stack:
     """Several weights are stacked, along a new first axis."""
 
-    inputs: tuple[int, ...]  # The weights' places among the graph's inputs and then its attributes.
     layout: Layout  # Of each of them.
     shape: tuple[int, ...]  # Of the stack, or of the one weight.
     packed: bool
     trans_b: bool = False
 
-    def make(self, weights: Sequence[Tensor]) -> Tensor:
+    def __call__(self, weights: Sequence[Tensor]) -> Tensor:
         joined = torch.stack(list(weights)).view(self.shape) if len(weights) > 1 else weights[0]
         return packed_contents(joined, self.trans_b) if self.packed else joined
 
@@ -102,7 +109,7 @@ def refuse_if_freed(weight: Tensor) -> None:
 def _form_of(recipe: Recipe) -> int:
     """A number, which is far quicker to hash."""
     with _making:
-        return _forms.setdefault((recipe.layout, recipe.shape, recipe.packed, recipe.trans_b), len(_forms))
+        return _forms.setdefault(recipe.make, len(_forms))
 
 
 def _refreshed(key: object, recipe: Recipe, weights: Sequence[Tensor]) -> _Constant:

@@ -3,21 +3,10 @@
 import torch
 from torch.fx import Node
 
-from tilewright.plan.fx.nodes import hint_of, layout_of, operation, tensor_of
+from tilewright.plan.fx.nodes import INT4_WEIGHTS, hint_of, layout_of, operation, tensor_of
 from tilewright.plan.fx.sites import OPERATIONS, Site
 
-_OTHER_PRODUCTS: tuple[str, ...] = (
-    "addbmm",
-    "addmv",
-    "bilinear",
-    "dot",
-    "einsum",
-    "inner",
-    "mv",
-    "tensordot",
-    "_int_mm",
-)
-_OTHER_PRODUCTS += ("_weight_int4pack_mm", "_weight_int4pack_mm_for_cpu")  # Their layouts are private.
+_OTHER_PRODUCTS = ("addbmm", "addmv", "bilinear", "dot", "einsum", "inner", "mv", "tensordot", "_int_mm")
 
 
 def example_of(site: Site) -> torch.Tensor:
@@ -42,6 +31,8 @@ def why_no_site(node: Node) -> str | None:
     name = operation(node)
     if name not in OPERATIONS:
         return f"no operator of ours stands for {name}" if name in _OTHER_PRODUCTS else None
+    if name in INT4_WEIGHTS:
+        return "our kernels need a copy of its weights, which must be frozen and have no padding"
     types = {tensor.dtype for x in (node, *node.all_input_nodes) if (tensor := tensor_of(x)) is not None}
     if len(types) > 1:
         return "its tensors differ in type, as under autocast"

@@ -24,7 +24,8 @@ from tilewright.torch.device_clock import device_times_us
 from tilewright.torch.direct import launch, site_of
 from tilewright.torch.fused import packed_contents
 from tilewright.torch.host_clock import host_times_us, threaded_op
-from tilewright.torch.rewriting import SCALED, fused_options, scaled_arguments
+from tilewright.torch.rewriting import fused_options
+from tilewright.torch.weight_only import QUANTISED, pytorchs_product, quantised_arguments
 
 RIVAL = "PyTorch"
 # On a thread that races, PyTorch's operators must stay PyTorch's, even where `enable` has replaced them.
@@ -89,9 +90,8 @@ class Race:
         addends = {role: self._tensor(x) for role, x in signature.inputs.items() if role not in ("a", "b")}
         weights, out = self._cold(signature), self._tensor(case.lowered.out)
         if signature.b_scale:
-            return [
-                partial(SCALED, *scaled_arguments(a, b.T, addends["b_scale"], signature)) for b in weights
-            ]
+            columns = weights if signature.blocks else [b.T for b in weights]
+            return [partial(QUANTISED, *quantised_arguments(a, b, addends, signature)) for b in columns]
         dtypes = {role: x.dtype for role, x in {"a": a, "b": weights[0], **addends}.items()}
         site = site_of(fused_options(case), dtypes, a.device)
         if siblings > 1 and not signature.packed:
@@ -105,8 +105,7 @@ class Race:
         if signature.b is None:
             return [partial(torch.triu if signature.upper else torch.tril, a, case.diagonal)]
         if signature.b_scale:
-            scale = self._tensor(signature.b_scale)
-            return [partial(torch._weight_int8pack_mm, a, b, scale) for b in self._cold(signature)]
+            return pytorchs_product(a, self._cold(signature), self._tensor(signature.b_scale), signature)
         bias = signature.bias and self._tensor(signature.bias)
         activate = signature.activation and _activation(signature.activation)
         out = self._tensor(case.lowered.out)

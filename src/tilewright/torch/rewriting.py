@@ -10,16 +10,16 @@ from tilewright.plan.fx.nodes import tensor_of
 from tilewright.plan.fx.sites import Site
 from tilewright.problem.case import Case
 from tilewright.problem.signature import Layout, Signature
-from tilewright.torch.constants import Recipe
+from tilewright.torch.constants import Maker, Recipe, Stack
 from tilewright.torch.fused import FUSED, Settings
 from tilewright.torch.siblings import Group, joined_case
-
-SCALED = torch.ops.tilewright._quantised.default
-
-
-def scaled_arguments(a: Any, b: Any, scale: Any, signature: Signature) -> tuple[Any, ...]:
-    """Of `SCALED`, for a K×N `b` of bytes."""
-    return a, b, None, None, scale, [], "Gemm", False, 1.0, 1.0, False, signature.precision, None
+from tilewright.torch.weight_only import (
+    QUANTISED,
+    FourBitLevels,
+    four_bit_scales,
+    four_bit_zero_points,
+    quantised_arguments,
+)
 
 
 def fused_options(case: Case) -> Settings:
@@ -46,7 +46,7 @@ class Rewriter:
             *self._inputs,
             *graph.find_nodes(op="get_attr"),
         ]  # What recipes count their places in.
-        self._known: dict[object, Node] = {}
+        self._known: dict[Recipe, Node] = {}
         self._successors: dict[Node, Node] = {}  # One site's result may be another's operand.
 
     def replace(self, group: Group) -> None:
@@ -54,9 +54,10 @@ class Rewriter:
         signature, own = case.signature, first.case.signature
         b, bias = self._current(first.b), self._current(first.bias)
         if signature.packed:
-            b = self._constant([site.b for site in group], own.b, signature.b, True, signature.trans_b)
-            if len(group) > 1 and bias is not None:
-                bias = self._constant([site.bias for site in group], own.bias, signature.bias, False, False)
+            assert own.b and signature.b  # noqa: PT018
+            b = self._constant([x.b for x in group], Stack(own.b, signature.b.shape, True, signature.trans_b))
+            if len(group) > 1 and own.bias and signature.bias:
+                bias = self._constant([x.bias for x in group], Stack(own.bias, signature.bias.shape, False))
         with self._graph.inserting_before(first.node):
             if len(group) > 1 and not signature.packed:
                 b, bias = self._gathered(group, signature)
@@ -66,8 +67,7 @@ class Rewriter:
                     torch.ops.tilewright.trilu.default, (a, first.diagonal), {"upper": signature.upper}
                 )
             elif first.b_scale is not None:
-                columns = call(torch.ops.aten.t.default, (b,))
-                ours = call(SCALED, scaled_arguments(a, columns, self._current(first.b_scale), signature))
+                ours = call(QUANTISED, quantised_arguments(a, *self._quantised(first), signature))
             else:
                 ours = call(FUSED, (a, b, bias, *fused_options(case), self._residual(first)))
             parts = (
@@ -75,6 +75,16 @@ class Rewriter:
             )
         for site, part in zip(group, parts, strict=True):
             self._substitute(site, part)
+
+    def _quantised(self, site: Site) -> tuple[Node, dict[str, Any]]:
+        """B, and its other parts by role."""
+        signature = site.case.signature
+        if not (signature.blocks and signature.b):
+            columns = self._graph.call_function(torch.ops.aten.t.default, (self._current(site.b),))
+            return columns, {"b_scale": self._current(site.b_scale)}
+        makers = {"b_scale": four_bit_scales, "b_zero": four_bit_zero_points}
+        levels = self._constant([site.b], FourBitLevels(signature.b.shape))
+        return levels, {role: self._constant([site.b_scale], make) for role, make in makers.items()}
 
     def _gathered(self, group: Group, joined: Signature) -> tuple[Node, Node | None]:
         """Copies of the weights and of the biases, which one kernel makes."""
@@ -120,12 +130,8 @@ class Rewriter:
             node = self._successors[node]
         return node
 
-    def _constant(
-        self, weights: list[Any], each: Layout | None, whole: Layout | None, packed: bool, trans_b: bool
-    ) -> Node:
-        assert each is not None and whole is not None  # noqa: PT018
-        places = tuple(map(self.sources.index, weights))
-        key = (places, whole.shape, packed, trans_b)
+    def _constant(self, weights: list[Any], make: Maker) -> Node:
+        key = Recipe(tuple(map(self.sources.index, weights)), make)
         if key not in self._known:
             last = (self.added or self._inputs or [None])[-1]
             with self._graph.inserting_after(last) if last else self._graph.inserting_before(None):
@@ -134,5 +140,5 @@ class Rewriter:
             vars(node)["_dynamo_source"] = None
             node.meta["tensor_dict"] = {"_dynamo_static_input_type": "unguarded"}
             self.added.append(node)
-            self.recipes.append(Recipe(places, each, whole.shape, packed, trans_b))
+            self.recipes.append(key)
         return self._known[key]

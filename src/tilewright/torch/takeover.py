@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from tilewright.plan.fx.nodes import tensor_of
+from tilewright.plan.fx.nodes import INT4_WEIGHTS, operation, tensor_of
 from tilewright.plan.fx.sites import Site, find_sites, is_never_written
 from tilewright.torch.contests import contest_of, packed_if_it_may_pay
 from tilewright.torch.eligibility import example_of, why_left
@@ -63,12 +63,19 @@ def _constants(given: Mapping[Node, Any]) -> set[Node]:
     }
 
 
-def _is_constant(node: Node, value: object) -> bool:
+def _is_constant(node: Node, value: torch.Tensor) -> bool:
     """A tensor from inference mode has no version, so a change to it could not be seen."""
     example = tensor_of(node)
-    if type(value) is not torch.nn.Parameter or example is None or value.is_inference():
+    is_weight = type(value) is torch.nn.Parameter or (type(value) is torch.Tensor and _is_int4_buffer(node))
+    if not is_weight or example is None or value.is_inference():
         return False
     return all(type(size) is int for size in (*example.shape, *example.stride()))
+
+
+def _is_int4_buffer(node: Node) -> bool:
+    """Modules hold such weights as buffers. Any other buffer may be state that changes with each call."""
+    is_held = node.op == "get_attr" or "_dynamo_static_input_type" in node.meta.get("tensor_dict", ())
+    return is_held and all(operation(user) in INT4_WEIGHTS for user in node.users)
 
 
 def _at_torchs_precision(site: Site) -> Site:

@@ -10,6 +10,8 @@ from torch.fx import Graph, Node
 
 from tilewright.plan.fx.activations import Activated, activation_of
 from tilewright.plan.fx.nodes import (
+    INT4_WEIGHTS,
+    INT8_WEIGHTS,
     RESHAPES,
     arguments,
     hint_of,
@@ -20,10 +22,11 @@ from tilewright.plan.fx.nodes import (
     reshapes_of,
     tensor_of,
 )
+from tilewright.problem.blocks import Blocks
 from tilewright.problem.case import Case
-from tilewright.problem.dtypes import FLOAT64, PRODUCT_FLOATS
+from tilewright.problem.dtypes import FLOAT32, FLOAT64, PRODUCT_FLOATS, UINT8
 from tilewright.problem.errors import InputError
-from tilewright.problem.signature import Signature
+from tilewright.problem.signature import Layout, Signature
 
 # Each product's parameters, with the positions of A, B and the bias among them.
 _PRODUCTS: dict[str, tuple[tuple[str, ...], tuple[int, ...]]] = {
@@ -34,8 +37,8 @@ _PRODUCTS: dict[str, tuple[tuple[str, ...], tuple[int, ...]]] = {
     "addmm": (("input", "mat1", "mat2", "beta", "alpha"), (1, 2, 0)),
     "baddbmm": (("input", "batch1", "batch2", "beta", "alpha"), (1, 2, 0)),
 }
-_INT8_WEIGHTS = "_weight_int8pack_mm"
-OPERATIONS = (*_PRODUCTS, _INT8_WEIGHTS, "tril", "triu")
+OPERATIONS = (*_PRODUCTS, INT8_WEIGHTS, *INT4_WEIGHTS, "tril", "triu")
+_MOST_INT4_LEVELS = 2**31 - 1  # Their positions are counted in int32.
 # A longer list would change what the kernels exported from a model's plan compute.
 _PLANNED_ACTIVATIONS = ("relu", "gelu", "gelu_tanh")
 
@@ -73,8 +76,10 @@ def find_sites(graph: Graph, constants: set[Node]) -> list[Site]:
         name = operation(node)
         if name not in OPERATIONS or (result := layout_of(node)) is None or not result.is_dense:
             continue
-        if name == _INT8_WEIGHTS:
+        if name == INT8_WEIGHTS:
             site = _scaled_product(node)
+        elif name in INT4_WEIGHTS:
+            site = _four_bit_product(node, constants)
         else:
             site = _product(node, name, constants) if name in _PRODUCTS else _triangle(node, name == "triu")
         try:
@@ -105,6 +110,31 @@ def _scaled_product(node: Node) -> Site | None:
         return None
     case = Case(_name(node), Signature("Gemm", a, b, trans_b=True, b_scale=scale))
     return Site(node, case, nodes[0], nodes[1], b_scale=nodes[2])
+
+
+def _four_bit_product(node: Node, constants: set[Node]) -> Site | None:
+    """The case has our copy of the weights, which only constants can get."""
+    names = ("input", "mat2", "qGroupSize", "qScaleAndZeros")
+    given: list[Any] = list(map((arguments(node, names) or {}).get, names))
+    (a, b, size, pairs), result = given, layout_of(node)
+    own, stored, values = layout_of(a), layout_of(b), layout_of(pairs)
+    if not (own and stored and values and result) or type(size) is not int:
+        return None
+    if not all(x in constants and is_never_written(x) for x in (b, pairs)):
+        return None
+    blocks, n = Blocks(4, size, own.shape[-1]), result.shape[-1]
+    # What PyTorch would refuse, or has padded, stays with it.
+    is_whole = (
+        size in (32, 64, 128, 256) and blocks.depth % size == 0 and n * blocks.depth <= _MOST_INT4_LEVELS
+    )
+    if not (is_whole and stored.is_dense and stored.span * stored.dtype.size * 2 == n * blocks.depth):
+        return None
+    if values.shape != (blocks.per_column, n, 2) or values.dtype != own.dtype or n % 16:
+        return None
+    levels = Layout.dense(UINT8, (n, blocks.per_column, size // 2))
+    parts = Layout.dense(FLOAT32, levels.shape[:2])
+    signature = Signature("Gemm", own, levels, b_zero=parts, b_scale=parts, blocks=blocks)
+    return Site(node, Case(_name(node), signature), a, b, b_scale=pairs)
 
 
 def _product(node: Node, name: str, constants: set[Node]) -> Site | None:
