@@ -2,6 +2,7 @@
 
 import base64
 import ctypes
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass, replace
@@ -83,7 +84,7 @@ class Functions:
         return self._run("Gemm", {"a": a, "b": b, "bias": c}, {"alpha": alpha, "beta": beta}, **options)
 
     def extended(self, options, arrays, alpha, beta):
-        kept = ("trans_a", "trans_b", "precision", "extended", "activation", "blocks")
+        kept = ("trans_a", "trans_b", "precision", "extended", "activation", "blocks", "out_dtype")
         tensors, scalars = (
             {role: x for role, x in arrays.items() if role != "out"},
             {"alpha": alpha, "beta": beta},
@@ -149,7 +150,8 @@ class FromC:
             at["b"] = packed
         pointers = [at.get(role) for role in ("a", *("b",) * ("b" in at), *roles, "out")]
         numbers = [(ctypes.c_int64 if name == "k" else ctypes.c_double)(x) for name, x in scalars.items()]
-        assert run(*pointers, *numbers, *map(at.get, signature.late_addends)) == 0
+        further = [at[role] for role in signature.inputs if role not in ("a", "b", *roles)]
+        assert run(*pointers, *numbers, *further) == 0
         if signature.packed:
             library.tuned_packed_free(packed)
 
@@ -165,7 +167,8 @@ class FromTorch:
             signature.operator, ()
         )
         keywords = {"a": "x" if signature.op == "Trilu" else "a", "bias": "c"}
-        keywords |= {"a_zero": "a_zero_point", "b_zero": "b_zero_point"}
+        if signature.op == "MatMulInteger":
+            keywords |= {"a_zero": "a_zero_point", "b_zero": "b_zero_point"}
         if blocks := signature.blocks:
             keywords |= {"b_scale": "scales", "b_zero": "zero_points"}
             scalars = {"bits": blocks.bits, "block_size": blocks.size}
@@ -202,7 +205,8 @@ class FromBrowser:
                 "data": data,
             }
 
-        roles = {"bias": "c", "a_zero": "aZeroPoint", "b_zero": "bZeroPoint", "b_scale": "bScale"}
+        roles = {"bias": "c", "a_zero": "aZeroPoint", "b_zero": "bZeroPoint"}
+        roles = {role: re.sub("_(.)", lambda found: found[1].upper(), role) for role in tensors} | roles
         options = {"transA": signature.trans_a, "transB": signature.trans_b, "upper": signature.upper}
         options |= {"activation": signature.activation} | {name: float(x) for name, x in scalars.items()}
         given = {roles.get(role, role): described(as_numpy(tensor)) for role, tensor in tensors.items()}

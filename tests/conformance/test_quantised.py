@@ -153,7 +153,6 @@ def test_a_packed_copy_is_its_own(target):
 
 @pytest.mark.parametrize("m", [2, 33])
 @pytest.mark.parametrize(("values", "trans_b"), [("int8", True), ("uint8", False)])
-@pytest.mark.in_process
 def test_floats_multiply_scaled_bytes(target, m, values, trans_b):
     b = dense(values, 19, 70) if trans_b else dense(values, 70, 19)
     parts = {"b_scale": dense("f32", 1, 19), "b_zero": dense(values, 1, 19) if m == 2 else None}
@@ -190,7 +189,6 @@ def test_a_dynamically_quantised_layer_is_one_call(target, dtype):
     assert (abs(result - (sums + c)) <= 2 * np.finfo(dtype).eps * (abs(sums) + abs(c))).all()
 
 
-@pytest.mark.in_process
 def test_every_family_applies_zero_points_before_scales(target):
     parts = {
         "a_zero": dense("u8"),

@@ -32,6 +32,12 @@ def integers(k=9, a_zero=None, b_zero=None, **options):
     return Signature("MatMulInteger", dense("uint8", 4, k), dense("uint8", k, 6), **zeros, **options)
 
 
+def scaled(a=(4, 9), scale_a=(), scale_b=(6,), **parts):
+    scales = {"scale_a": dense("float32", *scale_a), "scale_b": dense("float32", *scale_b)}
+    factors = dense("uint8", *a), dense("uint8", 9, 6)
+    return Signature("Gemm", *factors, **scales, **parts, extended=True, out_dtype=DTYPES["float32"])
+
+
 @pytest.mark.parametrize(
     ("signature", "names"),
     [
@@ -49,12 +55,15 @@ def integers(k=9, a_zero=None, b_zero=None, **options):
         (integers(k=3000, b_zero=(1,), packed=True), BOTH),
         (integers(a_zero=(4,)), ["NumPy"]),
         (Signature("Trilu", dense("float32", 2, 5, 7), upper=False), BOTH),
+        (scaled(a_zero=dense("uint8"), b_zero=dense("uint8", 1, 6), bias=dense("float32", 6)), BOTH),
+        (scaled((2, 4, 9), (1, 1), (), packed=True), BOTH),
+        (scaled(scale_a=(4, 1)), ["NumPy"]),
     ],
 )
 def test_peers_do_the_whole_operator(signature, names):
     case = (
         Case("peer", signature, alpha=0.5, beta=2.0, diagonal=1)
-        if signature.op in ("Gemm", "Trilu")
+        if signature.op in ("Gemm", "Trilu") and not signature.scale_a
         else Case("peer", signature)
     )
     peers = HostTimer(HOST).peers(case)

@@ -54,7 +54,7 @@ def test_results_match_the_reference_and_the_example_runs(page, tmp_path):
     for name, verdict in (("example", ", right"), ("faulty", ", WRONG in 1 elements")):
         page.goto(f"{address}{name}.html")
         log = page.locator("#log", has_text=re.compile("done|failed")).inner_text()
-        assert (log.count(verdict), log.split()[-1]) == (6, "done"), log
+        assert (log.count(verdict), log.split()[-1]) == (7, "done"), log
 
 
 def test_a_winner_runs_only_where_the_device_offers_what_it_needs(page, tmp_path):

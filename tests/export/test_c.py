@@ -122,7 +122,7 @@ def test_the_readmes_command_runs_the_example(built):
     folder, _ = built
     command = (folder / "README.md").read_text().partition("```sh\n")[2].partition("\n")[0]
     strict = command.replace("cc ", "cc -std=c99 -Wall -Wextra -pedantic -Werror ", 1)
-    assert shell(strict, folder).stdout.count(": right") == 6
+    assert shell(strict, folder).stdout.count(": right") == 7
 
 
 def test_the_example_sees_one_wrong_element_and_a_wrong_layout(built):
@@ -132,7 +132,7 @@ def test_the_example_sees_one_wrong_element_and_a_wrong_layout(built):
         "static const axis axes[]": "((uint16_t *)out)[3] ^= 0x4040; static const axis axes[]",
         "kernel.pack(b, ": "kernel.pack((char *)b + 4, ",
     }
-    for (right, wrong), count in zip(faults.items(), (6, 2), strict=True):
+    for (right, wrong), count in zip(faults.items(), (7, 2), strict=True):
         (folder / "faulty.c").write_text(example.replace(right, wrong).replace("size + 1", "size + 8"))
         assert (
             shell("cc faulty.c tuned.o -pthread -o faulty && ! ./faulty", folder).stdout.count("WRONG")

@@ -1,4 +1,4 @@
-"""An export of MatMulNBits: its example passes, and sees weights that are read in another way."""
+"""An export with quantised operands: its example passes, and sees weights that are read in another way."""
 
 import re
 import shutil
@@ -12,6 +12,9 @@ from export.exported import LARGE_GPU, export_kernels
 
 from tilewright.backends import find_device
 from tilewright.formats.shorthand import quantised
+from tilewright.problem.case import Case
+from tilewright.problem.dtypes import dtype_named
+from tilewright.problem.signature import Layout, Signature
 
 ROUNDING = quantised("f32", 9, 20, 300, 4, 64)
 CASES = [
@@ -69,3 +72,74 @@ def test_in_a_browser(case, tmp_path):
             page.goto(f"{address}/{name}.html")
             assert verdict in page.locator("#log", has_text=re.compile("done|failed")).inner_text()
     assert errors == []
+
+
+def dense(dtype, *shape):
+    return Layout.dense(dtype_named(dtype), shape)
+
+
+def scaled(name, op, a, b, **parts):
+    return Case(name, Signature(op, a, b, **parts))
+
+
+SCALED = [
+    scaled(
+        *("layer", "Gemm", dense("u8", 2, 5, 70), dense("s8", 70, 21)),
+        **{"a_zero": dense("u8"), "b_zero": dense("s8", 21), "bias": dense("f32", 21)},
+        **{"scale_a": dense("f32", 2, 5, 1), "scale_b": dense("f32", 21)},
+        **{"extended": True, "packed": True, "out_dtype": dtype_named("f32")},
+    ),
+    scaled(
+        *("overflowing", "Gemm", dense("u8", 3, 3000), dense("u8", 3000, 9)),
+        **{"scale_a": dense("f16", 3, 1), "scale_b": dense("f16", 1, 9)},
+        **{"extended": True, "out_dtype": dtype_named("f16")},
+    ),
+    scaled(
+        *("weights", "MatMul", dense("f32", 4, 50), dense("s8", 50, 11)),
+        **{"b_zero": dense("s8", 1, 11), "b_scale": dense("f32", 1, 11)},
+    ),
+    scaled(
+        *("vectors", "Gemm", dense("f32", 6, 20), dense("f32", 20, 7)),
+        **{"bias": dense("f32", 6, 7), "scale_c": dense("f32"), "bias_vector": dense("f32", 7)},
+        **{"scale_vector": dense("f32", 6, 1), "scale_out": dense("f32"), "residual": dense("f32", 6, 7)},
+        **{"extended": True, "activation": "gelu"},
+    ),
+]
+
+
+def assert_verdicts(right, faulty):
+    """The faulty example leaves out each factor that is a scale."""
+    assert (right.count("right"), faulty.count("WRONG")) == (len(SCALED), len(SCALED)), (right, faulty)
+
+
+def without_scales(path, factor):
+    path.with_stem("faulty").write_text(re.sub(factor, "", path.read_text()))
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_scales_in_c(tmp_path):
+    export_kernels(SCALED, find_device("cpu"), tmp_path)
+    without_scales(tmp_path / "example.c", r" \* AT\(p->\w*scale\w*, at\.\w+\)")
+    command = "cc -std=c99 -Wall -Wextra -pedantic -Werror {0}.c tuned.o -pthread -o {0} && ./{0}"
+    assert_verdicts(*(output_of(command.format(name), tmp_path) for name in ("example", "faulty")))
+
+
+@pytest.mark.slow
+def test_scales_in_python(tmp_path):
+    pytest.importorskip("triton")
+    export_kernels(SCALED, find_device("cuda"), tmp_path)
+    without_scales(tmp_path / "example.py", r" \* \w*scale\w*|assert not wrong")
+    assert_verdicts(*(output_of(f'"{sys.executable}" {name}.py', tmp_path) for name in ("example", "faulty")))
+
+
+@pytest.mark.slow
+def test_scales_in_a_browser(tmp_path):
+    export_kernels(SCALED, LARGE_GPU, tmp_path)
+    without_scales(tmp_path / "example.html", r' \* of\("\w*scale\w*"\)')
+    logs = []
+    with browser_page() as (page, errors), served(tmp_path) as address:
+        for name in ("example", "faulty"):
+            page.goto(f"{address}/{name}.html")
+            logs.append(page.locator("#log", has_text=re.compile("done|failed")).inner_text())
+    assert errors == []
+    assert_verdicts(*logs)

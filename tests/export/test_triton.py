@@ -58,7 +58,7 @@ def test_results_match_the_reference(tmp_path, tuned_on):
     assert faults(exercises) == {}
     assert "no kernel was exported for MatMul(a=float32[3, 4], b=float32[4, 5])" in refusal
     assert "MatMul(a=float32[2, 3, 9, 16]" in refusal
-    assert python(tmp_path, "example.py", interpret=False).count(", right") == 6
+    assert python(tmp_path, "example.py", interpret=False).count(", right") == 7
 
 
 @pytest.mark.slow

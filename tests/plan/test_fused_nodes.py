@@ -112,7 +112,14 @@ def test_a_quantised_node_is_an_integer_product(onnx_file, result, node):
         **{"zero": np.uint8(120), "bias": normal(5)},
     )
     model = open_model(path, {})
-    assert (summary(model), model.operators[0].signature.op) == ([("y", "3×5×8", True)], "MatMulInteger")
+    assert summary(model) == [("y", "3×5×8", True)]
+    signature = model.operators[0].signature
+    is_one_call = "Q" not in node.replace("Quantize", "")
+    assert (signature.op, signature.scale_b is not None) == (
+        ("MatMulInteger", "Gemm")[is_one_call],
+        is_one_call,
+    )
+    assert (signature.bias is not None) == ("bias" in node)
     assert_runs_as_in_onnx_runtime(path, model)
 
 

@@ -82,14 +82,15 @@ def test_the_result_is_tensilelite_s_formula(tmp_path, axis):
         assert d[batch, j, i] == pytest.approx(max(x, x / 4) * flat["scale_out"][0], abs=1e-4)
 
 
-def test_a_config_is_checked_and_its_export_is_refused_by_name(tmp_path):
+def test_a_config_is_checked_and_what_an_export_lacks_is_named(tmp_path):
     int8 = {"DataType": "i8", "DestDataType": "i8", "ComputeDataType": "s"}
     path = saved(tmp_path, config(lite("gelu", UseBias=1), lite("clippedrelu", **int8, **SCALED)))
     run = CliRunner().invoke(app, ["check", str(path), "--backend", "cpu", "--json", "-"])
     assert [case["status"] for case in json.loads(run.stdout)["cases"]] == ["ok", "ok"]
     run = CliRunner().invoke(app, ["export", str(path), "--backend", "cpu", "-o", str(tmp_path / "out")])
     assert run.exit_code != 0
-    assert "an exported kernel cannot have" in " ".join(run.stderr.split())
+    assert "an exported kernel cannot have clip" in " ".join(run.stderr.split())
+    assert "const void *bias_vector" in (tmp_path / "out" / "tuned.h").read_text()
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ JavaScript takes moments however large the product is.
 """
 
 import random
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,7 +17,7 @@ from tilewright.kernel.exporting import Entry
 from tilewright.problem.dtypes import HALF_FLOATS
 from tilewright.problem.lowering import lower
 from tilewright.problem.problem import Gemm, Problem
-from tilewright.problem.signature import B_ROLES
+from tilewright.problem.signature import B_ROLES, SUM_SCALES, Role
 from tilewright.reference.operators import FUNCTIONS
 from tilewright.reference.toolkit import HostToolkit
 
@@ -98,9 +98,25 @@ class Example:
         return 0 if not out.is_float else 1e-2 if is_coarse else 1e-5
 
 
+def formula(roles: Container[Role], tensor: str, activated: str) -> str:
+    """The result in terms of `sum`, as C, JavaScript and Python all spell it, with alpha and beta of 1.
+
+    `tensor` has a blank for a role, and `activated` for the activation's input.
+    """
+
+    def times(term: str, *factors: Role) -> str:
+        return " * ".join([term, *(tensor.format(role) for role in factors if role in roles)])
+
+    terms = [times("sum", "b_scale", *SUM_SCALES)]
+    terms += [times(tensor.format("bias"), "scale_c")] * ("bias" in roles)
+    terms += [tensor.format("bias_vector")] * ("bias_vector" in roles)
+    result = times(activated.format(" + ".join(terms)), "scale_out")
+    return f"{result} + {tensor.format('residual')}" if "residual" in roles else result
+
+
 def examples_of(entries: Sequence[Entry]) -> list[Example]:
-    """The smallest call of each operator, with B packed and with B as it is. Packed ones come first."""
+    """The smallest call of each operator and set of further inputs, with B packed and with B as it is."""
     largest_first = sorted(entries, key=lambda entry: -entry.problem.flops - entry.case.bytes_moved)
-    smallest = {(entry.signature.operator, entry.signature.packed): entry for entry in largest_first}
+    smallest = {(x.signature.operator, x.signature.packed, *x.further_inputs): x for x in largest_first}
     chosen = sorted(smallest.values(), key=lambda entry: (not entry.signature.packed, entries.index(entry)))
     return list(map(Example, chosen))

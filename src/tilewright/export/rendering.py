@@ -7,12 +7,12 @@ from pathlib import Path
 
 import jinja2
 
-from tilewright.export.examples import REACH, examples_of
+from tilewright.export.examples import REACH, examples_of, formula
 from tilewright.kernel.device import Device
 from tilewright.kernel.exporting import MARK, Entry
 from tilewright.kernel.templates import templates_in
 from tilewright.problem.epilogue import ACTIVATIONS
-from tilewright.problem.signature import ADDENDS, ARGUMENTS, FREELY_TYPED, Layout
+from tilewright.problem.signature import ARGUMENTS, Layout
 from tilewright.report.units import joined, threads_of
 
 
@@ -63,8 +63,8 @@ def _templates(folder: Path) -> jinja2.Environment:
     templates.filters |= {function.__name__: function for function in filters}
     templates.globals |= {
         "reach": REACH,
-        "arguments": {role: x for role, x in ARGUMENTS.items() if role not in FREELY_TYPED},
-        "addends": [role for role in ADDENDS if role not in FREELY_TYPED],
+        "arguments": ARGUMENTS,
+        "formula": formula,
         "activations": ACTIVATIONS,
     }
     return templates

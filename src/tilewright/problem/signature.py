@@ -29,8 +29,9 @@ Precision = Literal["full", "tf32", "int8"]
 Role = str  # A key of ARGUMENTS.
 
 ALIGNMENT = 16
-# Two of a signature's `rare_parts`.
+# Some of a signature's `rare_parts`.
 COMPLEX_FACTORS, QUANTISED_WEIGHTS = "complex factors", "quantised weights"
+FLOATS_FROM_BYTES = "a float result from 8-bit integers"
 
 
 class Argument(NamedTuple):
@@ -60,6 +61,8 @@ ONNX_INPUTS: dict[Op, tuple[Role, ...]] = {
     "MatMulInteger": ("a", "b", "a_zero", "b_zero"),
     "Trilu": ("a",),
 }
+# Those of ONNX Runtime's MatMulIntegerToFloat.
+SCALED_INPUTS = ("a", "b", "scale_a", "scale_b", "a_zero", "b_zero", "bias")
 B_ROLES = tuple(role for role, argument in ARGUMENTS.items() if argument.follows == "b")
 # Those that an epilogue reads.
 ADDENDS = tuple(role for role, argument in ARGUMENTS.items() if argument.follows == "out")
@@ -198,13 +201,15 @@ class Signature:
         """What ONNX's operators lack, by name. Peers and exports have few of them."""
         dtype, result = self.a.dtype, self.out.dtype if self.out else self.out_dtype
         usual = (None, INT32) if dtype.is_integer else (None, dtype, FLOAT32)
+        gives_floats = dtype.is_integer and result is not None and result.is_float
+        other_result = FLOATS_FROM_BYTES if gives_floats else f"a result of {result} from {dtype}"
         is_spelled = self.activation is None or (self.activation in ACTIVATIONS and dtype.is_float)
         return [
             *(role for role in FREELY_TYPED if role in self.inputs),
             *[COMPLEX_FACTORS] * (self.op != "Trilu" and dtype.is_complex),
             *[QUANTISED_WEIGHTS] * (self.b_scale is not None),
             *[f"{self.activation} of {dtype}"] * (not is_spelled),
-            *[f"a result of {result} from {dtype}"] * (self.op != "Trilu" and result not in usual),
+            *[other_result] * (self.op != "Trilu" and result not in usual),
         ]
 
     @property

@@ -14,17 +14,19 @@ _FIELDS = (
     *("trials", "time_us", "spread_us", "default_us", "peer", "peer_us", "peer_spread_us", "peer_caveat"),
     *("flops", "bytes", "error", "fits_cache"),
 )
+_LAST_FIELDS = ("weights", "block_size")  # A released column keeps its place.
 
 
 def as_csv(run: SavedRun) -> str:
     text = io.StringIO()
-    text.write(",".join([*_FIELDS, "speed_vs_peer", "config", "backend", "device"]) + "\n")
+    text.write(",".join([*_FIELDS, "speed_vs_peer", "config", "backend", "device", *_LAST_FIELDS]) + "\n")
     # With all text in quotes, no other separator can start a cell in the middle of a name.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     for case in run.cases:
         values = [getattr(case, name) for name in _FIELDS]
         values += [speedup(case.time_us, case.peer_us), str(Candidate.of("", case.config)).strip()]
-        writer.writerow(map(_cell, [*values, run.device.backend, run.device.name]))
+        last = [getattr(case, name) for name in _LAST_FIELDS]
+        writer.writerow(map(_cell, [*values, run.device.backend, run.device.name, *last]))
     return text.getvalue().removesuffix("\n")
 
 

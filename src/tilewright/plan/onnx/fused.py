@@ -6,6 +6,7 @@ import numpy as np
 from onnx import TensorProto
 
 from tilewright.plan.onnx.steps import Expansion
+from tilewright.problem.signature import SCALED_INPUTS
 
 
 def fused_matmul(fused: Expansion) -> None:
@@ -62,17 +63,21 @@ def gemm_fast_gelu(fused: Expansion) -> None:
 
 
 def matmul_integer_to_float(fused: Expansion) -> None:
-    a, b, a_scale, b_scale, a_zero, b_zero, bias = fused.inputs(7)
-    sums = integer_product(fused, "", a, b, a_zero, b_zero)
-    result = fused.add("CastLike", dequantised(fused, sums, a_scale, b_scale), a_scale)
-    fused.give(_biased(fused, result, bias))
+    _scaled_bytes(fused, *fused.inputs(7))
 
 
 def dynamic_quantize_matmul(fused: Expansion) -> None:
     floats, b, b_scale, b_zero, bias = fused.inputs(5)
     a, a_scale, a_zero = fused.add_several(3, "DynamicQuantizeLinear", floats)
-    sums = integer_product(fused, "", a, b, a_zero, b_zero)
-    fused.give(_biased(fused, dequantised(fused, sums, a_scale, b_scale), bias))
+    _scaled_bytes(fused, a, b, a_scale, b_scale, a_zero, b_zero, bias)
+
+
+def _scaled_bytes(fused: Expansion, *inputs: str) -> None:
+    a, b, a_scale, b_scale, a_zero, b_zero, bias = inputs
+    floats = dequantised(fused, fused.add("MatMulInteger", a, b, a_zero, b_zero), a_scale, b_scale)
+    result = _biased(fused, fused.add("CastLike", floats, b_scale), bias)
+    fused.is_product("", "Gemm", dict(zip(SCALED_INPUTS, inputs, strict=True)), extended=True)
+    fused.give(result)
 
 
 def qlinear_matmul(fused: Expansion) -> None:

@@ -122,6 +122,7 @@ def _case(step: Step, product: Product, walk: ShapeWalk) -> Case:
         packed="b" in names and walk.tensors[names["b"]].constant,
         extended=product.extended,
         activation=product.activation,
+        out_dtype=layouts["scale_b"].dtype if "scale_b" in layouts else None,
     )
     if node.op_type == matmul_nbits.NAME:
         signature = matmul_nbits.signature_of(layouts, options)

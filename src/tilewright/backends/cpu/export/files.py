@@ -20,16 +20,15 @@ from tilewright.backends.cpu.runtime.program import CALL, Word
 from tilewright.backends.cpu.runtime.row_table import Section, table_words
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
-from tilewright.kernel.exporting import Entry, ExportJob, Files, servable_entries
+from tilewright.kernel.exporting import OPERATOR_INPUTS, Entry, ExportJob, Files, servable_entries
 from tilewright.problem import matmul_nbits
 from tilewright.problem.errors import UnsupportedError
-from tilewright.problem.signature import ONNX_INPUTS, Layout
+from tilewright.problem.signature import FLOATS_FROM_BYTES, Layout
 
 _SPINS = 8000  # Before an idle worker sleeps: from 30 to 400 µs, as a pause takes from 10 to 140 cycles.
 
-_INPUTS = dict([*ONNX_INPUTS.items(), (matmul_nbits.NAME, tuple(filter(None, matmul_nbits.INPUTS)))])
 _SCALARS = {"Gemm": ("alpha", "beta"), "Trilu": ("diagonal",)}
-_PARAMETERS = {op: (*roles, "out", *_SCALARS.get(op, ())) for op, roles in _INPUTS.items()}
+_PARAMETERS = {op: (*roles, "out", *_SCALARS.get(op, ())) for op, roles in OPERATOR_INPUTS.items()}
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
@@ -139,11 +138,7 @@ def _definitions(routines: Iterable[Routine]) -> list[str]:
 
 
 def _parameters_of(entry: Entry) -> list[str]:
-    return [
-        *["rows"] * bool(entry.spans),
-        *_PARAMETERS[entry.signature.operator],
-        *entry.signature.late_addends,
-    ]
+    return [*["rows"] * bool(entry.spans), *_PARAMETERS[entry.signature.operator], *entry.further_inputs]
 
 
 def _of(op: str, entries: list[Entry]) -> list[Entry]:
@@ -151,7 +146,9 @@ def _of(op: str, entries: list[Entry]) -> list[Entry]:
     return [
         entry
         for entry in entries
-        if entry.signature.operator == op and len(_parameters_of(entry)) == len(_PARAMETERS[op])
+        if entry.signature.operator == op
+        and len(_parameters_of(entry)) == len(_PARAMETERS[op])
+        and FLOATS_FROM_BYTES not in entry.signature.rare_parts
     ]
 
 

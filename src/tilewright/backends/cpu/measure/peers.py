@@ -12,17 +12,32 @@ import numpy as np
 from tilewright.kernel.absent_peer import absent_peer
 from tilewright.kernel.calling import Array
 from tilewright.kernel.measuring import Call, OperandSet, Peer
-from tilewright.kernel.onnx_peer import inputs_read, lacking_parts, operator_node, serialized
+from tilewright.kernel.onnx_peer import (
+    inputs_read,
+    is_integer_to_float,
+    lacking_parts,
+    operator_node,
+    serialized,
+)
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import FLOAT64, HALF_FLOATS
 from tilewright.problem.epilogue import ACTIVATIONS
-from tilewright.problem.signature import ADDENDS, B_ROLES, COMPLEX_FACTORS, FREELY_TYPED, SUM_SCALES, Role
+from tilewright.problem.signature import (
+    ADDENDS,
+    B_ROLES,
+    COMPLEX_FACTORS,
+    FLOATS_FROM_BYTES,
+    FREELY_TYPED,
+    SUM_SCALES,
+    Role,
+)
 
 
 def host_peers(case: Case, threads: int) -> list[Peer]:
     """The timer limits NumPy's threads, since that setting belongs to the process."""
     peers, signature = [], case.signature
-    able = () if signature.a.dtype.is_integer else (*FREELY_TYPED, COMPLEX_FACTORS)
+    gives_integers = case.lowered.out.dtype.is_integer
+    able = () if gives_integers else (*FREELY_TYPED, COMPLEX_FACTORS, FLOATS_FROM_BYTES)
     lacking = [part for part in signature.rare_parts if part not in able]
     if signature.activation is None and not lacking:
         bind = _numpy_trilu if case.signature.op == "Trilu" else _numpy_product
@@ -40,7 +55,7 @@ def _numpy_product(case: Case, operands: OperandSet) -> Call:
     signature, inputs, out = case.signature, operands.inputs, operands.out
     a, b = operands.factors(signature)
     # BLAS has neither 16-bit floats nor integers. Integer sums are exact while they fit the mantissa.
-    too_long = signature.is_integer and a.shape[-1] * _largest_product(inputs) > 1 << 24
+    too_long = signature.a.dtype.is_integer and a.shape[-1] * _largest_product(inputs) > 1 << 24
     wide = np.dtype(np.float64 if too_long or a.dtype == np.float64 else np.float32)
     wide = a.dtype if signature.a.dtype.is_complex else wide
     steps: list[Callable[[], object]] = []
@@ -108,9 +123,9 @@ def _in_turn(steps: list[Callable[[], object]], result: Array) -> Array:
 
 
 def _onnx_runtime_has(case: Case) -> bool:
-    from onnxruntime.capi import onnxruntime_pybind11_state as state
-
     signature = case.signature
+    if is_integer_to_float(case):
+        return _has_kernel(case)
     if signature.op == "Gemm" and signature.trans_a and len(signature.a.shape) > 2:
         return False
     is_matrix = signature.blocks or (signature.b and len(signature.b.shape) == 2)
@@ -120,6 +135,12 @@ def _onnx_runtime_has(case: Case) -> bool:
         return False
     if signature.a_zero is not None and signature.a_zero.span > 1:
         return False  # It takes only one zero point for A.
+    return _has_kernel(case)
+
+
+def _has_kernel(case: Case) -> bool:
+    from onnxruntime.capi import onnxruntime_pybind11_state as state
+
     try:
         _session(case, 1, {})
     except (state.NotImplemented, state.InvalidGraph):
@@ -130,6 +151,7 @@ def _onnx_runtime_has(case: Case) -> bool:
 def _onnx_runtime(case: Case, threads: int, operands: OperandSet) -> Call:
     signature, inputs, out = case.signature, _onnx_inputs(case, operands.inputs), operands.out
     constant = B_ROLES if signature.blocks else ["b"] * signature.packed
+    is_flat = signature.operator == "Gemm" and not is_integer_to_float(case)
     session = _session(case, threads, {role: inputs.pop(role) for role in constant if role in inputs})
     binding, steps = session.io_binding(), list[Callable[[], object]]()
 
@@ -143,11 +165,11 @@ def _onnx_runtime(case: Case, threads: int, operands: OperandSet) -> Call:
         return array.size // max(array.shape[-1], 1), array.shape[-1]
 
     for role, array in inputs.items():
-        is_matrix = signature.operator == "Gemm" and role != "b" and len(signature.a.shape) != 2
+        is_matrix = is_flat and role != "b" and len(signature.a.shape) != 2
         shape = as_matrix(array) if is_matrix and array.ndim else array.shape
         if (dense := bind(binding.bind_input, role, array, shape)) is not array:
             steps.append(partial(np.copyto, dense, array))
-    shape = as_matrix(out) if signature.operator == "Gemm" else out.shape
+    shape = as_matrix(out) if is_flat else out.shape
     steps.append(partial(session.run_with_iobinding, binding))
     if (dense := bind(binding.bind_output, "out", out, shape)) is not out:
         steps.append(partial(np.copyto, out, dense))
@@ -156,6 +178,8 @@ def _onnx_runtime(case: Case, threads: int, operands: OperandSet) -> Call:
 
 def _onnx_inputs(case: Case, inputs: Mapping[Role, Array]) -> dict[Role, Array]:
     chosen = {role: inputs[role] for role in inputs_read(case)}
+    if is_integer_to_float(case):
+        return {role: x if role in ("a", "b") else x.reshape(-1) for role, x in chosen.items()}
     for role in ADDENDS:
         if role in chosen and len(case.signature.a.shape) > 2 and chosen[role].ndim > 1:
             chosen[role] = np.broadcast_to(chosen[role], case.lowered.out.shape)

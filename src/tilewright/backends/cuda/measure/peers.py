@@ -14,7 +14,13 @@ from tilewright.kernel.sizes import round_up
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import BFLOAT16
 from tilewright.problem.epilogue import ACTIVATIONS
-from tilewright.problem.signature import COMPLEX_FACTORS, FREELY_TYPED, QUANTISED_WEIGHTS, SUM_SCALES
+from tilewright.problem.signature import (
+    COMPLEX_FACTORS,
+    FLOATS_FROM_BYTES,
+    FREELY_TYPED,
+    QUANTISED_WEIGHTS,
+    SUM_SCALES,
+)
 
 _BARE_PRODUCT = "the bare product: padded s8, B transposed beforehand, no zero points"
 
@@ -25,8 +31,9 @@ def torch_peers(case: Case) -> list[Peer]:
         return [Peer("torch", partial(_trilu, case))]
     signature = case.signature
     if signature.a.dtype.is_integer:
-        peer = Peer("hipBLASLt" if amd else "cuBLASLt", partial(_bare_product, case), _BARE_PRODUCT)
-        lacking = signature.rare_parts
+        caveat = _BARE_PRODUCT + ", no scales or floats" * case.lowered.out.dtype.is_float
+        peer = Peer("hipBLASLt" if amd else "cuBLASLt", partial(_bare_product, case), caveat)
+        lacking = [part for part in signature.rare_parts if part not in (*SUM_SCALES, FLOATS_FROM_BYTES)]
     else:
         peer = Peer("rocBLAS" if amd else "cuBLAS", partial(_float_product, case))
         # The library adds C itself, and after that the sums can no longer be scaled alone.
