@@ -44,6 +44,7 @@ class Options(TypedDict, total=False):
     dtype: str | Iterable[str] | None
     weights: str | None
     block_size: int | None
+    out_dtype: str | None
     case: str | Iterable[str] | None
     preset: str | Iterable[str] | None
     primary: bool

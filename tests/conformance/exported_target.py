@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from array_helpers import layout_of
 from chromium import browser_page, served
-from conformance.target import Target
+from conformance.target import FLOAT8, Target
 from export.exported import LARGE_GPU, export_kernels, imported
 
 from tilewright.backends import backend_named
@@ -33,7 +33,7 @@ class ExportedTarget(Target):
         if name == "webgpu":
             self.name, self.backend = name, backend_named(name)
             self.device, self.holds_tensors = replace(LARGE_GPU, software=True), False
-            self.lacks, self.keeps_subnormals = ("float64",), False
+            self.lacks, self.keeps_subnormals = ("float64", *FLOAT8), False
         else:
             super().__init__(name)
         user = {"cpu": FromC, "cuda": FromTorch, "webgpu": FromBrowser}[name](folder, resources)

@@ -20,6 +20,7 @@ from tilewright.problem.signature import Signature
 from tilewright.reference.sample import Sample
 
 FLOATS = ("float32", "float16", "bfloat16", "float64")
+FLOAT8 = ("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")
 
 _OPERATORS = {
     "gemm": ("Gemm", ("a", "b", "bias")),
@@ -36,7 +37,7 @@ class Target:
         self.name, self.device, self.backend = name, find_device(name), backend_named(name)
         self.holds_tensors = name == "cuda"
         # WGSL has no float64, and lets a device treat subnormal float32 as zero.
-        self.lacks = ("float64", "complex64", "complex128") if name == "webgpu" else ()
+        self.lacks = ("float64", "complex64", "complex128", *FLOAT8) if name == "webgpu" else ()
         self.keeps_subnormals = name != "webgpu"
 
     def native(self, value):

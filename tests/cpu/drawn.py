@@ -17,6 +17,7 @@ from tilewright.problem.signature import Layout, Signature
 HOST = BACKEND.devices()[0]
 ALL_FORMS = (*ISAS, portable_isa(HOST.features[0]))
 FLOATS = (np.float32, np.float16, ml_dtypes.bfloat16, np.float64)
+FLOAT8 = [getattr(ml_dtypes, f"float8_{x}") for x in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz")]
 GUARD = 0x5A
 
 
@@ -203,6 +204,30 @@ def draw_scaled_bytes(rng, k, n, scale_type):
     zero = pick(rng, None, *(filled(rng, shape, b.dtype, "strided") for shape in ((), (1, n))))
     weights = (b.astype(np.float64) - (0 if zero is None else zero)) * scale.astype(np.float64)
     return None, {"b": b, "b_scale": scale, "b_zero": zero}, weights
+
+
+def draw_float8(rng):
+    """In any layout, with scales for the blocks of either factor, of both, or of neither."""
+    m, n, k = pick(rng, 1, 2, 5, 13, 50), pick(rng, 1, 3, 37, 150), pick(rng, 1, 7, 64, 130, 1101)
+    batch, orders, depth = pick(rng, (), (), (2,)), ("rows", "columns", "strided"), pick(rng, 16, 128)
+    types = [pick(rng, *FLOAT8), pick(rng, *FLOAT8, *FLOATS[:3])][:: pick(rng, 1, -1)]
+    shapes = {"a": (*batch, m, k), "b": (*pick(rng, (), batch), k, n)}
+    operands, values = {"out": laid_out((*batch, m, n), np.float32, pick(rng, *orders))}, []
+    for (role, shape), dtype in zip(shapes.items(), types, strict=True):
+        operands[role] = filled(rng, shape, dtype, pick(rng, *orders))
+        values.append(operands[role].astype(np.float64))
+        if dtype in FLOAT8 and rng.random() < 0.6:
+            sides = (1, depth) if role == "a" else (depth, pick(rng, 1, 32))
+            counts = [-(-extent // side) for extent, side in zip(shape[-2:], sides, strict=True)]
+            scales = filled(rng, (*pick(rng, (), batch), *counts), pick(rng, *FLOATS[:3]), pick(rng, *orders))
+            spread = scales.astype(np.float64).repeat(sides[0], -2).repeat(sides[1], -1)
+            operands[f"{role}_block_scale"] = scales
+            values[-1] = values[-1] * spread[..., : shape[-2], : shape[-1]]
+    problem = lower(
+        Signature("Gemm", **{role: layout_of(x) for role, x in operands.items()}, extended=True)
+    ).problem
+    (a, b), unit = values, (4 * k**0.5 + 4) * 2.0**-24
+    return Drawn(problem, operands, (1.0, 1.0), a @ b, unit * abs(a) @ abs(b))
 
 
 def draw_triangle(rng):

@@ -14,6 +14,7 @@ from cpu.drawn import (
     device_with,
     draw_any,
     draw_candidate,
+    draw_float8,
     draw_product,
     draw_quantised,
     layout_of,
@@ -54,11 +55,12 @@ def test_drawn_problems(isa):
 
 @every_isa
 @pytest.mark.parametrize("count", [5, pytest.param(50, marks=pytest.mark.thorough)])
-def test_drawn_quantised_weights(isa, count):
+@pytest.mark.parametrize("draw", [draw_quantised, draw_float8])
+def test_drawn_narrow_operands(isa, draw, count):
     skip_unless_it_runs(isa)
     device, rng = device_with(isa), np.random.default_rng([count, ALL_FORMS.index(isa)])
     for _ in range(count):
-        drawn = draw_quantised(rng)
+        drawn = draw(rng)
         candidate = draw_candidate(rng, drawn.problem, device)
         drawn.run(candidate, device)
         drawn.verify(f"{candidate} on {drawn.problem}")
@@ -114,8 +116,9 @@ def test_drawn_problems_compile_for_other_processors(isa):
     if runs_here(isa):
         pytest.skip("this processor runs the isa, which says more")
     device, rng = device_with(isa), np.random.default_rng(7)
-    for number in range(8):
-        problem = (draw_any(rng, number) if number < 5 else draw_quantised(rng)).problem
+    for number in range(10):
+        narrow = draw_quantised if number < 8 else draw_float8
+        problem = (draw_any(rng, number) if number < 5 else narrow(rng)).problem
         candidate = draw_candidate(rng, problem, device)
         assert jit.compile_object(BACKEND.source(problem, candidate, device), isa)
     assert jit.compile_object(module_text(runtime_routines(isa.machine)), isa)

@@ -6,6 +6,7 @@ It runs as a process of its own, because a Triton that interprets cannot also co
 import json
 import re
 import sys
+from itertools import pairwise
 
 from cuda_devices import GPUS, dense, gemm, quantised, shared_left, trilu
 from recorded_launches import launches_as_triton_does
@@ -33,6 +34,7 @@ EVERYWHERE = {
     "tiny-batches": lower(Signature("MatMul", dense("f32", 9000, 3, 3), dense("f32", 9000, 3, 3))).problem,
     "trilu": trilu("f16", 4, 333, 333),
     "int4": shorthand.quantised("bf16", 40, 1000, 2080, block_size=128).problem,
+    "fp8": shorthand.scaled_float8("e4m3", 40, 1000, 2048).problem,
 }
 ON_HOPPER = {
     "f32-long-k": gemm("f32", 40, 520, 9000, trans_b=False),
@@ -51,14 +53,17 @@ ON_HOPPER = {
     "int4-short-blocks": shorthand.quantised("bf16", 20, 100, 512, block_size=16).problem,
     "f32-long-columns": gemm("f32", 1000, 1024, 4096, trans_b=False),
     "int2-f32": shorthand.quantised("f32", 200, 256, 500, 2, 16, "float").problem,
+    "fp8-blocks": shorthand.scaled_float8("e4m3", 4, 1000, 2048, 128).problem,
+    "fp8-result": fused("e4m3", "e5m2", "swish", 2),
+    "fp8-vector": shorthand.scaled_float8("e5m2fnuz", 1, 1000, 2048).problem,
     "int8-packed": quantised(40, 80, 144, packed=True),
 }
 
 
 def serialised(kernel):
     """Whether ptxas gave up overlapping the tensor cores' instructions, and made each wait for the last."""
-    machine_code = kernel.asm["sass"]
-    return machine_code.count("WARPGROUP.DEPBAR") >= len(re.findall(r"\b[HI]GMMA", machine_code))
+    steps = re.findall(r"\b[HI](GMMA)|WARPGROUP\.(DEPBAR)", kernel.asm["sass"])
+    return not any(first[0] and second[0] for first, second in pairwise(steps))
 
 
 def compile_complex_passes(device):

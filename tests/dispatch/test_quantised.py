@@ -124,7 +124,7 @@ REFUSED = {
     "precision is 'full' or 'tf32', not 'int8'": lambda: tw.matmul(A, A.T, precision="int8"),
     "NaN or beyond float32": lambda: tw.quantize(A / 0),
     "quantize takes a matrix of floats": lambda: tw.quantize(A[0]),
-    "Scaled takes int8 or uint8": lambda: tw.Scaled(A, 1.0),
+    "Scaled takes int8, uint8 or 8-bit floats": lambda: tw.Scaled(A, 1.0),
     "zero_point is uint8, but values is int8": lambda: tw.Scaled(BYTES, 1.0, data("uint8", 6)),
     "one for each column, [1, 6]": lambda: tw.matmul(A, tw.Scaled(BYTES, data("float32", 70, 1))),
     "one for each row, [6, 1]": lambda: tw.matmul(tw.Scaled(BYTES[:6], data("float32", 6)), BYTES[:6]),

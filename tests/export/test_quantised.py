@@ -11,7 +11,7 @@ from chromium import browser_page, served
 from export.exported import LARGE_GPU, export_kernels
 
 from tilewright.backends import find_device
-from tilewright.formats.shorthand import quantised
+from tilewright.formats.shorthand import quantised, scaled_float8
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import dtype_named
 from tilewright.problem.signature import Layout, Signature
@@ -107,9 +107,12 @@ SCALED = [
 ]
 
 
-def assert_verdicts(right, faulty):
+FLOAT8 = [scaled_float8("e4m3", 5, 20, 70), scaled_float8("e5m2", 3, 40, 70, 32)]
+
+
+def assert_verdicts(right, faulty, cases=SCALED + FLOAT8):
     """The faulty example leaves out each factor that is a scale."""
-    assert (right.count("right"), faulty.count("WRONG")) == (len(SCALED), len(SCALED)), (right, faulty)
+    assert (right.count("right"), faulty.count("WRONG")) == (len(cases), len(cases)), (right, faulty)
 
 
 def without_scales(path, factor):
@@ -118,7 +121,7 @@ def without_scales(path, factor):
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 def test_scales_in_c(tmp_path):
-    export_kernels(SCALED, find_device("cpu"), tmp_path)
+    export_kernels(SCALED + FLOAT8, find_device("cpu"), tmp_path)
     without_scales(tmp_path / "example.c", r" \* AT\(p->\w*scale\w*, at\.\w+\)")
     command = "cc -std=c99 -Wall -Wextra -pedantic -Werror {0}.c tuned.o -pthread -o {0} && ./{0}"
     assert_verdicts(*(output_of(command.format(name), tmp_path) for name in ("example", "faulty")))
@@ -127,7 +130,7 @@ def test_scales_in_c(tmp_path):
 @pytest.mark.slow
 def test_scales_in_python(tmp_path):
     pytest.importorskip("triton")
-    export_kernels(SCALED, find_device("cuda"), tmp_path)
+    export_kernels(SCALED + FLOAT8, find_device("cuda"), tmp_path)
     without_scales(tmp_path / "example.py", r" \* \w*scale\w*|assert not wrong")
     assert_verdicts(*(output_of(f'"{sys.executable}" {name}.py', tmp_path) for name in ("example", "faulty")))
 
@@ -142,4 +145,4 @@ def test_scales_in_a_browser(tmp_path):
             page.goto(f"{address}/{name}.html")
             logs.append(page.locator("#log", has_text=re.compile("done|failed")).inner_text())
     assert errors == []
-    assert_verdicts(*logs)
+    assert_verdicts(*logs, SCALED)

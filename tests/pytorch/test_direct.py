@@ -15,7 +15,7 @@ LINEAR = Settings([], True, 1.0, 1.0, None, "full")
 
 
 def called(a, weight, bias):
-    site = site_of(LINEAR, dict.fromkeys(("a", "b", "bias"), a.dtype), a.device)
+    site = site_of(LINEAR, dict.fromkeys(("a", "b", "bias"), a.dtype), a)
     launch(a, weight, bias, site=site, out=(out := a.new_empty(len(a), len(weight))))
     return out
 

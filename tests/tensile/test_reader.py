@@ -98,17 +98,31 @@ def test_types(tmp_path, data, destination, types, k):
     assert (case.problem.k, describe(case).k) == (k, 16)
 
 
+@pytest.mark.parametrize(
+    ("keys", "types"),
+    [
+        ({"DataType": "F8"}, ("float8_e4m3fn", "float8_e4m3fn", "float8_e4m3fn")),
+        ({"DataType": "B8N", "DestDataType": "h"}, ("float8_e5m2fnuz", "float8_e5m2fnuz", "float16")),
+        ({"DataType": "F8B8", "DestDataType": "s"}, ("float8_e4m3fn", "float8_e5m2", "float32")),
+        ({"DataType": "h", "DataTypeB": "f8"}, ("float16", "float8_e4m3fn", "float16")),
+    ],
+)
+def test_8_bit_floats_keep_their_sides(tmp_path, keys, types):
+    (case,) = load(tmp_path, config(problem(group(SIZE), **keys))).cases
+    assert tuple(x.dtype.name for x in (case.problem.b, case.problem.a, case.problem.out)) == types
+
+
 def test_what_is_unsupported_is_named_and_the_rest_loads(tmp_path):
     kinds = [
         {"DataType": "c", "UseBias": 1},
-        {"DataType": "F8"},
+        {"DataType": "X"},
         {"OperationType": "TensorContraction"},
         {"Sparse": 1},
     ]
     loaded = load(tmp_path, config(*(problem(group(SIZE), **keys) for keys in kinds), problem(group(SIZE))))
     assert len(loaded.cases) == 1
     reasons = " ".join(case.reason for case in loaded.refused)
-    assert all(word in reasons for word in ("complex", "8-bit float", "TensorContraction", "Sparse"))
+    assert all(word in reasons for word in ("complex", "xfloat32", "TensorContraction", "Sparse"))
     assert len({case.name for case in (*loaded.cases, *loaded.refused)}) == 5
 
 
@@ -199,5 +213,5 @@ def test_every_public_config_loads(shared):
     for path in paths:
         loaded = load_cases([path, *[sizes] * path.name.startswith("altformat")], Selection())
         assert all(case.problem.flops for case in loaded.cases)
-        assert bool(loaded.refused) == ("f8" in path.name) != bool(loaded.cases)
+        assert (bool(loaded.cases), loaded.refused) == (True, ())
         assert {key.name for key in loaded.keys if key.kind == "unknown"} <= {"numWarmups"}

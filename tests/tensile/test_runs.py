@@ -40,7 +40,7 @@ def adapter():
 def test_show_counts_the_space_and_lists_what_is_unsupported(tmp_path):
     fork = FORK | {"VectorWidth": [-1, 2], "DepthV": [1]}
     path = saved(
-        tmp_path, config(problem(group((28, 16, 2, 8), **fork)), problem(group((4, 4, 1, 4)), DataType="f8"))
+        tmp_path, config(problem(group((28, 16, 2, 8), **fork)), problem(group((4, 4, 1, 4)), DataType="x"))
     )
     result = tilewright("show", path, "--json", "-")
     document = json.loads(result.stdout)
@@ -52,7 +52,7 @@ def test_show_counts_the_space_and_lists_what_is_unsupported(tmp_path):
     assert space["rejected"] == {"VectorWidth does not divide ThreadTile": 4, "the problem is unsupported": 1}
     assert document["keys"]["unknown"][0]["nearest"] == "DepthU"
     assert all(
-        text in result.stderr for text in ("did you mean DepthU", "4 rejected: VectorWidth", "8-bit float")
+        text in result.stderr for text in ("did you mean DepthU", "4 rejected: VectorWidth", "xfloat32")
     )
 
 
@@ -135,7 +135,7 @@ def test_unusual_parameters_give_correct_kernels(tmp_path, adapter, fork):
 
 
 def test_cpu_uses_its_own_space_and_runs_past_what_is_unsupported(tmp_path):
-    document = config(problem(group((4, 4, 1, 4)), DataType="f8"), problem(group((28, 16, 2, 8), **FORK)))
+    document = config(problem(group((4, 4, 1, 4)), DataType="x"), problem(group((28, 16, 2, 8), **FORK)))
     result = tw.tune(saved(tmp_path, document), backend="cpu", trials=1)
     assert [(case.status, case.trials) for case in result.cases] == [("ok", 1), ("unsupported", 0)]
     assert any("cpu back end's own space" in notice for notice in result.notices)

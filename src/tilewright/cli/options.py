@@ -11,7 +11,7 @@ from tilewright.cli.exits import exit_statuses
 
 Command = Callable[..., None]
 
-SELECTION = "inputs gemm dtype weights block_size case preset primary precision packed max_sizes"
+SELECTION = "inputs gemm dtype weights block_size out_dtype case preset primary precision packed max_sizes"
 DEVICE = "backend device limits threads"
 
 _Inputs = Annotated[
@@ -20,11 +20,11 @@ _Inputs = Annotated[
         metavar="[INPUT]...",
         help="bench.json or test.json files, Tensile or SHARK configs, library logs, tables of shapes, "
         "or built-in suites: "
-        "demo (the default), gemm, matmul-integer, matmul-nbits, trilu.",
+        "demo (the default), gemm, gemm-fp8, matmul-integer, matmul-nbits, trilu.",
         show_default=False,
     ),
 ]
-_TYPES = "f32 (the default), f16, bf16, f64; or s8, u8, u8s8 for MatMulInteger"
+_TYPES = "f32 (the default), f16, bf16, f64, e4m3, e5m2; or s8, u8, u8s8 for MatMulInteger"
 _AUTO = "auto is cuda or else webgpu where they find a GPU, and otherwise cpu."
 _SPACE = (
     "The kernels that the input describes, or the back end's own. "
@@ -46,7 +46,13 @@ _OPTIONS: dict[str, tuple[Any, object, str | None, str]] = {
         f"For --gemm, or a table with no types: {_TYPES}. Give it once, or once for each --gemm.",
     ),
     "weights": (str, None, "int2|int4|int8", "For --gemm: B is quantised in blocks, as in MatMulNBits."),
-    "block_size": (int, None, "N", "The weights that share a scale. The default is 32."),
+    "block_size": (
+        int,
+        None,
+        "N",
+        "The weights that share a scale, by default 32; or the side of a block of 8-bit floats.",
+    ),
+    "out_dtype": (str, None, "TYPE", "For --gemm: the result's type, such as f32 from 16-bit factors."),
     "case": (list[str], None, "GLOB", "Only cases with such a name. Repeatable."),
     "preset": (list[str], None, "NAME", "Only cases of this preset. Repeatable."),
     "primary": (bool, False, None, "Only cases that are marked as primary."),

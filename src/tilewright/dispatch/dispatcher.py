@@ -8,6 +8,7 @@ from tilewright.dispatch.arrays import is_tensor
 from tilewright.dispatch.launcher import LAUNCHER, Launcher, Options
 from tilewright.dispatch.quantised import QUANTISED, NBits, Scaled, spread
 from tilewright.dispatch.quantising import pack_quantised
+from tilewright.dispatch.result_type import with_result_type
 from tilewright.dispatch.staging import as_array, is_on_a_gpu
 from tilewright.kernel.calling import Array, Packed, Scalar
 from tilewright.kernel.candidate import Candidate
@@ -34,10 +35,13 @@ class Dispatcher:
         precision: Precision = "full",
         out: Array | None = None,
         backend: str | None = None,
+        out_dtype: Any = None,
     ) -> Array:
         """ONNX Gemm: alpha·a·b + beta·c. c broadcasts to the result, and is ignored when beta is 0."""
-        options = ("Gemm", backend, trans_a, trans_b, True, precision)
+        options: tuple[Any, ...] = ("Gemm", backend, trans_a, trans_b, True, precision)
         arrays = {"a": a, "b": b, "out": out} if c is None else {"a": a, "b": b, "bias": c, "out": out}
+        if out_dtype is not None:
+            options, arrays = with_result_type(options, arrays, out_dtype)
         return self.run(options, arrays, {"alpha": alpha, "beta": beta})
 
     def extended(
@@ -54,9 +58,14 @@ class Dispatcher:
         precision: Precision = "full",
         out: Array | None = None,
         backend: str | None = None,
+        out_dtype: Any = None,
     ) -> Array:
         """ONNX MatMul: the product of floats, with NumPy's rules for batches and vectors."""
-        return self.run(("MatMul", backend, False, False, True, precision), {"a": a, "b": b, "out": out}, {})
+        options: tuple[Any, ...] = ("MatMul", backend, False, False, True, precision)
+        arrays = {"a": a, "b": b, "out": out}
+        if out_dtype is not None:
+            options, arrays = with_result_type(options, arrays, out_dtype)
+        return self.run(options, arrays, {})
 
     def matmul_integer(
         self,

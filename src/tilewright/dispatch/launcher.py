@@ -164,7 +164,7 @@ class Launcher:
         }
         target = None if arrays["out"] is None else staging.out_view(arrays["out"])
         everything = views if target is None else views | {"out": target}
-        if options.backend and (options.out_dtype or "b_scale" in views):  # B may have been packed for it.
+        if options.backend and ("scale_b" in arrays or "b_scale" in views):  # B may have been packed for it.
             everything = {role: x for role, x in everything.items() if role not in (*B_ROLES, "scale_b")}
         held_on = staging.common_gpu({names[role]: view for role, view in everything.items()})
         device = self._device(options.backend, held_on, packed)

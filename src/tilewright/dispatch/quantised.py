@@ -3,6 +3,7 @@
 `torch.compile` traces this module, so it keeps to plain Python.
 """
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from numbers import Integral, Real
 from typing import Any
@@ -13,11 +14,12 @@ from tilewright.dispatch.launcher import Options
 from tilewright.dispatch.staging import as_array
 from tilewright.kernel.calling import Array, Packed
 from tilewright.problem.blocks import SCALE_TYPES, Blocks
-from tilewright.problem.dtypes import DTYPES, FLOAT32
+from tilewright.problem.dtypes import DTYPES, FLOAT8, FLOAT32
 from tilewright.problem.errors import InputError
 
 _BYTES = ("int8", "uint8")
-_DEFAULTS = tuple(Options("Gemm"))[:-2]  # All but `blocks` and `out_dtype`.
+_FLOAT8 = tuple(dtype.name for dtype in FLOAT8)
+_DEFAULTS = tuple(Options("Gemm"))
 
 Arrays = dict[str, Any]
 
@@ -60,7 +62,8 @@ class NBits:
 class Scaled:
     """(values − zero_point)·scale, for a or b. Each of the two is one number, or has one for each line.
 
-    The lines are a's rows and b's columns, and the shapes are such that both broadcast to `values`.
+    The lines are a's rows and b's columns, and the shapes are such that both broadcast to `values`. 8-bit
+    floats have no zero point, and may have one scale for each block.
     """
 
     values: Array
@@ -69,8 +72,10 @@ class Scaled:
 
     def __post_init__(self) -> None:
         self.values = as_array(self.values, "values")
-        if (own := type_name(self.values)) not in _BYTES:
-            raise InputError(f"values is {own}; Scaled takes int8 or uint8")
+        if (own := type_name(self.values)) not in (*_BYTES, *_FLOAT8):
+            raise InputError(f"values is {own}; Scaled takes int8, uint8 or 8-bit floats")
+        if own in _FLOAT8 and self.zero_point is not None:
+            raise InputError(f"values is {own}, which has no zero point")
         if not isinstance(self.scale, Real):
             self.scale = as_array(self.scale, "scale")
             if (given := type_name(self.scale)) not in SCALE_TYPES:
@@ -130,7 +135,8 @@ def spread(given: tuple[Any, ...], arrays: Arrays) -> tuple[tuple[Any, ...], Arr
     parts = {"b": _dense(b.blocks), "b_scale": _dense(b.scales)}
     if b.zero_points is not None:
         parts["b_zero"] = _dense(b.zero_points)
-    return (op, backend, trans_a, False, *rest, Blocks(b.bits, b.block_size, b.k)), arrays | parts
+    blocks = Blocks(b.bits, b.block_size, b.k)
+    return (op, backend, trans_a, False, *rest[:-2], blocks, rest[-1]), arrays | parts
 
 
 def _with_scaled(options: Options, arrays: Arrays) -> tuple[Options, Arrays]:
@@ -140,21 +146,33 @@ def _with_scaled(options: Options, arrays: Arrays) -> tuple[Options, Arrays]:
     a, b = (x.values if isinstance(x, Scaled) else x for x in (a, b))
     a, b = as_array(a, "a"), b if isinstance(b, Packed) else as_array(b, "b")
     arrays = arrays | {"a": a, "b": b, "b_zero": b_zero}
-    if type_name(a) not in _BYTES:
-        return options, arrays | {"b_scale": b_scale}
-    if (b_type := b.dtype.name if isinstance(b, Packed) else type_name(b)) not in _BYTES:
-        raise InputError(f"a is Scaled, so b must be Scaled too, or hold 8-bit integers; it is {b_type}")
-    if options.op == "Gemm" and len(b.shape) != 2:
-        raise InputError(f"b has shape {list(b.shape)}; Gemm needs two axes (MatMul takes batches)")
+    a_type, b_type = type_name(a), b.dtype.name if isinstance(b, Packed) else type_name(b)
+    if a_type not in _FLOAT8 and b_type not in _FLOAT8:
+        if a_type not in _BYTES:
+            return options, arrays | {"b_scale": b_scale}
+        if b_type not in _BYTES:
+            raise InputError(f"a is Scaled, so b must be Scaled too, or hold 8-bit integers; it is {b_type}")
+    check_gemm_axes(options, b)
+    types = {type_name(x) for x in (a_scale, b_scale) if not (x is None or isinstance(x, Real))}
+    if _rank(a_scale) and not _broadcasts(a_scale.shape, (a.shape[-1 if options.trans_a else -2], 1)):
+        arrays["a_block_scale"], a_scale = a_scale, None
+    if _rank(b_scale) and not _broadcasts(b_scale.shape, (1, b.shape[-2 if options.trans_b else -1])):
+        arrays["b_block_scale"], b_scale = b_scale, None
     # The result has no axis for a vector's one line.
     if a.ndim == 1 and _rank(b_scale):
         b_scale = b_scale[..., 0, :]
     if len(b.shape) == 1 and _rank(a_scale):
         a_scale = a_scale[..., 0]
-    types = {type_name(x) for x in (a_scale, b_scale) if not (x is None or isinstance(x, Real))}
-    dtype = DTYPES[types.pop()] if len(types) == 1 else FLOAT32
+    types = {a_type, b_type} & {*SCALE_TYPES} or types  # A factor of wider floats has the say.
+    dtype = options.out_dtype or (DTYPES[types.pop()] if len(types) == 1 else FLOAT32)
     options = options._replace(op="Gemm", extended=True, out_dtype=dtype)
     return options, arrays | {"a_zero": a_zero, "scale_a": a_scale, "scale_b": b_scale}
+
+
+def check_gemm_axes(options: Options, b: Any) -> None:
+    """For a call that is about to become an extended Gemm, which would take any."""
+    if options.op == "Gemm" and not (options.extended or options.blocks) and len(b.shape) != 2:
+        raise InputError(f"b has shape {list(b.shape)}; Gemm needs two axes (MatMul takes batches)")
 
 
 def line_parts(operand: Any, name: str, k_axis: int, transposed: bool) -> tuple[Any, Any]:
@@ -167,9 +185,8 @@ def line_parts(operand: Any, name: str, k_axis: int, transposed: bool) -> tuple[
     for kind, part in named.items():
         if _rank(part):
             own = tuple(part.shape)
-            if len(own) > len(shape) or any(
-                x not in (1, y) for x, y in zip(own[::-1], lines[::-1], strict=False)
-            ):
+            may_be_blocks = len(own) > 1 and type_name(operand.values) in _FLOAT8  # Lowering checks those.
+            if len(own) > len(shape) or not (may_be_blocks or _broadcasts(own, lines)):
                 each = f"one for each {'row' if name == 'a' else 'column'}"
                 raise InputError(
                     f"{name}'s {kind} has shape {list(own)}; for values of {list(shape)} "
@@ -182,6 +199,10 @@ def line_parts(operand: Any, name: str, k_axis: int, transposed: bool) -> tuple[
                 part = part.swapaxes(-1, -2) if transposed else part
         parts.append(part)
     return parts[0], parts[1]
+
+
+def _broadcasts(shape: Sequence[int], to: Sequence[int]) -> bool:
+    return all(x in (1, y) for x, y in zip(shape[::-1], to[::-1], strict=False))
 
 
 def _rank(part: Any) -> int:

@@ -28,9 +28,9 @@ def rowless(key: tuple[Any, ...]) -> Rowless | None:
     in_blocks = Blocks in map(type, options)
     for place in range(4, len(key), 2):
         role, part = key[place : place + 2]
-        if ARGUMENTS[role].follows == "out":
+        if ARGUMENTS[role].follows == "out" or role == "a_block_scale":
             part = _without(part, axes)
-        elif not (in_blocks and isinstance(part, tuple)):
+        elif not ((in_blocks or role == "b_block_scale") and isinstance(part, tuple)):
             part = _shared(part, role)
         parts += role, part
     return Rowless((options, b, len(axes), *parts), axes) if all(parts) else None
@@ -42,6 +42,8 @@ def grows_by_rows(signature: Signature, problem: Problem) -> bool:
     if b is None or not isinstance(problem, Gemm) or signature.trans_a or len(b.shape) < 2 or 0 in b.shape:
         return False
     is_shared = signature.blocks is not None or prod(b.shape[-len(a.shape) : -2]) == 1
+    if (scales := signature.b_block_scale) and prod(scales.shape[:-2]) > 1:
+        return False
     return not a.dtype.is_complex and is_shared and problem.m == prod(a.shape[:-1])
 
 

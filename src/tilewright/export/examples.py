@@ -17,7 +17,7 @@ from tilewright.kernel.exporting import Entry
 from tilewright.problem.dtypes import HALF_FLOATS
 from tilewright.problem.lowering import lower
 from tilewright.problem.problem import Gemm, Problem
-from tilewright.problem.signature import B_ROLES, SUM_SCALES, Role
+from tilewright.problem.signature import B_ROLES, BLOCK_SCALES, SUM_SCALES, Role
 from tilewright.reference.operators import FUNCTIONS
 from tilewright.reference.toolkit import HostToolkit
 
@@ -48,6 +48,7 @@ class Example:
                 [0, 1] if layout.dtype.kind == "bool" else [-3, 3, -2, 2, -1, 1] if signed else [1, 2, 3, 5]
             )
             choices = self._choices_in_blocks(role, draw) or choices
+            choices = [2] if role in BLOCK_SCALES else choices  # Any other would not factor out of a sum.
             lists[str(role)] = draw.sample((choices * period)[:period], period)
         return lists
 
@@ -107,7 +108,7 @@ def formula(roles: Container[Role], tensor: str, activated: str) -> str:
     def times(term: str, *factors: Role) -> str:
         return " * ".join([term, *(tensor.format(role) for role in factors if role in roles)])
 
-    terms = [times("sum", "b_scale", *SUM_SCALES)]
+    terms = [times("sum", *BLOCK_SCALES, "b_scale", *SUM_SCALES)]
     terms += [times(tensor.format("bias"), "scale_c")] * ("bias" in roles)
     terms += [tensor.format("bias_vector")] * ("bias_vector" in roles)
     result = times(activated.format(" + ".join(terms)), "scale_out")
@@ -115,8 +116,17 @@ def formula(roles: Container[Role], tensor: str, activated: str) -> str:
 
 
 def examples_of(entries: Sequence[Entry]) -> list[Example]:
-    """The smallest call of each operator and set of further inputs, with B packed and with B as it is."""
+    """The smallest call of each kind. Those with a packed B come first."""
+
+    def kind(entry: Entry) -> tuple[object, ...]:
+        return (
+            entry.signature.operator,
+            entry.signature.packed,
+            entry.signature.has_float8,
+            *entry.further_inputs,
+        )
+
     largest_first = sorted(entries, key=lambda entry: -entry.problem.flops - entry.case.bytes_moved)
-    smallest = {(x.signature.operator, x.signature.packed, *x.further_inputs): x for x in largest_first}
+    smallest = {kind(entry): entry for entry in largest_first}
     chosen = sorted(smallest.values(), key=lambda entry: (not entry.signature.packed, entries.index(entry)))
     return list(map(Example, chosen))

@@ -45,7 +45,10 @@ def load_cases(inputs: Sequence[str | Path], selection: Selection) -> Loaded:
     if selection.dtype is not None and not selection.gemm and not any(p.takes_dtype for p in parts):
         raise InputError("--dtype is the type of the --gemm problem, and needs --gemm MxNxK")
     if selection.gemm:
-        sized = (cases_from_sizes(*x, selection.weights, selection.block_size) for x in selection.typed_sizes)
+        sized = (
+            cases_from_sizes(*x, selection.weights, selection.block_size, selection.out_dtype)
+            for x in selection.typed_sizes
+        )
         named = {case.name: case for cases in sized for case in cases}
         parts.append(Loaded(tuple(named.values())))
     parts = parts or [_suite("demo")]

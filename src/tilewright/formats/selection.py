@@ -27,16 +27,19 @@ class Selection:
     max_sizes: int | None = None  # Of one Tensile config, or of all shape lists together.
     weights: str | None = None  # The type of B in the cases of `gemm`, if it is quantised.
     block_size: int | None = None
+    out_dtype: str | None = None  # Of the cases of `gemm`.
 
     def __post_init__(self) -> None:
         if self.max_sizes is not None and not (isinstance(self.max_sizes, Integral) and self.max_sizes > 0):
             raise InputError(f"--max-sizes must be a whole number of at least 1, not {self.max_sizes!r}")
         if self.weights is not None and not self.gemm:
             raise InputError("--weights is the type of B in the --gemm problem, and needs --gemm MxNxK")
-        if self.block_size is not None and (
-            self.weights is None or not isinstance(self.block_size, Integral)
-        ):
-            raise InputError("--block-size is a whole number, and needs --weights")
+        if self.out_dtype is not None and not self.gemm:
+            raise InputError("--out-dtype is the type of the --gemm problem's result, and needs --gemm MxNxK")
+        if self.block_size is not None and not (self.gemm and isinstance(self.block_size, Integral)):
+            raise InputError(
+                "--block-size is a whole number, and needs --weights or 8-bit floats in a --gemm"
+            )
         if 1 < len(self.gemm) != len(self.dtypes) > 1:
             counts = f"{len(self.dtypes)} times for {len(self.gemm)} shapes"
             raise InputError(f"--dtype is given {counts}; give it once, or once for each --gemm")
@@ -105,6 +108,6 @@ def _shaped(case: Case | Refused, selection: Selection) -> Case | Refused:
         signature = replace(signature, precision="tf32")
     if selection.precision == "int8" and signature.blocks:
         signature = replace(signature, precision="int8")
-    if selection.packed and not (signature.a.dtype.is_complex or signature.b_scale):
+    if selection.packed and not (signature.a.dtype.is_complex or signature.b_scale or signature.has_float8):
         signature = replace(signature, packed=True)
     return case if signature is case.signature else replace(case, signature=signature)

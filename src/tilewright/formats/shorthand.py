@@ -2,15 +2,27 @@
 
 import re
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 from tilewright.formats.bench_tensors import as_shape
 from tilewright.kernel.row_counts import ranges_within
-from tilewright.problem.blocks import BITS, SCALE_TYPES, Blocks
+from tilewright.kernel.sizes import ceil_div
+from tilewright.problem.blocks import BITS, SCALE_TYPES, SMALLEST_BLOCK, Blocks
 from tilewright.problem.case import Case, Ranged, Uniform
-from tilewright.problem.dtypes import COMPLEX, PRODUCT_FLOATS, PRODUCT_INTEGERS, UINT8, DType, dtype_named
+from tilewright.problem.dtypes import (
+    BFLOAT16,
+    COMPLEX,
+    FLOAT8,
+    FLOAT32,
+    PRODUCT_FLOATS,
+    PRODUCT_INTEGERS,
+    UINT8,
+    DType,
+    dtype_named,
+)
 from tilewright.problem.errors import InputError, at
 from tilewright.problem.signature import Layout, Signature
+from tilewright.problem.type_rules import result_type
 
 Shape = tuple[int, ...]
 
@@ -22,13 +34,13 @@ _WEIGHTS = {f"int{bits}": bits for bits in BITS}
 
 
 def cases_from_sizes(
-    sizes: str, dtype: str | None, weights: str | None, block_size: int | None
+    sizes: str, dtype: str | None, weights: str | None, block_size: int | None, out_dtype: str | None = None
 ) -> list[Case]:
     """With a range for M, one case for each kernel that covers a part of it."""
     if not (match := _RANGE.fullmatch(sizes)):
-        return [case_from_sizes(sizes, dtype, weights, block_size)]
+        return [_giving(case_from_sizes(sizes, dtype, weights, block_size), out_dtype)]
     first, last = int(match[1]), int(match[2])
-    whole = case_from_sizes(f"{last}{match[3]}", dtype, weights, block_size)
+    whole = _giving(case_from_sizes(f"{last}{match[3]}", dtype, weights, block_size), out_dtype)
     if not 1 <= first <= last < first + _LONGEST_RANGE:
         raise InputError(
             f"--gemm {sizes}: a range goes upwards from at least 1, and has at most {_LONGEST_RANGE} counts"
@@ -40,6 +52,15 @@ def cases_from_sizes(
         replace(whole.with_rows(rows[-1]), name=f"{name}-at-{rows[-1]}", ranged=Ranged(name, rows))
         for rows in ranges_within(range(first, last + 1))
     ]
+
+
+def _giving(case: Case, out_dtype: str | None) -> Case:
+    with at("--out-dtype"):
+        if out_dtype is None or (dtype := dtype_named(out_dtype)) == case.lowered.out.dtype:
+            return case
+        signature = replace(case.signature, op="Gemm", extended=True, out_dtype=dtype)
+        result_type(signature)  # Refuses one that these factors cannot give.
+    return replace(case, name=f"{case.name}-to-{short_type(dtype.name)}", signature=signature)
 
 
 def case_from_sizes(
@@ -62,12 +83,17 @@ def case_from_sizes(
         if first is None or first.name not in SCALE_TYPES:
             raise InputError(f"with --weights, --dtype is f32, f16 or bf16, not {spelling!r}")
         return quantised(spelling, m, n, k, bits, 32 if block_size is None else int(block_size))
+    if block_size is not None and first not in FLOAT8:
+        raise InputError("--block-size needs --weights, or a --dtype of 8-bit floats")
     if first in PRODUCT_INTEGERS:
         return matmul_integer(spelling, m, n, k)
+    if first in FLOAT8:
+        return scaled_float8(spelling, m, n, k, block_size)
     if first in (*PRODUCT_FLOATS, *COMPLEX):
         return gemm(spelling, m, n, k)
     raise InputError(
-        f"--dtype is f32, f16, bf16, f64, c64, c128, s8, u8 or a pair such as u8s8, not {spelling!r}"
+        "--dtype is f32, f16, bf16, f64, e4m3, e5m2, c64, c128, s8, u8 or a pair such as u8s8, "
+        f"not {spelling!r}"
     )
 
 
@@ -133,6 +159,24 @@ def quantised(
     marks = f"int{bits}", f"block{block_size}", f"zp-{zero_points}" * (zero_points != "packed"), "bias" * bias
     fills = {"b_scale": Uniform(0.05 / 2**bits, 0.2 / 2**bits)}  # As in a trained layer.
     return Case(sized_name(short_type(element.name), (m, n, k), *marks), signature, fills, primary=primary)
+
+
+def scaled_float8(
+    dtype: str, m: int, n: int, k: int, block: int | None = None, *, primary: bool = False
+) -> Case:
+    """As a served layer has it: both factors along K, scales for lines or blocks, and a bfloat16 result."""
+    element = dtype_named(dtype)
+    shapes = {"scale_a": (m, 1), "scale_b": (1, n)}
+    if block is not None:
+        if block < SMALLEST_BLOCK or block & (block - 1):
+            raise InputError(f"--block-size is a power of two from {SMALLEST_BLOCK} on, not {block}")
+        depths = ceil_div(k, block)
+        shapes = {"a_block_scale": (m, depths), "b_block_scale": (depths, ceil_div(n, block))}
+    scales: dict[str, Any] = {role: Layout.dense(FLOAT32, shape) for role, shape in shapes.items()}
+    factors = Layout.dense(element, (m, k)), Layout.dense(element, (n, k))
+    signature = Signature("Gemm", *factors, trans_b=True, extended=True, out_dtype=BFLOAT16, **scales)
+    name = sized_name(element.name.removeprefix("float8_"), (m, n, k), f"block{block}" if block else "")
+    return Case(name, signature, dict.fromkeys(scales, Uniform(0.05, 0.2)), primary=primary)
 
 
 def matmul_integer(

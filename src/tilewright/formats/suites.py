@@ -7,7 +7,7 @@ appear twice, as they do there.
 from collections.abc import Callable
 from dataclasses import replace
 
-from tilewright.formats.shorthand import gemm, matmul, matmul_integer, quantised, trilu
+from tilewright.formats.shorthand import gemm, matmul, matmul_integer, quantised, scaled_float8, trilu
 from tilewright.problem.case import Case
 
 
@@ -138,9 +138,12 @@ def _matmul_integer() -> list[Case]:
     ]
 
 
+# N and K, in language models with 1 and 8 billion parameters.
+_LANGUAGE_LAYERS = ((2048, 2048), (8192, 2048), (4096, 4096), (14336, 4096), (4096, 14336))
+
+
 def _matmul_nbits() -> list[Case]:
-    """The layers of language models with 1 and 8 billion parameters, as each kind of machine runs them."""
-    layers = ((2048, 2048), (8192, 2048), (4096, 4096), (14336, 4096), (4096, 14336))
+    """Those layers as each kind of machine runs them."""
     uses = {
         "laptop": ("f32", 32, [1, 128]),
         "browser": ("f16", 32, [1, 512]),
@@ -150,7 +153,17 @@ def _matmul_nbits() -> list[Case]:
         replace(quantised(dtype, m, n, k, 4, block_size, primary=m == 1), preset=preset)
         for preset, (dtype, block_size, rows) in uses.items()
         for m in rows
-        for n, k in layers
+        for n, k in _LANGUAGE_LAYERS
+    ]
+
+
+def _gemm_fp8() -> list[Case]:
+    return [
+        replace(scaled_float8("e4m3", m, n, k, block, primary=m == 1), preset=preset)
+        for preset, rows in {"decode": (1, 16, 64), "prefill": (256, 4096)}.items()
+        for block in (None, 128)
+        for m in rows
+        for n, k in _LANGUAGE_LAYERS
     ]
 
 
@@ -190,6 +203,7 @@ def _preset(name: str, *cases: Case) -> list[Case]:
 SUITES: dict[str, Callable[[], list[Case]]] = {
     "demo": _demo,
     "gemm": _gemm,
+    "gemm-fp8": _gemm_fp8,
     "matmul-integer": _matmul_integer,
     "matmul-nbits": _matmul_nbits,
     "trilu": _trilu,

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from tilewright.problem.block_scales import covered
 from tilewright.problem.blocks import Blocks
 
 
@@ -26,3 +27,12 @@ def zero_points(zero: Tensor | None, blocks: Blocks, n: int) -> Tensor | int:
 
 def fields_of(packed: Tensor, bits: int) -> Tensor:
     return torch.stack([packed >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)], -1).flatten(-2)
+
+
+def scaled_in_blocks(name: str, matrices: Tensor, scales: Tensor) -> Tensor:
+    """Tensors of a factor and of its blocks' scales, as the float32 that they stand for."""
+    sides = covered(name, tuple(matrices.shape[-2:]), tuple(scales.shape[-2:]))
+    for axis, side in zip((-2, -1), sides, strict=True):
+        if scales.shape[axis] > 1:
+            scales = scales.repeat_interleave(side, axis).narrow(axis, 0, matrices.shape[axis])
+    return matrices.float() * scales.float()

@@ -13,6 +13,8 @@ from tilewright.problem.errors import UnsupportedError
 from tilewright.problem.lowering import b_matrices
 from tilewright.problem.problem import Gemm, Problem
 from tilewright.problem.signature import (
+    BLOCK_SCALES,
+    FLOAT8_FACTORS,
     FLOATS_FROM_BYTES,
     FREELY_TYPED,
     ONNX_INPUTS,
@@ -132,5 +134,5 @@ def _lacking(signature: Signature) -> list[str]:
     is_served = matmul_nbits.can_say(signature, 1, 1) and len(floats) == 1 and not signature.extended
     if signature.blocks and not is_served:
         return [f"{QUANTISED_WEIGHTS} beyond {matmul_nbits.NAME}"]
-    served = (*FREELY_TYPED, QUANTISED_WEIGHTS, FLOATS_FROM_BYTES)
+    served = (*FREELY_TYPED, *BLOCK_SCALES, QUANTISED_WEIGHTS, FLOATS_FROM_BYTES, FLOAT8_FACTORS)
     return [part for part in signature.rare_parts if part not in served]

@@ -48,6 +48,7 @@ class Family(ABC, Generic[ProblemT, ConfigT]):
     problem_type: type[ProblemT]
     config_type: type[ConfigT]  # A frozen dataclass of ints, bools and strings.
     dequantises = False  # Whether it takes a B that has `blocks`.
+    widens_float8 = False
 
     def __init_subclass__(cls) -> None:
         """The two types are those that the class statement names, as in `Tiled(Family[Gemm, Tiling])`."""
@@ -59,6 +60,8 @@ class Family(ABC, Generic[ProblemT, ConfigT]):
         if isinstance(problem, Gemm):
             reads_b = self.dequantises and problem.b.blocks
             if problem.a.scale or (problem.b.scale and not reads_b):
+                return False
+            if problem.has_float8 and not self.widens_float8:
                 return False
         return isinstance(problem, self.problem_type) and self.applies(problem, device)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from tilewright.kernel.backend import Backend
 from tilewright.kernel.device import Device
 from tilewright.kernel.measuring import Probe
-from tilewright.problem.dtypes import INT8, DType
+from tilewright.problem.dtypes import FLOAT8, FLOAT16, INT8, DType
 from tilewright.problem.problem import Gemm, Problem
 from tilewright.problem.signature import Precision
 
@@ -47,7 +47,9 @@ def measure_peaks(backend: Backend, device: Device, kinds: Iterable[Arithmetic])
         )
 
     gflops = {
-        roof_name(dtype.name, precision): per_nanosecond(probes.arithmetic(device, dtype, precision))
+        roof_name(dtype.name, precision): per_nanosecond(
+            probes.arithmetic(device, FLOAT16 if dtype in FLOAT8 else dtype, precision)
+        )
         for dtype, precision in kinds
     }
     size = min(_TIMES_THE_CACHE * timer.cache_bytes, _MOST_BYTES)

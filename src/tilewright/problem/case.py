@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from tilewright.problem.asked import Asked
 from tilewright.problem.lowering import Lowered, lower, sizes_text
@@ -163,9 +163,14 @@ class Case:
         return lower(self.signature)
 
     def with_rows(self, rows: int) -> "Case":
-        """Of a product in which only A has rows, as a dense matrix."""
-        a = Layout.dense(self.signature.a.dtype, (rows, self.signature.a.shape[-1]))
-        return replace(self, signature=replace(self.signature, a=a))
+        """Of a product in which only A and its scales have rows, as dense matrices."""
+        own = self.signature.inputs
+        resized: dict[str, Any] = {
+            role: Layout.dense(own[role].dtype, (rows, own[role].shape[-1]))
+            for role in ("a", "scale_a", "a_block_scale")
+            if role in own and (role == "a" or len(own[role].shape) > 1)
+        }
+        return replace(self, signature=replace(self.signature, **resized))
 
     @property
     def pins(self) -> set[str]:

@@ -1,7 +1,7 @@
 """Element types, named as NumPy and torch name them."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tilewright.problem.errors import InputError
 
@@ -59,7 +59,37 @@ HALF_FLOATS = (FLOAT16, BFLOAT16)
 PRODUCT_INTEGERS = (UINT8, INT8)
 COMPLEX = (DType("complex64", 64, "complex"), DType("complex128", 128, "complex"))
 
-_EIGHT_BIT_FLOATS = ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")
+
+class Float8(NamedTuple):
+    """What is left of the byte, after the sign and the fraction, is the exponent."""
+
+    fraction_bits: int
+    bias: int
+    # ieee has Inf and NaN as float16 does. fn has NaN for all ones, and fnuz has it in the place of −0.
+    specials: Literal["ieee", "fn", "fnuz"]
+
+    @property
+    def nan(self) -> int:
+        return 0x80 if self.specials == "fnuz" else 0x7F
+
+    @property
+    def largest(self) -> float:
+        code = {"ieee": 0x7B, "fn": 0x7E, "fnuz": 0x7F}[self.specials]
+        exponent, fraction = divmod(code, 1 << self.fraction_bits)
+        return (1 + fraction / (1 << self.fraction_bits)) * 2.0 ** (exponent - self.bias)
+
+    @property
+    def subnormal_rounder(self) -> float:
+        """Adding it to a small float32 leaves that value's code in the low bits."""
+        return 2.0 ** (24 - self.bias - self.fraction_bits)
+
+
+FLOAT8 = {
+    DType("float8_e4m3fn", 8, "float"): Float8(3, 7, "fn"),
+    DType("float8_e4m3fnuz", 8, "float"): Float8(3, 8, "fnuz"),
+    DType("float8_e5m2", 8, "float"): Float8(2, 15, "ieee"),
+    DType("float8_e5m2fnuz", 8, "float"): Float8(2, 16, "fnuz"),
+}
 
 DTYPES = {
     dtype.name: dtype
@@ -74,7 +104,7 @@ DTYPES = {
         DType("uint64", 64, "unsigned"),
         DType("bool", 8, "bool"),
         *COMPLEX,
-        *(DType(f"float8_{form}", 8, "float") for form in _EIGHT_BIT_FLOATS),
+        *FLOAT8,
     )
 }
 
@@ -84,6 +114,8 @@ _SPELLINGS = {
     "single": "float32",
     "double": "float64",
     "bf16": "bfloat16",
+    **dict.fromkeys(("f8", "fp8", "e4m3"), "float8_e4m3fn"),
+    **{dtype.name.removeprefix("float8_"): dtype.name for dtype in FLOAT8},
     **{f"{short}{bits}": f"float{bits}" for short in ("f", "fp") for bits in (16, 32, 64)},
     **{f"{short}{bits}": f"int{bits}" for short in ("i", "s") for bits in (8, 16, 32, 64)},
     **{f"c{bits}": f"complex{bits}" for bits in (64, 128)},

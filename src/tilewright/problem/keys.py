@@ -71,6 +71,7 @@ def _types(operands: dict[str, Operand]) -> dict[str, DType]:
 
 def _members(operand: Operand) -> dict[str, object]:
     strides = {name: getattr(operand, name) for name in ("batch_strides", "row_stride", "column_stride")}
+    strides |= {"covers": operand.covers} if operand.covers != (1, 1) else {}
     return {"dtype": operand.dtype.name, **strides} | ({"aligned": True} if operand.aligned else {})
 
 
@@ -78,7 +79,11 @@ def _operand(members: dict[str, Any], batch_axes: int) -> Operand:
     *batch, row, column = _counts(*members["batch_strides"], members["row_stride"], members["column_stride"])
     if len(batch) != batch_axes:
         raise ValueError
-    return Operand(DTYPES[members["dtype"]], tuple(batch), row, column, "aligned" in members)
+    rows, columns = _counts(*members.get("covers", (1, 1)))
+    if not (rows and columns):
+        raise ValueError
+    dtype, aligned = DTYPES[members["dtype"]], "aligned" in members
+    return Operand(dtype, tuple(batch), row, column, aligned, covers=(rows, columns))
 
 
 def _counts(*values: Any) -> tuple[int, ...]:

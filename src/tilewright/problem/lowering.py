@@ -5,6 +5,7 @@ from itertools import zip_longest
 from math import prod
 
 from tilewright.problem.as_real import AsReal, as_real
+from tilewright.problem.block_scales import covered
 from tilewright.problem.blocks import Blocks
 from tilewright.problem.dtypes import FLOAT32, DType
 from tilewright.problem.errors import InputError
@@ -84,6 +85,9 @@ def _lower_product(signature: Signature) -> Lowered:
             operands[role] = _operand(columns, (*batch, stored, n), spoken)
         elif follows == "out":
             operands[role] = like_output(layout, f"the {role}")
+        elif part == "block_scale":
+            covers = covered(follows, (m, k) if follows == "a" else (k, n), layout.shape[-2:])
+            operands[role] = replace(_operand(layout, (*batch, *layout.shape[-2:]), spoken), covers=covers)
         elif part and follows == "a":  # One for each row.
             operands[role] = _operand(
                 _with_axis(layout, 1) if len(layout.shape) == 1 else layout, (*batch, m, 1), spoken
@@ -91,6 +95,10 @@ def _lower_product(signature: Signature) -> Lowered:
         elif part:
             operands[role] = _operand(layout, (*batch, 1, n), spoken)
 
+    if signature.a_block_scale and signature.b_block_scale:
+        counts = signature.a_block_scale.shape[-1], signature.b_block_scale.shape[-2]
+        if counts[0] != counts[1]:
+            raise InputError("a has {} scales along K, and b has {}; they must be as many".format(*counts))
     if signature.b_scale:
         operands["b"] = replace(operands["b"], blocks=signature.blocks or Blocks(8, 0, k))
 

@@ -10,7 +10,7 @@ from math import prod
 from typing import Any
 
 from tilewright.problem.blocks import Blocks
-from tilewright.problem.dtypes import DType
+from tilewright.problem.dtypes import FLOAT8, FLOAT16, DType
 from tilewright.problem.epilogue import Expr
 from tilewright.problem.signature import ADDENDS, ARGUMENTS, B_ROLES, Layout, Precision, Role
 
@@ -31,10 +31,13 @@ class Operand:
     zero_point: "Operand | None" = None
     scale: "Operand | None" = None
     blocks: Blocks | None = None
+    block_scale: "Operand | None" = None  # Of 8-bit floats.
+    covers: tuple[int, int] = (1, 1)  # Of such a scale: the factor's rows and columns for each element.
 
     def stored_bytes(self, batch: tuple[int, ...], rows: int, columns: int) -> int:
         """The size of the distinct elements."""
-        axes = zip((*batch, rows, columns), self.strides, strict=True)
+        sides = (-(-side // each) for side, each in zip((rows, columns), self.covers, strict=True))
+        axes = zip((*batch, *sides), self.strides, strict=True)
         return self.dtype.size * prod(extent if stride else min(extent, 1) for extent, stride in axes)
 
     @property
@@ -42,9 +45,20 @@ class Operand:
         return (*self.batch_strides, self.row_stride, self.column_stride)
 
     def transposed(self) -> "Operand":
-        zero_point, scale = (part and part.transposed() for part in (self.zero_point, self.scale))
+        zero_point, scale, block_scale = (
+            part and part.transposed() for part in (self.zero_point, self.scale, self.block_scale)
+        )
         strides = self.batch_strides, self.column_stride, self.row_stride
-        return Operand(self.dtype, *strides, self.aligned, zero_point, scale, self.blocks)
+        return Operand(
+            self.dtype,
+            *strides,
+            self.aligned,
+            zero_point,
+            scale,
+            self.blocks,
+            block_scale,
+            (self.covers[1], self.covers[0]),
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,7 +153,7 @@ class Gemm(_Batched):
     def stored_depth(self, role: Role) -> int:
         """The rows of B, or of one of its parts."""
         if (blocks := self.b.blocks) is None:
-            return self.k if role == "b" else 1
+            return self.k if role in ("b", "b_block_scale") else 1
         if role == "b":
             return blocks.column_bytes
         return blocks.zero_bytes if self.operands[role].dtype.is_integer else blocks.per_column
@@ -158,6 +172,21 @@ class Gemm(_Batched):
         return self.a.dtype
 
     @property
+    def has_float8(self) -> bool:
+        return self.a.dtype in FLOAT8 or self.b.dtype in FLOAT8
+
+    @property
+    def scale_depth(self) -> int:
+        """How much of K shares the scales of blocks, or else 0."""
+        a, b = self.a.block_scale, self.b.block_scale
+        return a.covers[1] if a else b.covers[0] if b else 0
+
+    @property
+    def multiplied_as(self) -> DType:
+        """A type that holds the values of both factors. float16 holds every 8-bit float."""
+        return next((x.dtype for x in (self.a, self.b) if x.dtype not in FLOAT8), FLOAT16)
+
+    @property
     def is_integer(self) -> bool:
         return self.a.dtype.is_integer
 
@@ -173,7 +202,7 @@ class Gemm(_Batched):
     def bytes_moved(self) -> int:
         """Each input read once, and the output written once."""
         sides = {role: (self.stored_depth(role), self.n) for role in B_ROLES if role in self.operands}
-        sides["a"] = (self.m, self.k)
+        sides["a"] = sides["a_block_scale"] = (self.m, self.k)
         return sum(
             x.stored_bytes(self.batch, *sides.get(role, (self.m, self.n)))
             for role, x in self.operands.items()

@@ -8,7 +8,7 @@ from math import prod
 from typing import Literal, NamedTuple, Self
 
 from tilewright.problem.blocks import Blocks
-from tilewright.problem.dtypes import FLOAT32, INT32, DType
+from tilewright.problem.dtypes import FLOAT8, FLOAT32, HALF_FLOATS, INT32, DType
 from tilewright.problem.epilogue import (
     ACTIVATIONS,
     PIECEWISE_LINEAR,
@@ -31,7 +31,7 @@ Role = str  # A key of ARGUMENTS.
 ALIGNMENT = 16
 # Some of a signature's `rare_parts`.
 COMPLEX_FACTORS, QUANTISED_WEIGHTS = "complex factors", "quantised weights"
-FLOATS_FROM_BYTES = "a float result from 8-bit integers"
+FLOATS_FROM_BYTES, FLOAT8_FACTORS = "a float result from 8-bit integers", "8-bit floats"
 
 
 class Argument(NamedTuple):
@@ -43,6 +43,7 @@ class Argument(NamedTuple):
 # The epilogue's tensors that have a type of their own. The first three multiply the sums.
 SUM_SCALES = ("scale_a", "scale_b", "scale_vector")
 FREELY_TYPED = (*SUM_SCALES, "scale_c", "bias_vector", "scale_out")
+BLOCK_SCALES = ("a_block_scale", "b_block_scale")
 # Every tensor that a call may read, by role. Launches, test data, exports and stored calls all go by this.
 ARGUMENTS = {
     "a": Argument("a", "a"),
@@ -53,6 +54,7 @@ ARGUMENTS = {
     "residual": Argument("residual", "out"),
     **{role: Argument(role, "out") for role in FREELY_TYPED},
     "b_scale": Argument("b_scale", "b", "scale"),
+    **{role: Argument(role, role[0], "block_scale") for role in BLOCK_SCALES},
 }
 # Those of each ONNX operator, in its order.
 ONNX_INPUTS: dict[Op, tuple[Role, ...]] = {
@@ -127,17 +129,20 @@ class Layout:
 class Signature:
     """Trilu's input is `a`. With no `out`, the result is dense.
 
-    An `extended` Gemm goes beyond ONNX: B may be a batch, 8-bit integers may be multiplied, `out` may have
-    another type, and the result is
+    An `extended` Gemm goes beyond ONNX: B may be a batch, 8-bit integers may be multiplied, either factor
+    may hold 8-bit floats, `out` may have another type, and the result is
 
         scale_out·activation(alpha·A·B·scale_a·scale_b·scale_vector + beta·bias·scale_c + bias_vector)
         + residual
 
     Each of those tensors broadcasts to the result. `bias` and `residual` have its type. From float32, an int8
-    result is rounded to even and an int32 one towards zero, and both saturate.
+    result is rounded to even and an int32 one towards zero. Both saturate, as 8-bit floats do.
 
     With `b_scale`, A holds floats and B is quantised: it stands for (b − b_zero)·b_scale. With `blocks`, the
     three are dense and in the shapes of MatMulNBits. Otherwise B holds bytes, and a column has one scale.
+
+    A factor of 8-bit floats may have a `block_scale`, which is a matrix of its blocks with any transpose
+    applied. A block's sides are powers of two, and those at the edges may be cut short.
     """
 
     op: Op
@@ -167,6 +172,8 @@ class Signature:
     b_scale: Layout | None = None
     blocks: Blocks | None = None
     out_dtype: DType | None = None  # Of an extended Gemm, whether or not it is given an `out`.
+    a_block_scale: Layout | None = None
+    b_block_scale: Layout | None = None
 
     @property
     def operator(self) -> str:
@@ -181,6 +188,10 @@ class Signature:
     @property
     def factor_types(self) -> str:
         return "×".join(dict.fromkeys(filter(None, (self.a.dtype.name, self.b_type))))
+
+    @property
+    def has_float8(self) -> bool:
+        return self.b is not None and (self.a.dtype in FLOAT8 or self.b.dtype in FLOAT8)
 
     @property
     def is_integer(self) -> bool:
@@ -200,13 +211,18 @@ class Signature:
     def rare_parts(self) -> list[str]:
         """What ONNX's operators lack, by name. Peers and exports have few of them."""
         dtype, result = self.a.dtype, self.out.dtype if self.out else self.out_dtype
-        usual = (None, INT32) if dtype.is_integer else (None, dtype, FLOAT32)
+        usual = (
+            (None, INT32)
+            if dtype.is_integer
+            else (None, FLOAT32, *(HALF_FLOATS if dtype in FLOAT8 else [dtype]))
+        )
         gives_floats = dtype.is_integer and result is not None and result.is_float
         other_result = FLOATS_FROM_BYTES if gives_floats else f"a result of {result} from {dtype}"
         is_spelled = self.activation is None or (self.activation in ACTIVATIONS and dtype.is_float)
         return [
-            *(role for role in FREELY_TYPED if role in self.inputs),
+            *(role for role in (*FREELY_TYPED, *BLOCK_SCALES) if role in self.inputs),
             *[COMPLEX_FACTORS] * (self.op != "Trilu" and dtype.is_complex),
+            *[FLOAT8_FACTORS] * self.has_float8,
             *[QUANTISED_WEIGHTS] * (self.b_scale is not None),
             *[f"{self.activation} of {dtype}"] * (not is_spelled),
             *[other_result] * (self.op != "Trilu" and result not in usual),

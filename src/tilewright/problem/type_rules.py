@@ -4,6 +4,7 @@ from tilewright.problem.blocks import SCALE_TYPES
 from tilewright.problem.dtypes import (
     BFLOAT16,
     COMPLEX,
+    FLOAT8,
     FLOAT16,
     FLOAT32,
     FLOAT64,
@@ -25,13 +26,24 @@ _OTHER_RESULTS = {
     BFLOAT16: (FLOAT32, FLOAT16),
     **dict.fromkeys((INT8, UINT8), (INT8, FLOAT32, *HALF_FLOATS)),
 }
+_BESIDE_FLOAT8 = (FLOAT32, *HALF_FLOATS)
 
 
 def result_type(signature: Signature) -> DType:
-    dtype, asked = signature.a.dtype, signature.out_dtype or (signature.out and signature.out.dtype)
-    if signature.extended and asked is not None and asked in _OTHER_RESULTS.get(dtype, ()):
-        return asked
-    return INT32 if dtype.is_integer else dtype
+    usual, others = _result_types(signature)
+    asked = signature.out_dtype or (signature.out and signature.out.dtype)
+    if signature.out_dtype not in (None, usual, *others):
+        known = " or ".join(map(str, (usual, *others)))
+        raise InputError(f"out_dtype is {asked}; a product of {signature.factor_types} gives {known}")
+    return asked if signature.extended and asked in others else usual
+
+
+def _result_types(signature: Signature) -> tuple[DType, tuple[DType, ...]]:
+    """The usual one, and those that may be asked for."""
+    dtype = signature.a.dtype
+    if dtype in FLOAT8 and signature.b and (dtype := signature.b.dtype) in FLOAT8:
+        return FLOAT32, (*HALF_FLOATS, *FLOAT8)
+    return INT32 if dtype.is_integer else dtype, _OTHER_RESULTS.get(dtype, ())
 
 
 def check_precision(precision: object, in_blocks: bool) -> None:
@@ -62,6 +74,8 @@ def check_types(signature: Signature, b: Layout) -> None:
     )
     if signature.b_scale or signature.blocks:
         _check_quantised(signature, b)
+    elif signature.extended and signature.has_float8:
+        _check_float8(signature, b)
     else:
         _check_factors(signature, b, integer)
     is_plain = signature.inputs.keys() <= {"a", "b", "bias"} and not (
@@ -74,8 +88,12 @@ def check_types(signature: Signature, b: Layout) -> None:
         name, model, part = ARGUMENTS[role]
         if part == "scale" or (role == "b_zero" and signature.blocks):
             continue
-        if role in FREELY_TYPED:
-            own = (FLOAT32, *HALF_FLOATS, INT32 if integer else signature.a.dtype)
+        if part == "block_scale":
+            if types[model] not in FLOAT8 or layout.dtype.name not in SCALE_TYPES or len(layout.shape) < 2:
+                floats = ", ".join(SCALE_TYPES)
+                raise InputError(f"{name} needs a factor of 8-bit floats, and is a matrix of one of {floats}")
+        elif role in FREELY_TYPED:
+            own = (FLOAT32, *HALF_FLOATS, INT32 if integer else _result_types(signature)[0])
             if not signature.extended or layout.dtype not in own:
                 listed = ", ".join(map(str, dict.fromkeys(own)))
                 raise InputError(f"{name} is {layout.dtype}; it needs an extended Gemm, and one of {listed}")
@@ -89,9 +107,21 @@ def _check_factors(signature: Signature, b: Layout, integer: bool) -> None:
     allowed = PRODUCT_INTEGERS if integer else (*PRODUCT_FLOATS, *COMPLEX)
     for name, layout in (("a", signature.a), ("b", b)):
         if layout.dtype not in allowed:
-            raise InputError(f"{name} is {layout.dtype}; {signature.op} takes {', '.join(map(str, allowed))}")
+            known = ", ".join(map(str, allowed)) + ", and 8-bit floats in a Scaled" * (layout.dtype in FLOAT8)
+            raise InputError(f"{name} is {layout.dtype}; {signature.op} takes {known}")
     if not integer and b.dtype != signature.a.dtype:
         raise InputError(f"b is {b.dtype}, but a is {signature.a.dtype}")
+
+
+def _check_float8(signature: Signature, b: Layout) -> None:
+    for name, layout in (("a", signature.a), ("b", b)):
+        if layout.dtype not in (*FLOAT8, *_BESIDE_FLOAT8):
+            floats = ", ".join(map(str, _BESIDE_FLOAT8))
+            raise InputError(
+                f"{name} is {layout.dtype}; 8-bit floats are multiplied by their like, or {floats}"
+            )
+    if signature.packed or signature.a_zero or signature.b_zero:
+        raise InputError("a product with 8-bit floats has no packed form, and no zero points")
 
 
 def _check_quantised(signature: Signature, b: Layout) -> None:

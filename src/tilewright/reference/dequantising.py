@@ -25,3 +25,12 @@ def weights_in_blocks(toolkit: Toolkit, blocks: Blocks, inputs: Mapping[Role, Ar
 def _fields(toolkit: Toolkit, packed: Array, bits: int) -> Array:
     fields = [packed // 2**shift % 2**bits if bits < 8 else packed for shift in range(0, 8, bits)]
     return toolkit.xp.stack(fields, -1).reshape(*packed.shape[:-1], packed.shape[-1] * len(fields))
+
+
+def block_scales(toolkit: Toolkit, scales: Array, shape: tuple[int, ...]) -> Array:
+    """One for each element. A block's side is the least power of two with which the scales reach the end."""
+    places = []
+    for extent, count in zip(shape[-2:], scales.shape[-2:], strict=True):
+        side = next(2**power for power in range(64) if count * 2**power >= extent)
+        places.append(toolkit.arange(extent) // side)
+    return scales[..., places[0][:, None], places[1]]

@@ -9,7 +9,7 @@ import numpy as np
 
 from tilewright.kernel.calling import Array
 from tilewright.kernel.sizes import ceil_div
-from tilewright.problem.dtypes import FLOAT32, FLOAT64, DType
+from tilewright.problem.dtypes import FLOAT8, FLOAT32, FLOAT64, DType
 from tilewright.problem.epilogue import Expr, activation_of, activations_in
 from tilewright.problem.signature import Signature
 from tilewright.reference.operators import (
@@ -238,6 +238,9 @@ def _across_step(
 
 
 def _saturated(values: Array, dtype: DType) -> Array:
+    if dtype in FLOAT8:
+        largest = float(ml_dtypes.finfo(dtype.name).max)
+        return values.clip(-largest, largest)
     return values if dtype.is_float else values.clip(np.iinfo(dtype.name).min, np.iinfo(dtype.name).max)
 
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.kernel.calling import Array
-from tilewright.problem.dtypes import FLOAT64, INT32
+from tilewright.problem.dtypes import FLOAT8, FLOAT32, FLOAT64, INT32
 from tilewright.problem.epilogue import Visitor
 from tilewright.problem.signature import Layout, Role, Signature
-from tilewright.reference.dequantising import weights_in_blocks
+from tilewright.reference.dequantising import block_scales, weights_in_blocks
 from tilewright.reference.toolkit import Toolkit, word_size
 
 Inputs = Mapping[Role, Array]
@@ -28,7 +28,8 @@ def output_layout(signature: Signature) -> Layout:
     rows = (a.shape[-1 if signature.trans_a else -2],) if len(a.shape) > 1 else ()
     columns = (b.shape[-2 if signature.trans_b else -1],) if len(b.shape) > 1 else ()
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *rows, *columns)
-    return Layout.dense(signature.out_dtype or (INT32 if a.dtype.is_integer else a.dtype), shape)
+    usual = next((x.dtype for x in (a, b) if x.dtype not in FLOAT8), FLOAT32)
+    return Layout.dense(signature.out_dtype or (INT32 if usual.is_integer else usual), shape)
 
 
 def depth(signature: Signature) -> int:
@@ -202,6 +203,8 @@ def _matrices(toolkit: Toolkit, signature: Signature, inputs: Inputs, dtype: str
     a = a[None, :] if a.ndim == 1 else a.swapaxes(-1, -2) if signature.trans_a else a
     if (zero := inputs.get("a_zero")) is not None:
         a = a - toolkit.cast(zero[:, None] if zero.ndim == 1 else zero, dtype)
+    if (scale := inputs.get("a_block_scale")) is not None:
+        a = a * block_scales(toolkit, toolkit.cast(scale, dtype), a.shape)
     if signature.blocks:
         return a, weights_in_blocks(toolkit, signature.blocks, inputs, dtype)
     b = toolkit.cast(inputs["b"], dtype)
@@ -210,4 +213,6 @@ def _matrices(toolkit: Toolkit, signature: Signature, inputs: Inputs, dtype: str
         b = b - toolkit.cast(zero, dtype)
     if (scale := inputs.get("b_scale")) is not None:
         b = b * toolkit.cast(scale, dtype)
+    if (scale := inputs.get("b_block_scale")) is not None:
+        b = b * block_scales(toolkit, toolkit.cast(scale, dtype), b.shape)
     return a, b

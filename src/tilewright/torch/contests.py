@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from tilewright.plan.fx.nodes import hint_of, tensor_of
-from tilewright.plan.fx.sites import Site
+from tilewright.plan.fx.site import Site
 from tilewright.problem.case import Case
-from tilewright.problem.signature import ALIGNMENT, Layout
+from tilewright.problem.signature import ALIGNMENT, B_ROLES, Layout
 from tilewright.torch.eligibility import example_of, why_left
 from tilewright.torch.epilogues import with_whole_epilogue
 from tilewright.torch.siblings import Group, joined_case
@@ -66,7 +66,7 @@ def contest_of(group: Group) -> tuple[Contest, dict[str, list[Group]]]:
         calls.append((Variant(sites[0].case), [(site,) for site in sites]))
         if (
             len(sites) == 1
-            and sites[0].b_scale is None
+            and not sites[0].case.signature.rare_parts
             and (whole := with_whole_epilogue(sites[0])) is not sites[0]
             and not why_left(whole)
         ):
@@ -111,6 +111,7 @@ def _with_rows(case: Case, rows: int) -> Case:
         shape = (*[1] * (len(layout.shape) - 2), rows, layout.shape[-1])
         return replace(Layout.dense(layout.dtype, shape), aligned=layout.aligned)
 
-    own = case.signature
-    signature = replace(own, a=resized(own.a), bias=resized(own.bias), residual=resized(own.residual))
-    return replace(case, signature=signature)
+    by_row = {role: resized(x) for role, x in case.signature.inputs.items() if role not in B_ROLES}
+    if (scales := by_row.get("a_block_scale")) is not None:  # PyTorch wants them contiguous along M.
+        by_row["a_block_scale"] = replace(scales, strides=(1, scales.shape[-2]))
+    return replace(case, signature=replace(case.signature, **by_row))

@@ -18,9 +18,9 @@ from tilewright.torch.fused import Settings
 _noted = LAUNCHER.noted
 
 
-def site_of(settings: Settings, dtypes: Mapping[str, torch.dtype], device: torch.device) -> str:
+def site_of(settings: Settings, dtypes: Mapping[str, torch.dtype], out: Tensor) -> str:
     """All of a call that its tensors' layouts do not tell. `dtypes` are by role, in `launch`'s order."""
-    return json.dumps([list(dtypes), settings, *map(str, (*dtypes.values(), device))])
+    return json.dumps([list(dtypes), settings, *map(str, (*dtypes.values(), out.dtype, out.device))])
 
 
 def launch(a: Tensor, b: Tensor, *addends: Tensor, site: str, out: Tensor) -> None:

@@ -3,8 +3,9 @@
 import torch
 from torch.fx import Node
 
-from tilewright.plan.fx.nodes import INT4_WEIGHTS, hint_of, layout_of, operation, tensor_of
-from tilewright.plan.fx.sites import OPERATIONS, Site
+from tilewright.plan.fx.nodes import INT4_WEIGHTS, SCALED_FLOAT8, hint_of, layout_of, operation, tensor_of
+from tilewright.plan.fx.site import Site
+from tilewright.plan.fx.sites import OPERATIONS
 
 _OTHER_PRODUCTS = ("addbmm", "addmv", "bilinear", "dot", "einsum", "inner", "mv", "tensordot", "_int_mm")
 
@@ -19,7 +20,7 @@ def why_left(site: Site) -> str | None:
     example, case = example_of(site), site.case
     if example.requires_grad or any(getattr(tensor_of(node), "requires_grad", True) for node in site.fused):
         return "it needs gradients"
-    operands = filter(None, (site.a, site.b, site.bias, site.residual, site.b_scale))
+    operands = filter(None, (site.a, site.b, site.bias, site.residual, site.b_scale, *site.float8_scales))
     devices = {getattr(tensor_of(node), "device", None) for node in operands}
     if example.device.type not in ("cpu", "cuda") or devices != {example.device}:
         return "its tensors are not all on the CPU, or all on one GPU"
@@ -33,6 +34,8 @@ def why_no_site(node: Node) -> str | None:
         return f"no operator of ours stands for {name}" if name in _OTHER_PRODUCTS else None
     if name in INT4_WEIGHTS:
         return "our kernels need a copy of its weights, which must be frozen and have no padding"
+    if name == SCALED_FLOAT8:
+        return "it has scales, a result or a bias of a kind that we do not take"
     types = {tensor.dtype for x in (node, *node.all_input_nodes) if (tensor := tensor_of(x)) is not None}
     if len(types) > 1:
         return "its tensors differ in type, as under autocast"

@@ -7,7 +7,8 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from tilewright.plan.fx.nodes import layout_of, only_reads_between, operation, reshapes_of, tensor_of
-from tilewright.plan.fx.sites import Site, with_activation
+from tilewright.plan.fx.site import Site
+from tilewright.plan.fx.sites import with_activation
 from tilewright.problem.epilogue import ACTIVATIONS
 from tilewright.problem.signature import Layout
 

@@ -1,7 +1,7 @@
-"""The one op that stands for every product in a rewritten graph. It is not public.
+"""The ops that stand for the products in a rewritten graph. They are not public.
 
-Only products that need no derivatives become this op, so it has none of the layers that the public ones have,
-which would take longer than a small product.
+Only products that need no derivatives become these, so they have none of the layers that the public ones
+have, which would take longer than a small product.
 """
 
 from collections.abc import Hashable, Sequence
@@ -18,11 +18,16 @@ from tilewright.dispatch.torch.products import product_shape
 from tilewright.dispatch.view import named_dtype
 from tilewright.kernel.calling import Packed
 from tilewright.kernel.device import Device
-from tilewright.problem.signature import Precision
+from tilewright.problem.signature import BLOCK_SCALES, Precision
 
 LIBRARY.define(
     "_fused(Tensor a, Tensor b, Tensor? bias, int[] packed_shape, bool trans_b, float alpha, float beta,"
     " str? activation, str precision, Tensor? residual) -> Tensor",
+    tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides),
+)
+LIBRARY.define(
+    "_scaled(Tensor a, Tensor b, Tensor? bias, Tensor scale_a, Tensor scale_b, bool in_blocks,"
+    " ScalarType dtype) -> Tensor",
     tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides),
 )
 
@@ -76,6 +81,9 @@ class Settings(NamedTuple):
         return LAUNCHER.run(options, arrays, {"alpha": self.alpha, "beta": self.beta}, note=note)
 
 
+PLAIN = Settings((), False, 1.0, 1.0, None, "full")
+
+
 def run_fused(a: Tensor, b: Tensor, bias: Tensor | None, *rest: Any) -> Any:
     return Settings(*rest[:-1]).run({"a": a, "b": b, "bias": bias, "residual": rest[-1], "out": None})
 
@@ -86,6 +94,23 @@ def _fake_fused(
     return a.new_empty(product_shape(a.shape, packed_shape or b.shape, trans_b=trans_b and not packed_shape))
 
 
+def scaled_operands(*given: Any) -> dict[str, Any]:
+    """By role, from the arguments of `SCALED`."""
+    *tensors, in_blocks, _ = given
+    roles = ("a", "b", "bias", *(BLOCK_SCALES if in_blocks else ("scale_a", "scale_b")))
+    return dict(zip(roles, tensors, strict=True))
+
+
+def _run_scaled(*given: Any) -> Any:
+    return PLAIN.run(scaled_operands(*given) | {"out": _scaled_result(*given)})
+
+
+def _scaled_result(a: Tensor, b: Tensor, *rest: Any) -> Tensor:
+    return a.new_empty(product_shape(a.shape, b.shape), dtype=rest[-1])
+
+
+LIBRARY.impl("_scaled", _run_scaled, "CompositeExplicitAutograd")
+torch.library.register_fake("tilewright::_scaled", _scaled_result, lib=LIBRARY)
 LIBRARY.impl("_fused", run_fused, "CompositeExplicitAutograd")
 torch.library.register_fake("tilewright::_fused", _fake_fused, lib=LIBRARY)
-FUSED = torch.ops.tilewright._fused.default
+FUSED, SCALED = torch.ops.tilewright._fused.default, torch.ops.tilewright._scaled.default

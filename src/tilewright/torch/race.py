@@ -93,7 +93,7 @@ class Race:
             columns = weights if signature.blocks else [b.T for b in weights]
             return [partial(QUANTISED, *quantised_arguments(a, b, addends, signature)) for b in columns]
         dtypes = {role: x.dtype for role, x in {"a": a, "b": weights[0], **addends}.items()}
-        site = site_of(fused_options(case), dtypes, a.device)
+        site = site_of(fused_options(case), dtypes, out)
         if siblings > 1 and not signature.packed:
             gathered = torch.empty_like(weights[0])
             product = partial(launch, a, gathered, *addends.values(), site=site, out=out)
@@ -107,6 +107,10 @@ class Race:
         if signature.b_scale:
             return pytorchs_product(a, self._cold(signature), self._tensor(signature.b_scale), signature)
         bias = signature.bias and self._tensor(signature.bias)
+        if signature.has_float8:
+            a_scale, b_scale = (self._tensor(x) for role, x in signature.inputs.items() if "scale" in role)
+            rest = {"bias": bias, "out_dtype": getattr(torch, case.lowered.out.dtype.name)}
+            return [partial(torch._scaled_mm, a, b, a_scale, b_scale, **rest) for b in self._cold(signature)]
         activate = signature.activation and _activation(signature.activation)
         out = self._tensor(case.lowered.out)
         products = [_product(a, b.mT if signature.trans_b else b, bias, out) for b in self._cold(signature)]

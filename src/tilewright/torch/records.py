@@ -11,7 +11,7 @@ import torch
 from torch.fx import Graph, Node
 
 from tilewright.plan.fx.nodes import operation
-from tilewright.plan.fx.sites import Site
+from tilewright.plan.fx.site import Site
 from tilewright.torch.contests import Contest, Variant, term_of
 from tilewright.torch.eligibility import why_no_site
 from tilewright.torch.race import RIVAL

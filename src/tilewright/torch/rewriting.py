@@ -7,11 +7,11 @@ import torch
 from torch.fx import Graph, Node
 
 from tilewright.plan.fx.nodes import tensor_of
-from tilewright.plan.fx.sites import Site
+from tilewright.plan.fx.site import Site
 from tilewright.problem.case import Case
 from tilewright.problem.signature import Layout, Signature
 from tilewright.torch.constants import Maker, Recipe, Stack
-from tilewright.torch.fused import FUSED, Settings
+from tilewright.torch.fused import FUSED, SCALED, Settings
 from tilewright.torch.siblings import Group, joined_case
 from tilewright.torch.weight_only import (
     QUANTISED,
@@ -66,6 +66,9 @@ class Rewriter:
                 ours = call(
                     torch.ops.tilewright.trilu.default, (a, first.diagonal), {"upper": signature.upper}
                 )
+            elif first.float8_scales:
+                dtype, in_blocks = getattr(torch, case.lowered.out.dtype.name), signature.scale_a is None
+                ours = call(SCALED, (a, b, bias, *map(self._current, first.float8_scales), in_blocks, dtype))
             elif first.b_scale is not None:
                 ours = call(QUANTISED, quantised_arguments(a, *self._quantised(first), signature))
             else:

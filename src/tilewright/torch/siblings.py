@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from torch.fx import Node
 
-from tilewright.plan.fx.nodes import only_reads_between
-from tilewright.plan.fx.sites import Site, is_never_written
+from tilewright.plan.fx.nodes import is_never_written, only_reads_between
+from tilewright.plan.fx.site import Site
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import FLOAT32
 from tilewright.problem.signature import ALIGNMENT, Layout

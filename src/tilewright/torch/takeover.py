@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from tilewright.plan.fx.nodes import INT4_WEIGHTS, operation, tensor_of
-from tilewright.plan.fx.sites import Site, find_sites, is_never_written
+from tilewright.plan.fx.nodes import INT4_WEIGHTS, is_never_written, operation, tensor_of
+from tilewright.plan.fx.site import Site
+from tilewright.plan.fx.sites import find_sites
 from tilewright.torch.contests import contest_of, packed_if_it_may_pay
 from tilewright.torch.eligibility import example_of, why_left
 from tilewright.torch.fused import share_threads_for, torchs_precision

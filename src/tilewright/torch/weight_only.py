@@ -19,7 +19,7 @@ _FAR_ZERO_POINT = 2.0**30  # Beside it, float32 loses any level.
 def quantised_arguments(a: Any, b: Any, parts: Mapping[str, Any], signature: Signature) -> tuple[Any, ...]:
     """Of `QUANTISED`. Bytes that are not in blocks come as K×N."""
     operands = a, b, None, parts.get("b_zero"), parts["b_scale"], list(signature.blocks or ())
-    return *operands, "Gemm", False, 1.0, 1.0, False, signature.precision, None
+    return *operands, "Gemm", False, 1.0, 1.0, False, signature.precision, None, None
 
 
 def pytorchs_product(a: Tensor, weights: Sequence[Tensor], scale: Tensor, signature: Signature) -> list[Call]:

@@ -16,7 +16,8 @@ def selection_of(given: Mapping[str, Any]) -> Selection:
     )
     primary, packed, precision = bool(given.get("primary")), bool(given.get("packed")), given.get("precision")
     later = given.get("max_sizes"), _text(given.get("weights"), "weights"), given.get("block_size")
-    return Selection(gemm, dtypes, case, preset, primary, precision or "full", packed, *later)
+    out_dtype = _text(given.get("out_dtype"), "out_dtype")
+    return Selection(gemm, dtypes, case, preset, primary, precision or "full", packed, *later, out_dtype)
 
 
 def run_options_of(given: Mapping[str, Any], *, peaks: bool = False) -> RunOptions:

@@ -128,8 +128,9 @@ class WebGpuBackend(Backend):
 
 
 def _require_wgsl_type(problem: Problem) -> None:
-    if isinstance(problem, Gemm) and problem.dtype not in TYPES:
-        raise UnsupportedError(f"WGSL has no {problem.dtype}; the cpu and cuda back ends multiply it")
+    for dtype in (problem.a.dtype, problem.b.dtype) if isinstance(problem, Gemm) else ():
+        if dtype not in TYPES:
+            raise UnsupportedError(f"WGSL has no {dtype}; the cpu and cuda back ends multiply it")
 
 
 BACKEND = WebGpuBackend()

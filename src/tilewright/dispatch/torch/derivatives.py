@@ -108,8 +108,15 @@ class ProductDerivatives(_SingleLevelFunction):
 
 def _times(product: TensorProduct, left: Tensor, right: Tensor) -> Tensor:
     precision = "full" if product.precision == "int8" else product.precision
-    kept = {"alpha": product.alpha, "precision": precision, "backend": product.backend}
-    return TensorProduct(left, right, extended=True, **kept).call()  # type: ignore[arg-type]
+    kept: dict[str, Any] = {"alpha": product.alpha, "precision": precision, "backend": product.backend}
+    if product.out_dtype is not None:  # The gradient has that type, and a factor another.
+        narrow = min(left.dtype, right.dtype, key=lambda dtype: dtype.itemsize)
+        if narrow.itemsize == 1:
+            kept["out_dtype"] = product.out_dtype
+        elif left.dtype != right.dtype:
+            common = narrow if product.out_dtype.itemsize > 2 else torch.float32
+            left, right = left.to(common), right.to(common)
+    return TensorProduct(left, right, extended=True, **kept).call()
 
 
 def _summed(matrices: Tensor, shape: tuple[int, ...], transposed: bool) -> Tensor:

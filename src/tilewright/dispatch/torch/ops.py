@@ -35,7 +35,8 @@ def is_foreign(value: object) -> bool:
 def foreign_product(product: TensorProduct) -> Tensor:
     def multiply(a: Tensor, b: Tensor) -> Tensor:
         # A quantised weight may know no other product than `linear`.
-        return torch.nn.functional.linear(a, plain.b) if plain.trans_b and b.ndim == 2 else a @ b
+        is_linear = plain.trans_b and b.ndim == 2 and plain.out_dtype is None
+        return torch.nn.functional.linear(a, plain.b) if is_linear else a @ b
 
     plain = product.unpacked()
     return plain.composed(plain.alpha, plain.beta, multiply)
@@ -77,7 +78,8 @@ def _define_product(schema: str, read: Callable[..., TensorProduct], tensors: Se
         product = read(*args, **options)
         # A packed B has its type already.
         dtype = getattr(torch, product.packed_type or "", None) or torch.get_autocast_dtype(device_type)
-        cast = [x.to(dtype) if _is_castable(x) else x for x in args[:3]] + list(args[3:])
+        count = 2 if product.out_dtype else 3  # c has the result's type.
+        cast = [x.to(dtype) if _is_castable(x) else x for x in args[:count]] + list(args[count:])
         with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(_AUTOCAST_KEYS[device_type])):
             result: Tensor = op(*cast, **options)
         return result
@@ -106,7 +108,7 @@ def _member(args: Sequence[Any], axes: Sequence[Any], index: int) -> list[Any]:
 
 
 def _is_castable(value: object) -> bool:
-    return isinstance(value, Tensor) and value.is_floating_point() and value.dtype != torch.float64
+    return isinstance(value, Tensor) and value.is_floating_point() and value.itemsize in (2, 4)
 
 
 def _define_trilu(schema: str) -> Any:
@@ -142,12 +144,12 @@ def _define_trilu(schema: str) -> Any:
 
 gemm = _define_product(
     "gemm(Tensor a, Tensor b, Tensor? c=None, *, float alpha=1., float beta=1., bool trans_a=False,"
-    ' bool trans_b=False, str precision="full") -> Tensor',
+    ' bool trans_b=False, str precision="full", ScalarType? out_dtype=None) -> Tensor',
     TensorProduct,
     ("a", "b", "c"),
 )
 matmul = _define_product(
-    'matmul(Tensor a, Tensor b, *, str precision="full") -> Tensor',
+    'matmul(Tensor a, Tensor b, *, str precision="full", ScalarType? out_dtype=None) -> Tensor',
     partial(TensorProduct, op="MatMul"),
     ("a", "b"),
 )
@@ -161,7 +163,7 @@ trilu = _define_trilu("trilu(Tensor x, SymInt k=0, *, bool upper=True) -> Tensor
 _define_product(
     "_product(Tensor a, Tensor b, Tensor? c, Tensor? a_zero, Tensor? b_zero, str op, bool extended,"
     " float alpha, float beta, bool trans_a, bool trans_b, str precision, str? backend, int[]? packed_shape,"
-    " str? packed_type, int packed_index) -> Tensor",
+    " str? packed_type, int packed_index, ScalarType? out_dtype=None) -> Tensor",
     TensorProduct,
     _TENSORS,
 )

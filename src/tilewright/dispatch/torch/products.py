@@ -10,6 +10,7 @@ from torch import Tensor
 from tilewright.backends import backend_named, find_device
 from tilewright.dispatch.arrays import as_numpy, view_of
 from tilewright.dispatch.launcher import LAUNCHER
+from tilewright.dispatch.result_type import with_result_type
 from tilewright.dispatch.tensors import TORCH_TENSORS
 from tilewright.dispatch.view import named_dtype
 from tilewright.kernel.calling import Packed
@@ -37,6 +38,7 @@ class TensorProduct:
     packed_shape: Sequence[int] | None = None
     packed_type: str | None = None
     packed_index: int = 0
+    out_dtype: torch.dtype | None = None
 
     @property
     def b_shape(self) -> Sequence[int]:
@@ -52,7 +54,7 @@ class TensorProduct:
         tensors = (self.a, self.b, self.c, self.a_zero, self.b_zero)
         options = (self.op, self.extended, self.alpha, self.beta, self.trans_a, self.trans_b, self.precision)
         packing = (self.backend, self.packed_shape, self.packed_type, self.packed_index)
-        result: Tensor = torch.ops.tilewright._product.default(*tensors, *options, *packing)
+        result: Tensor = torch.ops.tilewright._product.default(*tensors, *options, *packing, self.out_dtype)
         return result
 
     def launch(self) -> Tensor:
@@ -62,12 +64,17 @@ class TensorProduct:
             b = Packed(self.backend, self.packed_index, dtype, tuple(self.packed_shape), False, b)
         options = (self.op, self.backend, self.trans_a, self.trans_b, True, self.precision, self.extended)
         arrays = dict(zip(ARGUMENTS, (self.a, b, self.c, self.a_zero, self.b_zero), strict=False), out=None)
+        return self._run(options, arrays)
+
+    def _run(self, options: tuple[Any, ...], arrays: dict[str, Any]) -> Tensor:
+        if self.out_dtype is not None:
+            options, arrays = with_result_type(options, arrays, self.out_dtype)
         result: Tensor = LAUNCHER.run(options, arrays, {"alpha": self.alpha, "beta": self.beta})
         return result
 
     def fake(self) -> Tensor:
         shape = product_shape(self.a.shape, self.b_shape, self.trans_a, self.trans_b)
-        return self.a.new_empty(shape, dtype=torch.int32 if self.op == "MatMulInteger" else None)
+        return self.a.new_empty(shape, dtype=torch.int32 if self.op == "MatMulInteger" else self.out_dtype)
 
     def unpacked(self) -> "TensorProduct":
         if not self.packed_shape:
@@ -88,6 +95,10 @@ class TensorProduct:
                 x.double() - (0 if zero is None else zero) for x, zero in ((a, a_zero), (b, self.b_zero))
             ]
             return multiply(*shifted).long().int()
+        if self.out_dtype is not None:
+            wide = torch.promote_types(self.out_dtype, torch.float32)
+            widened = replace(self, a=self.a.to(wide), b=self.b.to(wide), out_dtype=None)
+            return widened.composed(alpha, beta, multiply).to(self.out_dtype)
         result = scaled(alpha, multiply(a, b))
         return result if self.c is None else result + scaled(beta, self.c)
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tilewright.dispatch.launcher import LAUNCHER, Options
+from tilewright.dispatch.launcher import Options
 from tilewright.dispatch.torch.products import TensorProduct
 from tilewright.kernel.expanding import expanded
 from tilewright.problem.blocks import Blocks
@@ -17,7 +17,7 @@ from tilewright.problem.signature import B_ROLES
 PARAMETERS = {
     **{"a": "Tensor", "b": "Tensor", "c": "Tensor?", "b_zero": "Tensor?", "b_scale": "Tensor"},
     **{"blocks": "int[]", "op": "str", "extended": "bool", "alpha": "float", "beta": "float"},
-    **{"trans_a": "bool", "precision": "str", "backend": "str?"},
+    **{"trans_a": "bool", "precision": "str", "backend": "str?", "out_dtype": "ScalarType?"},
 }
 
 
@@ -55,10 +55,7 @@ class QuantisedProduct(TensorProduct):
             arrays |= {
                 role: x.contiguous() for role, x in arrays.items() if role in B_ROLES and x is not None
             }
-        result: Tensor = LAUNCHER.run(
-            options, arrays | {"out": None}, {"alpha": self.alpha, "beta": self.beta}
-        )
-        return result
+        return self._run(options, arrays | {"out": None})
 
     def unpacked(self) -> TensorProduct:
         assert self.b_scale is not None

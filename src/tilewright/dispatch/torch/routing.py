@@ -20,8 +20,10 @@ from tilewright.dispatch.torch.products import TensorProduct, scaled
 from tilewright.dispatch.torch.quantised import QuantisedProduct
 from tilewright.dispatch.view import named_dtype
 from tilewright.kernel.calling import Packed
+from tilewright.kernel.expanding import scaled_in_blocks
+from tilewright.problem.dtypes import FLOAT32, DType
 from tilewright.problem.errors import InputError
-from tilewright.problem.signature import ARGUMENTS
+from tilewright.problem.signature import ARGUMENTS, BLOCK_SCALES
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _C = torch._C
@@ -50,7 +52,7 @@ def is_plain(*values: object) -> bool:
 
 def through_ops(given: tuple[Any, ...], arrays: dict[str, Any], numbers: dict[str, Any]) -> Any:
     options, out = Options(*given).checked(), arrays["out"]
-    compute = _trilu if options.op == "Trilu" else _product if options.out_dtype is None else _scaled_integers
+    compute = _trilu if options.op == "Trilu" else _scaled_factors if "scale_a" in arrays else _product
     if out is None:
         return compute(options, arrays, numbers)
     values = [*arrays.values(), *numbers.values()]
@@ -93,7 +95,7 @@ def _trilu(options: Options, arrays: dict[str, Any], numbers: dict[str, Any]) ->
 def _product(options: Options, arrays: dict[str, Any], numbers: dict[str, Any]) -> Any:
     a, b = _dense(arrays["a"], "a"), arrays["b"]
     settings: dict[str, Any] = {"trans_b": options.trans_b, "backend": options.backend}
-    scale = arrays.get("b_scale")
+    scale, out_dtype = arrays.get("b_scale"), _torch_dtype(options.out_dtype)
     if isinstance(b, Packed):
         settings, b_type = _packed_settings(b, options), getattr(torch, b.dtype.name)
         b = b.contents if isinstance(b.contents, Tensor) else torch.from_numpy(b.contents)
@@ -102,8 +104,9 @@ def _product(options: Options, arrays: dict[str, Any], numbers: dict[str, Any]) 
         b_type = b.dtype
     c, a_zero, b_zero = (
         None if arrays.get(role) is None else _tensor(arrays[role], ARGUMENTS[role].spoken, dtype, a.device)
-        for role, dtype in (("bias", a.dtype), ("a_zero", a.dtype), ("b_zero", b_type))
+        for role, dtype in (("bias", out_dtype or a.dtype), ("a_zero", a.dtype), ("b_zero", b_type))
     )
+    settings |= {"extended": options.extended, "out_dtype": out_dtype}
     product = TensorProduct(
         a, b, c, a_zero, b_zero, options.op, trans_a=options.trans_a, precision=options.precision, **settings
     )
@@ -111,14 +114,14 @@ def _product(options: Options, arrays: dict[str, Any], numbers: dict[str, Any]) 
     if scale is not None:
         b = b.mT if options.trans_b and b.ndim > 1 else b
         tensors = a, b, c, b_zero, _tensor(scale, "b's scale", torch.float32, a.device)
-        rest = options.op, False, 1.0, 1.0, options.trans_a, options.precision, options.backend
-        product = QuantisedProduct.of(*tensors, list(options.blocks or ()), *rest)
+        rest = options.op, options.extended, 1.0, 1.0, options.trans_a, options.precision, options.backend
+        product = QuantisedProduct.of(*tensors, list(options.blocks or ()), *rest, out_dtype)
     if isinstance(alpha, Tensor | complex) or isinstance(beta, Tensor | complex):
         return _with_tensor_factors(product, alpha, beta)
     product = replace(product, alpha=alpha, beta=beta)
     if _any_foreign(a, b, c, a_zero, b_zero):
         return ops.foreign_product(product)
-    if product.backend is not None or scale is not None:
+    if product.backend is not None or scale is not None or out_dtype is not None:
         return product.call()
     if options.op == "Gemm":
         transposes = {"trans_a": options.trans_a, "trans_b": options.trans_b}
@@ -128,7 +131,7 @@ def _product(options: Options, arrays: dict[str, Any], numbers: dict[str, Any]) 
     return ops.matmul_integer(a, b, a_zero, b_zero)
 
 
-def _scaled_integers(options: Options, arrays: dict[str, Any], numbers: dict[str, Any]) -> Any:
+def _scaled_factors(options: Options, arrays: dict[str, Any], numbers: dict[str, Any]) -> Any:
     """The sums come from our op, and PyTorch's own operators give the scales their derivatives."""
     a, b = arrays["a"], arrays["b"]
     if options.trans_b and not isinstance(b, Packed):
@@ -137,11 +140,24 @@ def _scaled_integers(options: Options, arrays: dict[str, Any], numbers: dict[str
     factors |= {"a_zero": arrays["a_zero"], "b_zero": arrays["b_zero"]}
     if isinstance(b, Packed):
         _packed_settings(b, options)
-    result = _product(Options("MatMulInteger", options.backend), factors, {}).float()
+    if any(role in arrays for role in BLOCK_SCALES):  # No op has scales inside its sums.
+        for name in "ab":
+            own, scales = _tensor(factors[name], name, a.dtype, a.device), arrays.get(f"{name}_block_scale")
+            scales = None if scales is None else _tensor(scales, "a scale", torch.float32, a.device)
+            factors[name] = own.float() if scales is None else scaled_in_blocks(name, own, scales)
+    plain = Options("MatMulInteger", options.backend)
+    if a.is_floating_point():
+        plain = plain._replace(op="Gemm", precision=options.precision, extended=True, out_dtype=FLOAT32)
+    with torch.autocast(a.device.type, enabled=False):
+        result = _product(plain, factors, {}).float()
     for role in ("scale_a", "scale_b"):
         if arrays[role] is not None:
             result = result * _tensor(arrays[role], "a scale", torch.float32, a.device)
     dtype = getattr(torch, str(options.out_dtype))
+    if dtype not in (torch.float32, torch.float16, torch.bfloat16):
+        raise InputError(
+            f"out_dtype is {options.out_dtype}; scaled factors give float32, float16 or bfloat16"
+        )
     result = scaled(_factor(numbers.get("alpha", 1.0), "alpha", False), result)
     if arrays.get("bias") is not None:
         c = _tensor(arrays["bias"], "c", dtype, a.device)
@@ -158,6 +174,9 @@ def _with_tensor_factors(product: TensorProduct, alpha: Any, beta: Any) -> Tenso
         return TensorProduct(a, b, precision=product.precision, backend=product.backend).call()
 
     product, device = product.unpacked(), product.a.device.type
+    if product.out_dtype is not None:
+        with torch.autocast(device, enabled=False):
+            return product.composed(alpha, beta, multiply)
     given = [x for x in (product.a, product.b, product.c) if x is not None]
     dtype = product.a.dtype
     if torch.is_autocast_enabled(device) and dtype != torch.float64 and not dtype.is_complex:
@@ -221,6 +240,10 @@ def _dense(tensor: Tensor, name: str) -> Tensor:
     if tensor.layout != torch.strided or tensor.is_nested:
         raise InputError(f"{name} is a sparse or nested tensor; pass a dense one")
     return tensor
+
+
+def _torch_dtype(dtype: DType | None) -> Any:
+    return dtype and getattr(torch, dtype.name)
 
 
 def _type_name(tensor: Tensor) -> str:

@@ -181,7 +181,8 @@ def _layout(problem: ProblemType, size: Size, client: Client, tensor: str) -> La
         (size.batch, slow, fast),
         (batch * pack, leading * (pack if indices[0] == 3 else 1), element),
     )
-    dtype = DTYPES[ELEMENTS[problem.data if tensor in "AB" else problem.destination]]
+    elements = dict(zip("AB", problem.stored or (problem.data,) * 2, strict=True))
+    dtype = DTYPES[ELEMENTS[elements.get(tensor, problem.destination)]]
     return Layout(dtype, shape[1:], strides[1:]) if size.batch == 1 else Layout(dtype, shape, strides)
 
 

@@ -12,15 +12,13 @@ from tilewright.problem.errors import InputError
 ELEMENTS = {
     **{"s": "float32", "d": "float64", "c": "complex64", "z": "complex128", "h": "float16", "4xi8": "int8"},
     **{"i": "int32", "b": "bfloat16", "i8": "int8", "i64": "int64", "x": "xfloat32"},
-    **{
-        "f8": "float8_e4m3fnuz",
-        "b8": "float8_e5m2fnuz",
-        "f8b8": "float8_e4m3fnuz",
-        "b8f8": "float8_e5m2fnuz",
-    },
+    **{"f8": "float8_e4m3fn", "b8": "float8_e5m2", "f8b8": "float8_e4m3fn", "b8f8": "float8_e5m2"},
     **{"f8n": "float8_e4m3fnuz", "b8n": "float8_e5m2fnuz"},
     **{"f8b8n": "float8_e4m3fnuz", "b8f8n": "float8_e5m2fnuz"},
 }
+# The types of A and of B.
+PAIRS = {"f8b8": ("f8", "b8"), "b8f8": ("b8", "f8"), "f8b8n": ("f8n", "b8n"), "b8f8n": ("b8n", "f8n")}
+FLOAT8_ELEMENTS = ("f8", "b8", "f8n", "b8n")
 _LONG_NAMES = {
     **{"single": "s", "double": "d", "complexsingle": "c", "complexdouble": "z", "half": "h"},
     **{"int8x4": "4xi8", "int32": "i", "bfloat16": "b", "int8": "i8", "float8": "f8", "bfloat8": "b8"},

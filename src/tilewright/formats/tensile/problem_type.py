@@ -4,7 +4,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tilewright.formats.fields import as_flag, as_list, as_text
-from tilewright.formats.tensile.elements import ELEMENTS, element_named, why_lacking
+from tilewright.formats.tensile.elements import (
+    ELEMENTS,
+    FLOAT8_ELEMENTS,
+    PAIRS,
+    element_named,
+    why_lacking,
+)
 from tilewright.formats.tensile.fusion import Fusion, Offer, read_offer
 from tilewright.formats.tensile.keys import LACKING, PROBLEM_TYPE, Remarks
 from tilewright.formats.tensile.values import as_mapping, as_wholes
@@ -13,6 +19,7 @@ from tilewright.problem.errors import InputError, at
 _DESTINATIONS = {
     **{"s": ("s",), "d": ("d",), "h": ("h", "s"), "b": ("b", "s", "h")},
     **{"i8": ("i", "i8", "h", "b", "s"), "4xi8": ("i",), "c": ("c",), "z": ("z",)},
+    **dict.fromkeys((*FLOAT8_ELEMENTS, *PAIRS), ("s", "h", "b", *FLOAT8_ELEMENTS)),
 }
 _SUMMED = {"d": "d", "i8": "i", "4xi8": "i", "c": "c", "z": "z"}  # The others are summed in s.
 
@@ -33,6 +40,7 @@ class ProblemType:
     fusion: Fusion = Fusion()  # noqa: RUF009  (it is frozen)
     conjugate_a: bool = False
     conjugate_b: bool = False
+    stored: tuple[str, ...] = ()  # The types of A and of B, where they are not both `data`.
 
     def fused(self, fusion: Fusion) -> "ProblemType":
         return replace(self, fusion=fusion, unsupported=self.unsupported or fusion.why_unsupported(self.data))
@@ -63,7 +71,8 @@ class ProblemType:
         letters = "".join(
             ("NT", "RC")[conjugate][transpose] for transpose, conjugate in sides
         )  # As BLAS has them.
-        return f"{self.data}{widened}gemm_{letters}{self.fusion.suffix}"
+        stored = "" if self.data in PAIRS or not self.stored else f"{''.join(self.stored)}_"
+        return f"{stored}{self.data}{widened}gemm_{letters}{self.fusion.suffix}"
 
 
 def read_problem_type(value: object, remarks: Remarks) -> tuple[ProblemType, Offer]:
@@ -97,6 +106,7 @@ def read_problem_type(value: object, remarks: Remarks) -> tuple[ProblemType, Off
         _why_unsupported(given, operation, data, destination),
         conjugate_a=data in ("c", "z") and flag("ComplexConjugateA", False),
         conjugate_b=data in ("c", "z") and flag("ComplexConjugateB", False),
+        stored=stored if (stored := _stored(given, data)) != (data, data) else (),
     )
     # Nothing is computed in fewer than 32 bits.
     compute = _element(given, "ComputeDataType", destination)
@@ -109,6 +119,15 @@ def _element(given: dict[str, Any], key: str, default: str) -> str:
         return element_named(given.get(key, default))
 
 
+def _pair(data: str) -> tuple[str, str]:
+    return PAIRS.get(data, (data, data))
+
+
+def _stored(given: dict[str, Any], data: str) -> tuple[str, ...]:
+    named = (_element(given, key, data) for key in ("DataTypeA", "DataTypeB"))
+    return tuple(usual if own == data else own for own, usual in zip(named, _pair(data), strict=True))
+
+
 def _why_unsupported(given: dict[str, Any], operation: str, data: str, destination: str) -> str | None:
     if operation != "GEMM":
         return f"OperationType {operation} is not supported; only GEMM is"
@@ -119,11 +138,9 @@ def _why_unsupported(given: dict[str, Any], operation: str, data: str, destinati
             f"DestDataType {destination} ({ELEMENTS[destination]}) is not supported for DataType {data}, "
             f"which gives {' or '.join(_DESTINATIONS[data])}"
         )
-    for key in ("DataTypeA", "DataTypeB"):
-        if (own := _element(given, key, data)) != data:
-            return (
-                f"{key} {own} ({ELEMENTS[own]}) is not supported: A and B must both have the DataType, {data}"
-            )
+    for key, own, usual in zip(("DataTypeA", "DataTypeB"), _stored(given, data), _pair(data), strict=True):
+        if own != usual and not (own in FLOAT8_ELEMENTS and data in ("s", "h", "b")):
+            return f"{key} {own} ({ELEMENTS[own]}) is not supported beside the DataType {data}"
     compute = _element(given, "ComputeDataType", destination)
     if compute not in (data, destination, _SUMMED.get(data), "s") or (
         data in ("d", "c", "z") and compute == "s"

@@ -12,6 +12,7 @@ from typing import Any
 
 from tilewright.formats.fields import shown
 from tilewright.formats.spelling import hint
+from tilewright.formats.tensile.elements import FLOAT8_ELEMENTS, PAIRS
 from tilewright.formats.tensile.problem_type import ProblemType
 from tilewright.formats.tensile.values import as_whole, as_wholes
 from tilewright.problem.case import Settings
@@ -31,6 +32,7 @@ DEFAULTS: Parameters = {
 _EDGES = {"Branch": "branch", "ShiftPtr": "shift", "None": "none"}
 _WIDTHS = (1, 2, 4, 8, 16)
 _IN_16_BYTES = {"s": 4, "d": 2, "h": 8, "b": 8, "i8": 16, "4xi8": 4, "c": 2, "z": 1}
+_IN_16_BYTES |= dict.fromkeys((*FLOAT8_ELEMENTS, *PAIRS), 16)
 _MOST_THREADS = 1024
 _LONGEST_SIDE = 4096
 

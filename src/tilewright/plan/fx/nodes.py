@@ -13,12 +13,13 @@ from tilewright.problem.signature import Layout
 
 RESHAPES = ("view", "reshape", "_unsafe_view")
 INT8_WEIGHTS, INT4_WEIGHTS = "_weight_int8pack_mm", ("_weight_int4pack_mm", "_weight_int4pack_mm_for_cpu")
+SCALED_FLOAT8 = "_scaled_mm"
 
 _NAMESPACES = (torch, torch.nn.functional, torch.Tensor, operator)
 _READERS = {
     *("linear", "mm", "bmm", "matmul", "addmm", "baddbmm", "embedding", "size", "getitem", "contiguous"),
     *("t", "T", "mT", "transpose", "permute", *RESHAPES, "add", "mul", "truediv", "gelu", "relu", "silu"),
-    *(INT8_WEIGHTS, *INT4_WEIGHTS),
+    *(INT8_WEIGHTS, *INT4_WEIGHTS, SCALED_FLOAT8),
 }
 
 
@@ -63,6 +64,18 @@ def only_reads_between(first: Node, last: Node, besides: Container[Node] = ()) -
     ):
         node = node.next
     return node is last
+
+
+def is_never_written(node: Node) -> bool:
+    """By this graph, directly or through a view."""
+    views = ("t", "T", "mT", "transpose", "permute", "getitem", "contiguous", *RESHAPES)
+    return all(
+        only_reads(user) and (operation(user) not in views or is_never_written(user)) for user in node.users
+    )
+
+
+def name_of(node: Node) -> str:
+    return str(node.meta.get("label", node.name))
 
 
 def value_of(node: Node) -> Any:

@@ -3,30 +3,29 @@ so the problems that one tunes are those that the other runs.
 """
 
 from collections.abc import Container
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from torch.fx import Graph, Node
 
-from tilewright.plan.fx.activations import Activated, activation_of
+from tilewright.plan.fx.activations import activation_of
 from tilewright.plan.fx.nodes import (
-    INT4_WEIGHTS,
-    INT8_WEIGHTS,
-    RESHAPES,
     arguments,
     hint_of,
+    is_never_written,
     layout_of,
-    only_reads,
+    name_of,
     only_reads_between,
     operation,
     reshapes_of,
     tensor_of,
 )
-from tilewright.problem.blocks import Blocks
+from tilewright.plan.fx.quantised_sites import QUANTISED_PRODUCTS
+from tilewright.plan.fx.site import Site
 from tilewright.problem.case import Case
-from tilewright.problem.dtypes import FLOAT32, FLOAT64, PRODUCT_FLOATS, UINT8
+from tilewright.problem.dtypes import FLOAT64, PRODUCT_FLOATS
 from tilewright.problem.errors import InputError
-from tilewright.problem.signature import Layout, Signature
+from tilewright.problem.signature import Signature
 
 # Each product's parameters, with the positions of A, B and the bias among them.
 _PRODUCTS: dict[str, tuple[tuple[str, ...], tuple[int, ...]]] = {
@@ -37,36 +36,9 @@ _PRODUCTS: dict[str, tuple[tuple[str, ...], tuple[int, ...]]] = {
     "addmm": (("input", "mat1", "mat2", "beta", "alpha"), (1, 2, 0)),
     "baddbmm": (("input", "batch1", "batch2", "beta", "alpha"), (1, 2, 0)),
 }
-OPERATIONS = (*_PRODUCTS, INT8_WEIGHTS, *INT4_WEIGHTS, "tril", "triu")
-_MOST_INT4_LEVELS = 2**31 - 1  # Their positions are counted in int32.
+OPERATIONS = (*_PRODUCTS, *QUANTISED_PRODUCTS, "tril", "triu")
 # A longer list would change what the kernels exported from a model's plan compute.
 _PLANNED_ACTIVATIONS = ("relu", "gelu", "gelu_tanh")
-
-
-@dataclass(frozen=True)
-class Site:
-    node: Node
-    case: Case  # With the sizes of the traced call. Its signature says whether B is a constant.
-    a: Node
-    b: Node | None = None
-    bias: Node | None = None
-    diagonal: Node | int = 0
-    added: Node | None = None  # The addition that supplies the bias, where the product has none of its own.
-    activated: Activated | None = None
-    activation_input: Node | None = None
-    residual: Node | None = None
-    residual_sum: Node | None = None  # The addition of the residual.
-    b_scale: Node | None = None
-
-    @property
-    def fused(self) -> tuple[Node, ...]:
-        """The nodes that the product's kernel makes needless, in order."""
-        steps = self.activated.steps if self.activated else ()
-        return tuple(filter(None, [self.added, *steps, self.residual_sum]))
-
-    def extended(self, **epilogue: Any) -> "Site":
-        signature = replace(self.case.signature, op="Gemm", extended=True, **epilogue)
-        return replace(self, case=replace(self.case, signature=signature))
 
 
 def find_sites(graph: Graph, constants: set[Node]) -> list[Site]:
@@ -76,10 +48,8 @@ def find_sites(graph: Graph, constants: set[Node]) -> list[Site]:
         name = operation(node)
         if name not in OPERATIONS or (result := layout_of(node)) is None or not result.is_dense:
             continue
-        if name == INT8_WEIGHTS:
-            site = _scaled_product(node)
-        elif name in INT4_WEIGHTS:
-            site = _four_bit_product(node, constants)
+        if name in QUANTISED_PRODUCTS:
+            site = QUANTISED_PRODUCTS[name](node, constants)
         else:
             site = _product(node, name, constants) if name in _PRODUCTS else _triangle(node, name == "triu")
         try:
@@ -97,44 +67,8 @@ def _triangle(node: Node, upper: bool) -> Site | None:
     diagonal = given.get("diagonal", 0)
     if (hint := hint_of(diagonal)) is None:
         return None
-    case = Case(_name(node), Signature("Trilu", x, upper=upper), diagonal=hint)
+    case = Case(name_of(node), Signature("Trilu", x, upper=upper), diagonal=hint)
     return Site(node, case, given["input"], diagonal=diagonal)
-
-
-def _scaled_product(node: Node) -> Site | None:
-    if (given := arguments(node, ("input", "mat2", "scales"))) is None:
-        return None
-    nodes: list[Any] = [given.get(name) for name in ("input", "mat2", "scales")]
-    a, b, scale = map(layout_of, nodes)
-    if a is None or b is None or scale is None or scale.shape != b.shape[:1]:
-        return None
-    case = Case(_name(node), Signature("Gemm", a, b, trans_b=True, b_scale=scale))
-    return Site(node, case, nodes[0], nodes[1], b_scale=nodes[2])
-
-
-def _four_bit_product(node: Node, constants: set[Node]) -> Site | None:
-    """The case has our copy of the weights, which only constants can get."""
-    names = ("input", "mat2", "qGroupSize", "qScaleAndZeros")
-    given: list[Any] = list(map((arguments(node, names) or {}).get, names))
-    (a, b, size, pairs), result = given, layout_of(node)
-    own, stored, values = layout_of(a), layout_of(b), layout_of(pairs)
-    if not (own and stored and values and result) or type(size) is not int:
-        return None
-    if not all(x in constants and is_never_written(x) for x in (b, pairs)):
-        return None
-    blocks, n = Blocks(4, size, own.shape[-1]), result.shape[-1]
-    # What PyTorch would refuse, or has padded, stays with it.
-    is_whole = (
-        size in (32, 64, 128, 256) and blocks.depth % size == 0 and n * blocks.depth <= _MOST_INT4_LEVELS
-    )
-    if not (is_whole and stored.is_dense and stored.span * stored.dtype.size * 2 == n * blocks.depth):
-        return None
-    if values.shape != (blocks.per_column, n, 2) or values.dtype != own.dtype or n % 16:
-        return None
-    levels = Layout.dense(UINT8, (n, blocks.per_column, size // 2))
-    parts = Layout.dense(FLOAT32, levels.shape[:2])
-    signature = Signature("Gemm", own, levels, b_zero=parts, b_scale=parts, blocks=blocks)
-    return Site(node, Case(_name(node), signature), a, b, b_scale=pairs)
 
 
 def _product(node: Node, name: str, constants: set[Node]) -> Site | None:
@@ -170,16 +104,8 @@ def _product(node: Node, name: str, constants: set[Node]) -> Site | None:
         packed=b in constants and is_never_written(b),
         extended=is_gemm and len(layouts[1].shape) != 2,
     )
-    site = replace(site, case=Case(_name(node), signature, alpha=float(alpha), beta=float(beta)))
+    site = replace(site, case=Case(name_of(node), signature, alpha=float(alpha), beta=float(beta)))
     return with_activation(site, _PLANNED_ACTIVATIONS)
-
-
-def is_never_written(node: Node) -> bool:
-    """By this graph, directly or through a view."""
-    views = ("t", "T", "mT", "transpose", "permute", "getitem", "contiguous", *RESHAPES)
-    return all(
-        only_reads(user) and (operation(user) not in views or is_never_written(user)) for user in node.users
-    )
 
 
 def _transposed_from(node: object) -> Node | None:
@@ -214,7 +140,3 @@ def with_activation(site: Site, known: Container[str]) -> Site:
     if getattr(layout_of(found.steps[-1]), "dtype", None) != dtype:
         return site
     return replace(site, activated=found, activation_input=value).extended(activation=found.activation)
-
-
-def _name(node: Node) -> str:
-    return str(node.meta.get("label", node.name))

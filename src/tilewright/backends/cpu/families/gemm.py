@@ -19,7 +19,7 @@ from tilewright.backends.cpu.gemm.parameters import Blocking, Method
 from tilewright.backends.cpu.runtime.program import Program
 from tilewright.kernel.device import Device
 from tilewright.kernel.family import Family, Tile
-from tilewright.kernel.sizes import ceil_div, round_up
+from tilewright.kernel.sizes import ceil_div, power_of_two, round_up
 from tilewright.problem.problem import Gemm
 
 # The most memory that any one buffer takes, whatever the problem's size.
@@ -33,6 +33,7 @@ Shape = tuple[int, int]
 
 class NestFamily(Family[Gemm, Blocking]):
     method: Method
+    widens_float8 = True
 
     @abstractmethod
     def suits(self, view: Oriented, swap: bool) -> bool:
@@ -71,7 +72,7 @@ class NestFamily(Family[Gemm, Blocking]):
             found = dict.fromkeys(
                 Blocking(*tile, rows, columns, depth, slices, threads, swap, pack_x, prefetch)
                 for tile in dict.fromkeys(self.tiles(view))
-                for depth, widest in dict.fromkeys(self.blocks(view, tile, device))
+                for depth, widest in dict.fromkeys(_within_scales(view, self.blocks(view, tile, device)))
                 for threads in counts
                 for prefetch in prefetches
                 for rows, columns, slices in _splits(
@@ -88,7 +89,8 @@ class NestFamily(Family[Gemm, Blocking]):
 
     def _must_pack_x(self, view: Oriented) -> bool:
         if self.method == "dot":
-            return view.math.is_integer or view.x_order != "depth" or view.coding is not None
+            is_unlike_y = view.coding is not None or view.x.dtype.size != view.y.dtype.size
+            return view.math.is_integer or view.x_order != "depth" or is_unlike_y
         return view.rounds or TYPES[view.x.dtype.name].stored != view.math.word
 
     def why_illegal(self, problem: Gemm, config: Blocking, device: Device) -> str | None:
@@ -99,6 +101,8 @@ class NestFamily(Family[Gemm, Blocking]):
             return "every size must be at least 1"
         if config.swap and (view.y_order == "panels" or view.x.blocks):
             return "a packed or quantised B cannot change places with A"
+        if problem.scale_depth % config.depth:
+            return "a block of K must not reach over two scales"
         if not config.pack_x and self._must_pack_x(view):
             return "X cannot be read in place in this type and layout"
         if self.method == "dot":
@@ -135,6 +139,13 @@ class NestFamily(Family[Gemm, Blocking]):
 
     def program(self, problem: Gemm, config: Blocking, device: Device) -> Program:
         return program_for(problem, isa_of(device), self.method, config)
+
+
+def _within_scales(view: Oriented, blocks: Iterable[Shape]) -> Iterator[Shape]:
+    """A tile's sums are scaled as a whole, so its depth has to divide that of the factors' blocks."""
+    most = view.gemm.scale_depth
+    for depth, columns in blocks:
+        yield (min(power_of_two(max(depth, view.run)), most) if most else depth), columns
 
 
 def _splits(

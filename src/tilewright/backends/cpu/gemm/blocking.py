@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tilewright.backends.cpu.codegen.isa import CACHE_LINE, Isa, portable_isa
-from tilewright.backends.cpu.gemm.nest import Block, JoinSlices
+from tilewright.backends.cpu.gemm.nest import RARE_ROLES, Block, JoinSlices
 from tilewright.backends.cpu.gemm.oriented import Oriented, oriented
 from tilewright.backends.cpu.gemm.outer_tile import prefetches_per_turn
 from tilewright.backends.cpu.gemm.parameters import (
@@ -17,7 +17,6 @@ from tilewright.backends.cpu.gemm.routines import finish_for, packers_for, summe
 from tilewright.backends.cpu.runtime.program import Program, Stage, Word
 from tilewright.kernel.sizes import ceil_div, round_up
 from tilewright.problem.problem import Gemm, Operand
-from tilewright.problem.signature import FREELY_TYPED
 
 BAND_ROWS = 48  # About as many rows as are transposed at a time.
 _FLOPS_PER_CLAIM = 200_000  # A thread claims tiny tasks several at a time.
@@ -45,6 +44,7 @@ def cut(view: Oriented, config: Blocking) -> Cut:
     k = view.k or 1
     depth = round_up(ceil_div(k, round_up(ceil_div(k, config.depth), config.slices)), view.run)
     depth = min(depth, round_up(config.depth, view.run if view.coding else 8))
+    depth = config.depth if view.gemm.scale_depth else depth
     depth_blocks = ceil_div(k, depth)
     slices = min(config.slices, depth_blocks)
     rows = ceil_div(strips, row_blocks) * config.tile_rows
@@ -77,13 +77,13 @@ def program_for(problem: Gemm, isa: Isa, method: Method, config: Blocking) -> Pr
     }
     threads = min(config.threads, blocks.tasks)
     grain = min(_FLOPS_PER_CLAIM * blocks.tasks // (problem.flops + 1), blocks.tasks // (4 * threads), 64)
-    freely_typed = any(role in FREELY_TYPED for role, _ in problem.addends)
-    stages = [Stage(Block(portable_isa(isa.machine), freely_typed), blocks.tasks, threads, max(grain, 1))]
+    has_rare = any(role in RARE_ROLES for role in problem.operands)
+    stages = [Stage(Block(portable_isa(isa.machine), has_rare), blocks.tasks, threads, max(grain, 1))]
     shared_bytes = 0
     if blocks.slices > 1:
         shared_bytes = round_up(view.batches * blocks.slices * layout["slice_bytes"], 4096)
         bands = view.batches * ceil_div(view.m, layout["band_rows"])
-        stages.append(Stage(JoinSlices(isa, summed_type(view), freely_typed), bands, min(threads, bands)))
+        stages.append(Stage(JoinSlices(isa, summed_type(view), has_rare), bands, min(threads, bands)))
     batch_strides = {
         name: [s * o.dtype.size for s in o.batch_strides] for name, o in problem.operands.items()
     }
@@ -108,6 +108,10 @@ def _strides(view: Oriented) -> dict[str, int]:
         **of(view.y.scale, "", "y_scale_column"),
         "y_depth_shift": view.y.blocks.per_byte.bit_length() - 1 if view.y.blocks else 0,
     }
+    for side, scales in (("x", view.x.block_scale), ("y", view.y.transposed().block_scale)):
+        strides |= of(scales, f"{side}_block_line", f"{side}_block_depth")
+        strides[f"{side}_block_shift"] = scales.covers[0].bit_length() - 1 if scales else 0
+    strides["block_depth_shift"] = max(view.gemm.scale_depth.bit_length() - 1, 0)
     for role in OUTPUT_ROLES:
         strides |= of(view.gemm.output_operands.get(role), f"{role}_row", f"{role}_column")
     if view.y_order == "panels":

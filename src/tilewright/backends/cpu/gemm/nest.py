@@ -19,21 +19,25 @@ from tilewright.backends.cpu.codegen.routine import Routine
 from tilewright.backends.cpu.gemm.epilogue import sum_vector
 from tilewright.backends.cpu.gemm.parameters import FRAME, OUTPUT_ROLES, PARAMETERS
 from tilewright.backends.cpu.runtime.program import OPERANDS, batch_operands, task_parameters
-from tilewright.problem.signature import FREELY_TYPED
+from tilewright.problem.signature import BLOCK_SCALES, FREELY_TYPED
 
+RARE_ROLES = (*FREELY_TYPED, *BLOCK_SCALES)
 # The start of a thread's scratch memory says which block of Y it has packed.
 _PACKED = Record(**pointers("source scale zero"), **integers("first_k columns depth"))
 
 
-def _frame(params: View, call: View, batch: Value, freely_typed: bool) -> tuple[View, Value, Value]:
+def _frame(params: View, call: View, batch: Value, has_rare: bool) -> tuple[View, Value, Value]:
     # Finding an operand's matrix shows in a batch of tiny products, so the rare ones are left out if unused.
-    roles = [role for role in OPERANDS if freely_typed or role not in FREELY_TYPED]
+    roles = [role for role in OPERANDS if has_rare or role not in RARE_ROLES]
     at = dict(zip(roles, batch_operands(params, call, batch, roles), strict=True))
     frame, swapped = FRAME.allocate(batch.function, "frame"), params.swapped.differs(0)
     frame.set(**{role: at[role] for role in OUTPUT_ROLES if role in at}, alpha=call.alpha, beta=call.beta)
     a, b, a_zero, b_zero = at["a"], at["b"], at["a_zero"], at["b_zero"]
     frame.set(x_zero=swapped.choose(b_zero, a_zero), y_zero=swapped.choose(a_zero, b_zero))
     frame.set(y_scale=at["b_scale"])
+    if has_rare:
+        a_block, b_block = (at[role] for role in BLOCK_SCALES)
+        frame.set(x_block=swapped.choose(b_block, a_block), y_block=swapped.choose(a_block, b_block))
     return frame, swapped.choose(b, a), swapped.choose(a, b)
 
 
@@ -44,14 +48,14 @@ def _share(part: Value, parts: Value, units: Value, unit: Value, total: Value) -
 
 @dataclass(frozen=True)
 class Block(Routine):
-    freely_typed: bool  # Whether the epilogue reads any of those tensors.
+    has_rare: bool  # Whether the product reads any of RARE_ROLES.
 
     def write(self, f: Function) -> None:
         params, call, task, scratch = task_parameters(f, PARAMETERS)
         # Neighbouring tasks differ in their rows alone, so they can use the same packed Y.
         row_block, rest = task % params.row_blocks, task // params.row_blocks
         column_block, part = rest % params.column_blocks, rest // params.column_blocks
-        frame, x, y = _frame(params, call, part // params.slices, self.freely_typed)
+        frame, x, y = _frame(params, call, part // params.slices, self.has_rare)
         top, bottom = _share(row_block, params.row_blocks, params.strips, params.tile_rows, params.m)
         left, right = _share(column_block, params.column_blocks, params.panels, params.tile_columns, params.n)
         start, stop = _share(part % params.slices, params.slices, params.depth_blocks, params.depth, params.k)
@@ -131,7 +135,7 @@ class JoinSlices(Routine):
     """Adds the slices of K in a fixed order, for one band of rows, and finishes it."""
 
     summed: str
-    freely_typed: bool
+    has_rare: bool
 
     def write(self, f: Function) -> None:
         params, call, task, _ = task_parameters(f, PARAMETERS)
@@ -146,5 +150,5 @@ class JoinSlices(Routine):
         with f.loop("slice", 1, params.slices) as number, f.loop("offset", 0, size, vector.bytes) as offset:
             total = sums + offset
             total.store(total.load(vector) + (total + number * slice_bytes).load(vector))
-        frame, _, _ = _frame(params, call, batch, self.freely_typed)
+        frame, _, _ = _frame(params, call, batch, self.has_rare)
         f.call(params.finish, VOID, params.address, frame.address, sums, top, rows, f.index(0), params.n)

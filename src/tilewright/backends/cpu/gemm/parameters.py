@@ -21,6 +21,9 @@ PARAMETERS = Record(
     **integers("x_row x_depth y_depth y_column"),
     **integers(" ".join(f"{role}_row {role}_column" for role in OUTPUT_ROLES)),
     **integers("x_zero_row y_zero_column y_scale_column"),
+    # Of the scales of blocks. A shift is the power of two of the lines, or of the depth, that one covers.
+    **integers(" ".join(f"{side}_block_line {side}_block_depth {side}_block_shift" for side in "xy")),
+    **integers("block_depth_shift"),
     **integers("y_depth_shift"),  # A byte of Y holds 2 to this power of its elements.
     **integers("tile_rows tile_columns word_bytes band_rows packed_rows depth"),
     # The rows are cut into strips, and the columns into panels, of one tile each.
@@ -39,7 +42,7 @@ PARAMETERS = Record(
 # One task's state. Each pointer is to row 0 and column 0 of the task's matrix.
 FRAME = Record(
     **pointers(" ".join(OUTPUT_ROLES)),
-    **pointers("x_zero y_zero y_scale x_sums y_sums"),
+    **pointers("x_zero y_zero y_scale x_block y_block x_sums y_sums"),
     alpha=F64,
     beta=F64,
     **integers("first_k first_column depth resumes is_last"),  # Of the block of Y that is in work.

@@ -1,6 +1,7 @@
 """Which packers, tiles and epilogue a product gets."""
 
 from tilewright.backends.cpu.codegen.routine import Routine
+from tilewright.backends.cpu.gemm.block_scales import BlockScales
 from tilewright.backends.cpu.gemm.dequantising import PackQuantised
 from tilewright.backends.cpu.gemm.dot_tile import DotTile, QuantisedDotTile
 from tilewright.backends.cpu.gemm.epilogue import Finish
@@ -18,7 +19,7 @@ from tilewright.backends.cpu.gemm.rounding import (
 from tilewright.backends.cpu.gemm.tile import Tile
 from tilewright.backends.cpu.runtime.program import Word
 from tilewright.kernel.sizes import ceil_div
-from tilewright.problem.dtypes import HALF_FLOATS
+from tilewright.problem.dtypes import FLOAT8, HALF_FLOATS
 
 
 def _access(stride: int, extent: int) -> Access:
@@ -81,11 +82,13 @@ def tiles_for(view: Oriented, method: Method, config: Blocking, slices: int) -> 
     """Edges have tiles of their own, cut down to the rows and vectors that are left."""
     epilogue = _epilogue(view) if slices == 1 and view.tiles_write else None
     y_order, coding = None if method == "packed" else view.y_order, view.coding
-    # Once both operands are widened, the 16-bit floats share the tiles of float32.
-    dtype = "float32" if view.y.dtype in HALF_FLOATS and not y_order else view.math.dtype
+    # Once both operands are widened, the narrow floats share the tiles of float32.
+    dtype = "float32" if view.y.dtype in (*HALF_FLOATS, *FLOAT8) and not y_order else view.math.dtype
+    x_scale, y_scale = (x.block_scale.dtype.name if x.block_scale else None for x in (view.x, view.y))
+    scales = BlockScales(x_scale, y_scale) if view.gemm.scale_depth else None
 
     def tile(rows: int, columns: int) -> Tile:
-        common = (view.math.isa, dtype, rows, y_order, _zero_points(view), epilogue, config.prefetch)
+        common = (view.math.isa, dtype, rows, y_order, _zero_points(view), epilogue, config.prefetch, scales)
         if method == "dot" and coding:
             return (RoundedDotTile if view.rounds else QuantisedDotTile)(*common, columns, None, coding)
         if method == "dot":

@@ -10,6 +10,7 @@ from tilewright.backends.cpu.codegen.records import View
 from tilewright.backends.cpu.codegen.routine import Routine
 from tilewright.backends.cpu.codegen.vectors import Count
 from tilewright.backends.cpu.gemm.arithmetic import Arithmetic, extended
+from tilewright.backends.cpu.gemm.block_scales import BlockScales
 from tilewright.backends.cpu.gemm.epilogue import Output, read_lanes
 from tilewright.backends.cpu.gemm.parameters import FRAME, PARAMETERS, Epilogue, Order, ZeroPoints
 from tilewright.kernel.sizes import ceil_div
@@ -40,6 +41,7 @@ class Tile(Routine):
     zero_points: ZeroPoints | None
     epilogue: Epilogue | None  # None leaves the sums in memory.
     prefetch: bool
+    block_scales: BlockScales | None
 
     @property
     def math(self) -> Arithmetic:
@@ -79,6 +81,8 @@ class Tile(Routine):
         grid = self.multiply(f, place, start)
         if zeros and not start:
             grid = self._less_zero_points(f, place, grid, zeros)
+        if scales := self.block_scales:
+            grid = scales.applied(self.isa, place.params, place.frame, place.row, place.column, grid)
         totals = [[Variable("total", value) for value in row] for row in grid]
         size, pitch = self.isa.vector_bytes, place.params.sum_pitch
         cells = [(i, j, total) for i, row in enumerate(totals) for j, total in enumerate(row)]

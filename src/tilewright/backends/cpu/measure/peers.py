@@ -19,13 +19,16 @@ from tilewright.kernel.onnx_peer import (
     operator_node,
     serialized,
 )
+from tilewright.problem.block_scales import covered
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import FLOAT64, HALF_FLOATS
 from tilewright.problem.epilogue import ACTIVATIONS
 from tilewright.problem.signature import (
     ADDENDS,
     B_ROLES,
+    BLOCK_SCALES,
     COMPLEX_FACTORS,
+    FLOAT8_FACTORS,
     FLOATS_FROM_BYTES,
     FREELY_TYPED,
     SUM_SCALES,
@@ -37,7 +40,11 @@ def host_peers(case: Case, threads: int) -> list[Peer]:
     """The timer limits NumPy's threads, since that setting belongs to the process."""
     peers, signature = [], case.signature
     gives_integers = case.lowered.out.dtype.is_integer
-    able = () if gives_integers else (*FREELY_TYPED, COMPLEX_FACTORS, FLOATS_FROM_BYTES)
+    able = (
+        ()
+        if gives_integers
+        else (*FREELY_TYPED, COMPLEX_FACTORS, FLOATS_FROM_BYTES, FLOAT8_FACTORS, *BLOCK_SCALES)
+    )
     lacking = [part for part in signature.rare_parts if part not in able]
     if signature.activation is None and not lacking:
         bind = _numpy_trilu if case.signature.op == "Trilu" else _numpy_product
@@ -81,6 +88,13 @@ def _numpy_product(case: Case, operands: OperandSet) -> Call:
         steps.pop()()
     a_zero = inputs.get("a_zero")
     a = widened(a, a_zero[:, None] if a_zero is not None and a_zero.ndim == 1 else a_zero)
+    for name, factor in (("a", a), ("b", b)):
+        if (scales := inputs.get(f"{name}_block_scale")) is not None:  # They are spread out beforehand.
+            rows, columns = covered(name, factor.shape[-2:], scales.shape[-2:])
+            spread = scales.astype(wide).repeat(rows, -2).repeat(columns, -1)
+            steps.append(
+                partial(np.multiply, factor, spread[..., : factor.shape[-2], : factor.shape[-1]], factor)
+            )
     sums = out if out.dtype == wide else np.empty(out.shape, wide)
     steps.append(partial(np.matmul, a, b, sums))
     alpha, beta = case.alpha, case.beta

@@ -2,8 +2,9 @@
 
 from tilewright.backends.cuda.codegen.addresses import Addresses
 from tilewright.backends.cuda.codegen.factors import Factors
+from tilewright.backends.cuda.codegen.float8 import narrowing, widening
 from tilewright.backends.cuda.codegen.program import Launch
-from tilewright.problem.dtypes import BFLOAT16, FLOAT32, INT8, INT32, DType
+from tilewright.problem.dtypes import BFLOAT16, FLOAT8, FLOAT32, INT8, INT32, DType
 from tilewright.problem.epilogue import Visitor
 
 # 1 + tanh(u) is 2 / (1 + exp(-2u)).
@@ -70,6 +71,8 @@ class EpilogueSource(Visitor[str]):
         value, dtype = self.visit(self.factors.epilogue), self.factors.out.dtype
         if dtype == BFLOAT16 and self.launch.settings["emulated"]:
             return "\n".join([*self.lines, _EMULATED_TO_BFLOAT16.format(value)])
+        if dtype in FLOAT8:
+            return "\n".join([*self.lines, *narrowing(value, FLOAT8[dtype])])
         if dtype.is_integer and self.factors.epilogue_type.is_float:
             return "\n".join([*self.lines, _TO_INTEGER[dtype].format(value=value, tl=self.tl)])
         return "\n".join([*self.lines, f"result = ({value}).to({self.tl}.{dtype})"])
@@ -84,6 +87,9 @@ class EpilogueSource(Visitor[str]):
             indices = {"row": "rows[:, None]", "column": "columns[None, :]"}
             address = Addresses(self.launch).at(role, keep_shape=True, **indices)
             self.lines.append(_LOAD.format(role=role, tl=self.tl, address=address))
+        if form := FLOAT8.get(operand.dtype):
+            self.lines += widening(f"{role}_values", f"{role}_halves", form, by_hardware=False)
+            return f"{role}_halves.to(tl.float32)"
         return widened(self.launch, f"{role}_values", operand.dtype, self.factors.epilogue_type)
 
     def scaled(self, scalar: str, x: str) -> str:

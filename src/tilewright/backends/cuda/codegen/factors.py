@@ -21,7 +21,7 @@ from tilewright.backends.cuda.codegen.program import (
 from tilewright.backends.cuda.codegen.types import TYPES
 from tilewright.kernel.sizes import ceil_div, round_up
 from tilewright.problem.blocks import Blocks
-from tilewright.problem.dtypes import FLOAT16, FLOAT32, INT8, INT32, UINT8, DType
+from tilewright.problem.dtypes import FLOAT8, FLOAT16, FLOAT32, INT8, INT32, UINT8, DType, Float8
 from tilewright.problem.epilogue import Expr, is_floated, scalars_in
 from tilewright.problem.problem import Gemm, Operand
 from tilewright.problem.signature import Role
@@ -75,20 +75,29 @@ class Factor:
     fields: int = 0
     padded_k: int = 0  # Set once prepared. A split line holds this many high halves, then as many low ones.
     quantised: Quantised | None = None
+    widened: DType | None = None  # What its 8-bit floats become as they are loaded.
+    block_scales: Lines | None = None
+    covers: tuple[int, int] = (1, 1)  # The lines and the depth that share one of those.
 
     @property
     def dtype(self) -> DType:
-        return self.quantised.dtype if self.quantised else self.data.start.dtype
+        return self.quantised.dtype if self.quantised else self.widened or self.data.start.dtype
+
+    @property
+    def float8(self) -> Float8 | None:
+        return FLOAT8.get(self.data.start.dtype)
 
     @property
     def stored_share(self) -> float:
         """Of the bytes that its values would take as `dtype`."""
-        return self.quantised.blocks.bits / self.dtype.bits if self.quantised else 1
+        return (
+            self.quantised.blocks.bits if self.quantised else self.data.start.dtype.bits
+        ) / self.dtype.bits
 
     @property
     def parts(self) -> dict[str, Lines]:
         """What a kernel may read beside the data."""
-        parts = {"zero": self.zero, "notes": self.notes}
+        parts = {"zero": self.zero, "notes": self.notes, "block_scales": self.block_scales}
         parts |= {"scales": self.quantised.scales, "zeros": self.quantised.zeros} if self.quantised else {}
         return {name: lines for name, lines in parts.items() if lines}
 
@@ -110,9 +119,10 @@ class Factor:
         """The widest load that every line's address allows."""
         data = self.data
         outer = (data.line_stride if self.along_k else data.step, *data.batch_strides)
+        each = 1 if self.widened else self.dtype.size
         if not data.start.aligned or 1 not in (data.step, data.line_stride):
-            return self.dtype.size
-        return next(size for size in (16, 8, 4, 2, 1) if all(s * self.dtype.size % size == 0 for s in outer))
+            return each
+        return next(size for size in (16, 8, 4, 2, 1) if all(s * each % size == 0 for s in outer))
 
     def matrices(self, batch: tuple[int, ...]) -> int:
         """Those that batches share count once."""
@@ -180,6 +190,14 @@ class Factors:
         return self.left.quantised or self.right.quantised
 
     @property
+    def has_float8(self) -> bool:
+        return bool(self.left.float8 or self.right.float8)
+
+    @property
+    def scale_depth(self) -> int:
+        return max((x.covers[1] for x in (self.left, self.right) if x.block_scales), default=0)
+
+    @property
     def output_operands(self) -> dict[Role, Operand]:
         return {"out": self.out, **dict(self.addends)}
 
@@ -189,7 +207,7 @@ class Factors:
 
         A product of halves can be off by ten units of rounding, more than a very short sum is allowed.
         """
-        return self.given == FLOAT32 and not self.tf32 and self.k >= 8
+        return self.given == FLOAT32 and not self.tf32 and self.k >= 8 and not self.scale_depth
 
     @property
     def is_split(self) -> bool:
@@ -271,7 +289,11 @@ def given_factor(role: str, operand: Operand, lines: int, k: int, zero: Lines | 
     step = operand.column_stride if k > 1 else 1
     line_stride = operand.row_stride if lines > 1 else round_up(max(k * step, 1), 16)
     data = Lines(Pointer(role, operand.dtype, operand.aligned), operand.batch_strides, line_stride, step)
-    return Factor(lines, data, operand.dtype == UINT8, zero)
+    factor = Factor(lines, data, operand.dtype == UINT8, zero)
+    if scales := operand.block_scale:
+        stored = _stored(f"{role}_block_scale", scales.transposed())
+        return replace(factor, block_scales=stored, covers=scales.covers)
+    return factor
 
 
 def _stored(role: str, part: Operand) -> Lines:
@@ -299,5 +321,6 @@ def factors_of(problem: Gemm, *, packed_split: bool = False) -> Factors:
     if problem.packed:
         forms = packed_forms(right, problem.batch, problem.k)
         right = forms.split if packed_split and forms.split else forms.plain
-    p = problem
-    return Factors(p.batch, p.k, left, right, p.out, p.epilogue, p.addends, p.precision == "tf32", p.dtype)
+    p, given = problem, problem.multiplied_as
+    left, right = (replace(x, widened=given) if x.float8 else x for x in (left, right))
+    return Factors(p.batch, p.k, left, right, p.out, p.epilogue, p.addends, p.precision == "tf32", given)

@@ -47,6 +47,8 @@ def arithmetic_of(factors: Factors, device: Device) -> str:
         is_too_short = 0 < quantised.blocks.size < _SHORTEST_QUANTISED_STEP
         if is_too_short or not quantised.has_whole_levels:
             return "plain_f32"
+    if 0 < factors.scale_depth < _SHORTEST_QUANTISED_STEP:
+        return "plain_f32"
     if fixed := TYPES[factors.given].arithmetic:
         return fixed
     if factors.is_split:
@@ -63,7 +65,9 @@ def tile_sides(extent: int, sides: tuple[int, ...]) -> list[int]:
 
 def _longest_step(factors: Factors, arithmetic: str) -> int:
     """Where a step's sums are scaled, it has to lie within one block of weights. Else 0."""
-    return factors.quantised.blocks.size if factors.quantised and arithmetic == "native" else 0
+    if factors.quantised and arithmetic == "native":
+        return factors.quantised.blocks.size
+    return factors.scale_depth
 
 
 def _warp_counts(factors: Factors, area: int, device: Device) -> tuple[int, ...]:
@@ -82,8 +86,9 @@ def tilings(factors: Factors, device: Device) -> Iterator[Tiling]:
     ]
     depths = tile_sides(factors.k, tuple(dict.fromkeys(depths)))
     m, n = factors.left.lines, factors.right.lines
-    converts = arithmetic in ("split_tf32", "int8") or factors.quantised
-    can_slice = arithmetic not in ("int8", "split_f16", "f64", "plain_f32") and not factors.quantised
+    converts = arithmetic in ("split_tf32", "int8") or factors.quantised or factors.has_float8
+    can_slice = arithmetic not in ("int8", "split_f16", "f64", "plain_f32")
+    can_slice = can_slice and not (factors.quantised or factors.scale_depth)
     for swap in (False, True) if converts and m < n else (False,):
         heights = tile_sides(n if swap else m, (64, 128) if swap else (16, 32, 64, 128))
         for rows, columns in product(heights, tile_sides(m if swap else n, (16, 32, 64, 128, 256))):
@@ -112,7 +117,7 @@ def shared_bytes(factors: Factors, tiling: Tiling, device: Device) -> int:
 
 def _sum_registers(factors: Factors, tiling: Tiling, device: Device) -> int:
     sums = {"split_f16": 3, "split_tf32": 2, "plain_f32": 2, "f64": 2}.get(arithmetic_of(factors, device), 1)
-    sums = max(sums, 2) if factors.quantised else sums
+    sums = max(sums, 2) if factors.quantised or factors.scale_depth else sums
     return sums * tiling.rows * tiling.columns // (32 * (1 if tiling.sliced else tiling.warps))
 
 
@@ -124,7 +129,8 @@ def why_illegal(factors: Factors, tiling: Tiling, device: Device, split: int = 1
     arithmetic = arithmetic_of(factors, device)
     if tiling.depth > _DEEPEST.get(arithmetic, tiling.depth):
         return f"float32's accuracy needs a depth of at most {_DEEPEST[arithmetic]}"
-    if factors.quantised and (tiling.sliced or 0 < _longest_step(factors, arithmetic) < tiling.depth):
+    is_scaled = factors.quantised or factors.scale_depth
+    if is_scaled and (tiling.sliced or 0 < _longest_step(factors, arithmetic) < tiling.depth):
         return "a step through quantised weights has one scale for each line"
     if factors.quantised and tiling.depth < _SHORTEST_QUANTISED_STEP:
         return f"a step through quantised weights takes at least {_SHORTEST_QUANTISED_STEP} of K"

@@ -10,6 +10,7 @@ import jinja2
 
 from tilewright.backends.cuda.codegen.addresses import Addresses
 from tilewright.backends.cuda.codegen.epilogue import EpilogueSource, widened
+from tilewright.backends.cuda.codegen.float8 import widening
 from tilewright.backends.cuda.codegen.program import Argument, Launch, Pointer, Size, TensorMap, Value
 from tilewright.backends.cuda.codegen.types import element_type
 from tilewright.backends.cuda.runtime.kernels import Address, Descriptor, Number, Parameter, TritonKernel
@@ -56,6 +57,7 @@ def render(launch: Launch) -> Rendered:
             varies=addresses.varies,
             type_of=lambda dtype: f"{language}.{dtype.name}",
             widen=partial(widened, launch),
+            float8_widening=widening,
             epilogue_of=lambda sums: EpilogueSource(launch, sums).text(),
             held=_held_values(launch),
         )

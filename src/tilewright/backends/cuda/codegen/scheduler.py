@@ -5,6 +5,7 @@ from typing import Any
 
 from tilewright.backends.cuda.codegen.factors import Factors
 from tilewright.backends.cuda.codegen.program import Argument, Size
+from tilewright.backends.cuda.runtime.devices import HOPPER
 from tilewright.kernel.device import Device
 from tilewright.kernel.sizes import ceil_div, power_of_two
 
@@ -61,4 +62,5 @@ def tile_settings(
 ) -> dict[str, Any]:
     """What the template of every kernel that writes tiles is given."""
     tile = {"tile_rows": rows, "tile_columns": columns}
-    return {"factors": factors, "scheduler": scheduler, "emulated": device.emulated, **tile}
+    card = {"emulated": device.emulated, "converts_float8": HOPPER in device.features and not device.emulated}
+    return {"factors": factors, "scheduler": scheduler, **card, **tile}

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tilewright.problem.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8, INT32, UINT8, DType
+from tilewright.problem.dtypes import BFLOAT16, FLOAT8, FLOAT16, FLOAT32, FLOAT64, INT8, INT32, UINT8, DType
 
 
 class CudaType(NamedTuple):
@@ -25,4 +25,6 @@ TYPES = {
 
 
 def element_type(dtype: DType) -> str:
+    if dtype in FLOAT8:
+        return "u8"  # Triton has each of them on some cards only.
     return TYPES[dtype].triton if dtype.is_float else f"{'i' if dtype.kind == 'signed' else 'u'}{dtype.bits}"

@@ -44,6 +44,7 @@ class WrittenTiling:
 
 class AsWritten(CudaFamily[Gemm, WrittenTiling]):
     name = "as_written"
+    widens_float8 = True
 
     def configs(self, problem: Gemm, device: Device) -> Iterable[WrittenTiling]:
         return ()
@@ -57,10 +58,12 @@ class AsWritten(CudaFamily[Gemm, WrittenTiling]):
         if config.warps * _warp_threads(device) > _MOST_THREADS:
             return f"{config.warps} warps are more than a block's {_MOST_THREADS} threads"
         if config.depth < (least := 32 if problem.is_integer else 16):
-            return f"Triton's products of {problem.dtype} need a depth of at least {least}"
+            return f"Triton's products of {problem.multiplied_as} need a depth of at least {least}"
+        if problem.scale_depth % config.depth:
+            return "a step must not reach over two scales"
         if problem.is_integer and not config.tensor_cores:
             return "Triton multiplies tiles of integers on tensor cores only"
-        if config.tensor_cores and problem.dtype == FLOAT32 and TF32 not in device.features:
+        if config.tensor_cores and problem.multiplied_as == FLOAT32 and TF32 not in device.features:
             return f"the tensor cores of {device.name} take no TF32, from which float32 is built"
         factors, target = factors_of(problem), _target(config, device)
         if (needed := pointer_loop.shared_bytes(factors, config.loop, target)) > device.shared_bytes:
@@ -82,7 +85,7 @@ class AsWritten(CudaFamily[Gemm, WrittenTiling]):
     def program(self, problem: Gemm, config: WrittenTiling, device: Device) -> Program:
         def loop(split: Split | None) -> Launch:
             launch = pointer_loop.loop_launch(factors_of(problem), config.loop, device, split)
-            is_plain = not config.tensor_cores and problem.dtype != FLOAT64
+            is_plain = not config.tensor_cores and problem.multiplied_as != FLOAT64
             plain = {**launch.settings, "arithmetic": "plain_f32"}
             return replace(launch, settings=plain) if is_plain else launch
 
@@ -97,14 +100,14 @@ def tiled_as(problem: Gemm, asked: AskedTiling, device: Device) -> tuple[Candida
     warps, spare = divmod(given.threads, _warp_threads(device))
     if spare:
         raise UnsupportedError(f"{given.threads} threads are not whole warps of {_warp_threads(device)}")
-    has_cores = problem.dtype != FLOAT32 or TF32 in device.features
+    has_cores = problem.multiplied_as != FLOAT32 or TF32 in device.features
     config = {name: getattr(given, name) for name in ("rows", "columns", "depth", "stages", "split")}
     config |= {
         "warps": warps,
         "tensor_cores": has_cores if asked.tensor_cores is None else asked.tensor_cores,
     }
     note = None
-    if problem.dtype == FLOAT64 and asked.tensor_cores is not None:
+    if problem.multiplied_as == FLOAT64 and asked.tensor_cores is not None:
         note = "for float64, Triton decides whether tensor cores are used"
     return Candidate.of(AsWritten.name, config), note
 

@@ -25,10 +25,10 @@ _FITTED_AS = {name: name for name in _FAMILIES} | {"split_f16_joined": "split_f1
 
 
 def is_corrected(problem: Gemm, family: str) -> bool:
-    """The recordings have no TF32 and no float64, and of quantised weights only 4 bits beside 16."""
+    """The recordings have no TF32, float64 or 8-bit floats, and of quantised weights only 4 bits by 16."""
     if problem.b.blocks and (problem.b.blocks.bits, problem.dtype.bits) != (4, 16):
         return False
-    recorded = problem.precision != "tf32" and problem.dtype != FLOAT64
+    recorded = problem.precision != "tf32" and problem.dtype != FLOAT64 and not problem.has_float8
     return recorded and family in _FITTED_AS and not problem.is_empty
 
 

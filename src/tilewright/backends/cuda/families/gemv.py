@@ -34,7 +34,7 @@ def _vectors_left(problem: Gemm) -> Factors:
 
 class Gemv(CudaFamily[Gemm, Strip]):
     name = "gemv"
-    dequantises = True
+    dequantises = widens_float8 = True
 
     def applies(self, problem: Gemm, device: Device) -> bool:
         return _vectors_left(problem).left.lines <= _MOST_VECTORS

@@ -20,7 +20,7 @@ class Tiled(CudaFamily[Gemm, Tiling]):
     """One launch and no workspace, for every product on every GPU."""
 
     name = "tiled"
-    dequantises = True
+    dequantises = widens_float8 = True
 
     def configs(self, problem: Gemm, device: Device) -> Iterator[Tiling]:
         return pointer_loop.tilings(factors_of(problem), device)
@@ -45,7 +45,7 @@ class SplitK(CudaFamily[Gemm, SplitTiling]):
     """For a long K with too few tiles to fill the device."""
 
     name = "split_k"
-    dequantises = True
+    dequantises = widens_float8 = True
 
     def applies(self, problem: Gemm, device: Device) -> bool:
         return problem.k >= 256

@@ -8,14 +8,16 @@ from typing import Any
 import torch
 
 from tilewright.kernel.absent_peer import absent_peer
-from tilewright.kernel.expanding import expanded, zero_points
+from tilewright.kernel.expanding import expanded, scaled_in_blocks, zero_points
 from tilewright.kernel.measuring import Call, OperandSet, Peer
 from tilewright.kernel.sizes import round_up
 from tilewright.problem.case import Case
-from tilewright.problem.dtypes import BFLOAT16
+from tilewright.problem.dtypes import BFLOAT16, FLOAT8
 from tilewright.problem.epilogue import ACTIVATIONS
 from tilewright.problem.signature import (
+    BLOCK_SCALES,
     COMPLEX_FACTORS,
+    FLOAT8_FACTORS,
     FLOATS_FROM_BYTES,
     FREELY_TYPED,
     QUANTISED_WEIGHTS,
@@ -37,11 +39,11 @@ def torch_peers(case: Case) -> list[Peer]:
     else:
         peer = Peer("rocBLAS" if amd else "cuBLAS", partial(_float_product, case))
         # The library adds C itself, and after that the sums can no longer be scaled alone.
-        able = FREELY_TYPED if signature.bias is None else ("bias_vector", "scale_out")
-        lacking = [
-            part for part in signature.rare_parts if part not in (*able, COMPLEX_FACTORS, QUANTISED_WEIGHTS)
-        ]
+        able: tuple[str, ...] = FREELY_TYPED if signature.bias is None else ("bias_vector", "scale_out")
+        able += (COMPLEX_FACTORS, QUANTISED_WEIGHTS, FLOAT8_FACTORS, *BLOCK_SCALES)
+        lacking = [part for part in signature.rare_parts if part not in able]
     others = [Peer("torch int4", partial(_int4_product, case))] * _has_int4_product(case)
+    others += [Peer("torch._scaled_mm", partial(_float8_product, case))] * _has_float8_product(case)
     return [absent_peer(peer.name, lacking) if lacking else peer, *others]
 
 
@@ -62,6 +64,29 @@ def _int4_product(case: Case, operands: OperandSet) -> Call:
     offsets = (8 - zero_points(inputs.get("b_zero"), blocks, n)) * scales
     parts = torch.cat([scales, offsets], -1).transpose(0, 1).contiguous().bfloat16()
     return partial(torch._weight_int4pack_mm, inputs["a"], packed, blocks.size, parts)
+
+
+def _has_float8_product(case: Case) -> bool:
+    signature, sizes = case.signature, case.lowered
+    factors = [x for x in (signature.a, signature.b) if x and len(x.shape) == 2 and x.dtype in FLOAT8]
+    roles = signature.inputs.keys() - {"a", "b", "bias"}
+    is_plain = (roles <= {"scale_a", "scale_b"} or roles == {*BLOCK_SCALES}) and not signature.activation
+    is_whole = sizes.n % 16 == (sizes.k or 0) % 16 == 0
+    return len(factors) == 2 and is_plain and is_whole and case.alpha == case.beta == 1
+
+
+def _float8_product(case: Case, operands: OperandSet) -> Call:
+    """Beforehand, the factors and their scales get the layouts that it asks for."""
+    (a, b), inputs = operands.factors(case.signature), operands.inputs
+    if case.signature.a_block_scale:
+        a_scales, b_scales = (inputs[role].float().T.contiguous().T for role in BLOCK_SCALES)
+        scales = [a_scales, b_scales.contiguous() if b_scales.shape[1] == b.shape[1] else b_scales]
+    else:
+        scales = [inputs.get(x, torch.ones((), device=a.device)).float() for x in ("scale_a", "scale_b")]
+        shapes = [(1, 1)] * 2 if all(x.numel() == 1 for x in scales) else [(len(a), 1), (1, b.shape[1])]
+        scales = [x.expand(shape).contiguous() for x, shape in zip(scales, shapes, strict=True)]
+    rest: dict[str, Any] = {"bias": inputs.get("bias"), "out_dtype": operands.out.dtype}
+    return partial(torch._scaled_mm, a.contiguous(), b.T.contiguous().T, *scales, **rest)
 
 
 def _trilu(case: Case, operands: OperandSet) -> Call:
@@ -86,6 +111,12 @@ def _float_product(case: Case, operands: OperandSet) -> Call:
     if (scale := operands.inputs.get("b_scale")) is not None:  # Beforehand, and as a Linear holds them.
         b = expanded(b, scale, operands.inputs.get("b_zero"), case.signature.blocks).to(a.dtype)
         b = b.mT.contiguous().mT if b.ndim > 1 else b
+    if case.signature.has_float8:  # Beforehand too.
+        pairs = zip("ab", (a, b), map(operands.inputs.get, BLOCK_SCALES), strict=True)
+        a, b = (
+            (x if scales is None else scaled_in_blocks(name, x, scales)).to(operands.out.dtype)
+            for name, x, scales in pairs
+        )
     a, b = a.conj() if case.signature.conjugate_a else a, b.conj() if case.signature.conjugate_b else b
     product = _scaled_product(case, a, b, bias, operands.out)
 
