@@ -49,6 +49,7 @@ class Options(TypedDict, total=False):
     preset: str | Iterable[str] | None
     primary: bool
     precision: Precision
+    batch_invariant: bool
     packed: bool
     backend: str | None
     device: int

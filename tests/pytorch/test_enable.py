@@ -35,8 +35,8 @@ def ours(monkeypatch):
     RECORDS.clear()  # Those of earlier tests' graphs.
     yield calls
     disable()
-    overrides.RACED.forget()
-    overrides.FORCED.forget()
+    for mode in overrides.MODES:
+        mode.forget()
 
 
 @pytest.fixture

@@ -11,7 +11,8 @@ from tilewright.cli.exits import exit_statuses
 
 Command = Callable[..., None]
 
-SELECTION = "inputs gemm dtype weights block_size out_dtype case preset primary precision packed max_sizes"
+SELECTION = "inputs gemm dtype weights block_size out_dtype case preset primary precision batch_invariant"
+SELECTION += " packed max_sizes"
 DEVICE = "backend device limits threads"
 
 _Inputs = Annotated[
@@ -57,6 +58,7 @@ _OPTIONS: dict[str, tuple[Any, object, str | None, str]] = {
     "preset": (list[str], None, "NAME", "Only cases of this preset. Repeatable."),
     "primary": (bool, False, None, "Only cases that are marked as primary."),
     "precision": (str, "full", "full|tf32|int8", _PRECISION),
+    "batch_invariant": (bool, False, None, "A row's bits must not depend on the other rows."),
     "packed": (bool, False, None, "Pack B beforehand, as for constant weights."),
     "max_sizes": (int, None, "N", _MAX_SIZES),
     "backend": (str, "auto", "auto|cpu|cuda|webgpu", _AUTO),

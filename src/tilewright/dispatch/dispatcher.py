@@ -14,6 +14,7 @@ from tilewright.kernel.calling import Array, Packed, Scalar
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.problem.signature import Precision
+from tilewright.problem.type_rules import asked_precision
 
 
 class Dispatcher:
@@ -36,8 +37,11 @@ class Dispatcher:
         out: Array | None = None,
         backend: str | None = None,
         out_dtype: Any = None,
+        batch_invariant: bool = False,
     ) -> Array:
         """ONNX Gemm: alpha·a·b + beta·c. c broadcasts to the result, and is ignored when beta is 0."""
+        if batch_invariant is not False:
+            precision = asked_precision(precision, batch_invariant)
         options: tuple[Any, ...] = ("Gemm", backend, trans_a, trans_b, True, precision)
         arrays = {"a": a, "b": b, "out": out} if c is None else {"a": a, "b": b, "bias": c, "out": out}
         if out_dtype is not None:
@@ -59,8 +63,11 @@ class Dispatcher:
         out: Array | None = None,
         backend: str | None = None,
         out_dtype: Any = None,
+        batch_invariant: bool = False,
     ) -> Array:
         """ONNX MatMul: the product of floats, with NumPy's rules for batches and vectors."""
+        if batch_invariant is not False:
+            precision = asked_precision(precision, batch_invariant)
         options: tuple[Any, ...] = ("MatMul", backend, False, False, True, precision)
         arrays = {"a": a, "b": b, "out": out}
         if out_dtype is not None:

@@ -188,6 +188,7 @@ def _problem_type(problem: ProblemType) -> dict[str, object]:
     return {
         "OperationType": problem.operation,
         "DataType": numbers.index(problem.data),
+        **dict(zip(("DataTypeA", "DataTypeB"), map(numbers.index, problem.stored), strict=False)),
         "DestDataType": numbers.index(problem.destination),
         "ComputeDataType": numbers.index(compute),
         "HighPrecisionAccumulate": compute != problem.data,

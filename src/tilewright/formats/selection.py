@@ -28,6 +28,7 @@ class Selection:
     weights: str | None = None  # The type of B in the cases of `gemm`, if it is quantised.
     block_size: int | None = None
     out_dtype: str | None = None  # Of the cases of `gemm`.
+    batch_invariant: bool = False
 
     def __post_init__(self) -> None:
         if self.max_sizes is not None and not (isinstance(self.max_sizes, Integral) and self.max_sizes > 0):
@@ -104,10 +105,12 @@ def _shaped(case: Case | Refused, selection: Selection) -> Case | Refused:
     if isinstance(case, Refused) or case.signature.op == "Trilu":
         return case
     signature = case.signature
-    if selection.precision == "tf32" and signature.a.dtype.part == FLOAT32 and signature.precision != "int8":
+    if selection.precision == "tf32" and signature.a.dtype.part == FLOAT32 and signature.precision == "full":
         signature = replace(signature, precision="tf32")
     if selection.precision == "int8" and signature.blocks:
         signature = replace(signature, precision="int8")
+    if selection.batch_invariant and not signature.a.dtype.is_complex:
+        signature = replace(signature, precision="invariant")
     if selection.packed and not (signature.a.dtype.is_complex or signature.b_scale or signature.has_float8):
         signature = replace(signature, packed=True)
     return case if signature is case.signature else replace(case, signature=signature)

@@ -49,6 +49,7 @@ class Family(ABC, Generic[ProblemT, ConfigT]):
     config_type: type[ConfigT]  # A frozen dataclass of ints, bools and strings.
     dequantises = False  # Whether it takes a B that has `blocks`.
     widens_float8 = False
+    keeps_order = False  # Whether it takes an invariant product, for which all its legal kernels sum alike.
 
     def __init_subclass__(cls) -> None:
         """The two types are those that the class statement names, as in `Tiled(Family[Gemm, Tiling])`."""
@@ -61,7 +62,8 @@ class Family(ABC, Generic[ProblemT, ConfigT]):
             reads_b = self.dequantises and problem.b.blocks
             if problem.a.scale or (problem.b.scale and not reads_b):
                 return False
-            if problem.has_float8 and not self.widens_float8:
+            needs = (problem.has_float8, self.widens_float8), (problem.is_invariant, self.keeps_order)
+            if any(needed and not offered for needed, offered in needs):
                 return False
         return isinstance(problem, self.problem_type) and self.applies(problem, device)
 

@@ -24,12 +24,12 @@ class Peaks:
 
 
 def roof_name(dtype: str, precision: str) -> str:
-    return dtype if precision == "full" else precision
+    return precision if precision in ("tf32", "int8") else dtype
 
 
 def arithmetic_of(problems: Iterable[Problem]) -> list[Arithmetic]:
     kinds: list[Arithmetic] = [
-        (INT8, "full") if x.precision == "int8" else (x.a.dtype, x.precision)
+        (INT8, "full") if x.precision == "int8" else (x.a.dtype, "full" if x.is_invariant else x.precision)
         for x in problems
         if isinstance(x, Gemm)
     ]

@@ -104,7 +104,8 @@ def _lower_product(signature: Signature) -> Lowered:
 
     merged, operands = _merge_batch_axes(batch, operands)
     merged, rows, operands = _fold_batch_into_rows(merged, m, operands)
-    precision = signature.precision if a.dtype.part == FLOAT32 or signature.precision == "int8" else "full"
+    matters = {"tf32": a.dtype.part == FLOAT32, "invariant": not a.dtype.is_integer}
+    precision = signature.precision if matters.get(signature.precision, True) else "full"
     problem = Gemm.of(merged, rows, n, k, operands, signature.epilogue, precision, signature.packed)
     form = as_real(problem, signature.conjugate_a, signature.conjugate_b) if a.dtype.is_complex else None
     return Lowered(form.real if form else problem, out, prod(batch), m, n, k, form)

@@ -172,6 +172,10 @@ class Gemm(_Batched):
         return self.a.dtype
 
     @property
+    def is_invariant(self) -> bool:
+        return self.precision == "invariant"
+
+    @property
     def has_float8(self) -> bool:
         return self.a.dtype in FLOAT8 or self.b.dtype in FLOAT8
 

@@ -18,7 +18,7 @@ from tilewright.problem.dtypes import (
 )
 from tilewright.problem.epilogue import ARITIES, PIECEWISE_LINEAR
 from tilewright.problem.errors import InputError
-from tilewright.problem.signature import ARGUMENTS, FREELY_TYPED, Layout, Signature
+from tilewright.problem.signature import ARGUMENTS, FREELY_TYPED, Layout, Precision, Signature
 
 # What an extended Gemm may give in place of its usual type.
 _OTHER_RESULTS = {
@@ -47,9 +47,17 @@ def _result_types(signature: Signature) -> tuple[DType, tuple[DType, ...]]:
 
 
 def check_precision(precision: object, in_blocks: bool) -> None:
-    if not (isinstance(precision, str) and precision in ("full", "tf32", *["int8"] * in_blocks)):
+    if not (isinstance(precision, str) and precision in ("full", "tf32", "invariant", *["int8"] * in_blocks)):
         known = "'full', 'tf32' or 'int8'" if in_blocks else "'full' or 'tf32'"
         raise InputError(f"precision is {known}, not {precision!r}")
+
+
+def asked_precision(precision: Precision, batch_invariant: object) -> Precision:
+    """TF32 and int8 are only ever allowed, so an invariant product does without them."""
+    if getattr(batch_invariant, "ndim", 0) or batch_invariant not in (False, True):
+        raise InputError(f"batch_invariant is True or False, not {batch_invariant!r}")
+    check_precision(precision, in_blocks=True)
+    return "invariant" if batch_invariant else precision
 
 
 def check_activation(signature: Signature) -> None:
@@ -83,6 +91,8 @@ def check_types(signature: Signature, b: Layout) -> None:
     )
     if b.dtype.is_complex and not is_plain:
         raise InputError(f"a product of {b.dtype} takes no packed b, and no epilogue but alpha, beta and c")
+    if b.dtype.is_complex and signature.precision == "invariant":
+        raise InputError(f"a product of {b.dtype} cannot be batch-invariant")
     types = {"a": signature.a.dtype, "b": b.dtype, "out": result_type(signature)}
     for role, layout in signature.inputs.items():
         name, model, part = ARGUMENTS[role]

@@ -101,7 +101,8 @@ def notes_of(case: CaseResult, *, name_peer: bool = True) -> list[str]:
         (case.peer_caveat, f"{case.peer}: {case.peer_caveat}"),
         (case.fits_cache, "the data fits in the cache, so these are warm times"),
         (case.packed, "B was packed beforehand, and the packing is not in the time"),
-        (case.precision != "full", f"lower precision ({case.precision}) was allowed"),
+        (case.precision in ("tf32", "int8"), f"lower precision ({case.precision}) was allowed"),
+        (case.precision == "invariant", "ours is batch-invariant, and the peer is not"),
         *((True, note) for note in case.notes),
     )
     return [note for applies, note in notes if applies and note and case.time_us]

@@ -15,14 +15,15 @@ if TYPE_CHECKING:
 __all__ = ["gemm", "matmul", "matmul_integer", "trilu"]
 
 
-def enable(*, always: bool = False) -> AbstractContextManager[object]:
+def enable(*, always: bool = False, batch_invariant: bool = False) -> AbstractContextManager[object]:
     """In all threads, `mm`, `addmm`, `bmm` and `baddbmm` now run on our kernels where those are faster.
 
-    With `always`, they do so with no race. As a context manager, it lasts until the end of the block.
+    With `always`, they do so with no race, as they do if they must be `batch_invariant`. As a context
+    manager, it lasts until the end of the block.
     """
-    from tilewright.torch.overrides import FORCED, RACED, switch_to
+    from tilewright.torch.overrides import FORCED, INVARIANT, RACED, switch_to
 
-    return switch_to(FORCED if always else RACED)
+    return switch_to(INVARIANT if batch_invariant else FORCED if always else RACED)
 
 
 def disable() -> AbstractContextManager[object]:

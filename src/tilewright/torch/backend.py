@@ -19,7 +19,7 @@ from tilewright.torch.training import below_autograd, is_differentiated
 from tilewright.tuning.debug_log import logging_as_asked
 
 _PREFIX = "tilewright."
-_OPTIONS = ("tilewright.always", "tilewright.captured", "tilewright.pack", "tilewright.tune")
+_OPTIONS = tuple(_PREFIX + name for name in ("always", "batch_invariant", "captured", "pack", "tune"))
 
 
 def compile_graph(

@@ -50,8 +50,8 @@ class _Member:
 
 
 class EagerProducts:
-    def __init__(self, always: bool) -> None:
-        self.always = always
+    def __init__(self, always: bool, invariant: bool = False) -> None:
+        self.always, self._invariant = always, invariant
         self.cohorts: dict[Hashable, Cohort] = {}
         self._members: dict[Hashable, _Member] = {}
 
@@ -63,7 +63,7 @@ class EagerProducts:
             return None
         if IS_RACING.get() or (torch.are_deterministic_algorithms_enabled() and not self.always):
             return None
-        precision = torchs_precision(a)
+        precision: Precision = "invariant" if self._invariant and not a.is_complex() else torchs_precision(a)
         key: tuple[Any, ...] = (precision, beta == 0)
         for x in (a, b, bias, out):
             if x is not None and (type(x) not in _PLAIN_TYPES or _has_names(x)):

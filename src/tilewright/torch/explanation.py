@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tilewright.report.layout import Row, table
 from tilewright.torch.eager import Cohort
-from tilewright.torch.overrides import FORCED, RACED
+from tilewright.torch.overrides import MODES
 from tilewright.torch.records import RECORDS, runner_of
 
 _NOTHING = "No graph has been compiled by the back end, and enable() has met no large product; run the model."
@@ -15,7 +15,7 @@ def explanation() -> str:
         _part(f"Graph {number}: {record.summary()}", "traced at", record.products())
         for number, record in enumerate(list(RECORDS.values()), 1)
     ]
-    if cohorts := [*RACED.cohorts.values(), *FORCED.cohorts.values()]:
+    if cohorts := [cohort for mode in MODES for cohort in mode.cohorts.values()]:
         ours = sum(cohort.outcome.winner is not None for cohort in cohorts)
         heading = f"enable(): {ours} of {len(cohorts)} kinds of product run on our kernels"
         parts.append(_part(heading, "first met at", list(map(_cells, cohorts))))

@@ -27,7 +27,7 @@ LIBRARY.define(
 )
 LIBRARY.define(
     "_scaled(Tensor a, Tensor b, Tensor? bias, Tensor scale_a, Tensor scale_b, bool in_blocks,"
-    " ScalarType dtype) -> Tensor",
+    " str precision, ScalarType dtype) -> Tensor",
     tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides),
 )
 
@@ -81,9 +81,6 @@ class Settings(NamedTuple):
         return LAUNCHER.run(options, arrays, {"alpha": self.alpha, "beta": self.beta}, note=note)
 
 
-PLAIN = Settings((), False, 1.0, 1.0, None, "full")
-
-
 def run_fused(a: Tensor, b: Tensor, bias: Tensor | None, *rest: Any) -> Any:
     return Settings(*rest[:-1]).run({"a": a, "b": b, "bias": bias, "residual": rest[-1], "out": None})
 
@@ -94,15 +91,16 @@ def _fake_fused(
     return a.new_empty(product_shape(a.shape, packed_shape or b.shape, trans_b=trans_b and not packed_shape))
 
 
-def scaled_operands(*given: Any) -> dict[str, Any]:
-    """By role, from the arguments of `SCALED`."""
-    *tensors, in_blocks, _ = given
+def scaled_call(*given: Any) -> tuple[dict[str, Any], Settings]:
+    """The operands by role, from the arguments of `SCALED`."""
+    *tensors, in_blocks, precision, _ = given
     roles = ("a", "b", "bias", *(BLOCK_SCALES if in_blocks else ("scale_a", "scale_b")))
-    return dict(zip(roles, tensors, strict=True))
+    return dict(zip(roles, tensors, strict=True)), Settings((), False, 1.0, 1.0, None, precision)
 
 
 def _run_scaled(*given: Any) -> Any:
-    return PLAIN.run(scaled_operands(*given) | {"out": _scaled_result(*given)})
+    operands, settings = scaled_call(*given)
+    return settings.run(operands | {"out": _scaled_result(*given)})
 
 
 def _scaled_result(a: Tensor, b: Tensor, *rest: Any) -> Tensor:

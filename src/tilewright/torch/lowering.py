@@ -8,14 +8,14 @@ from torch._inductor.select_algorithm import extern_kernels
 from torch._inductor.virtualized import V
 
 from tilewright.torch.direct import launch, site_of
-from tilewright.torch.fused import FUSED, PLAIN, SCALED, Settings, scaled_operands
+from tilewright.torch.fused import FUSED, SCALED, Settings, scaled_call
 
 
 def _lowered(op: Any, *arguments: Any) -> Any:
     if V.graph.cpp_wrapper or getattr(V.graph, "fx_wrapper", False):  # These can call only ops.
         return lowering.fallback_handler(op, add_to_fallback_set=False)(*arguments)
     if op is SCALED:
-        given, settings = scaled_operands(*arguments), PLAIN
+        given, settings = scaled_call(*arguments)
     else:
         a, b, bias, *rest, residual = arguments
         given, settings = {"a": a, "b": b, "bias": bias, "residual": residual}, Settings(*rest)

@@ -16,6 +16,8 @@ _DISPATCH_KEYS = ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",)
 _FEWEST_MULTIPLICATIONS = 1 << 20  # A smaller product ends before our launcher could start it.
 
 RACED, FORCED = EagerProducts(always=False), EagerProducts(always=True)
+INVARIANT = EagerProducts(always=True, invariant=True)
+MODES = (RACED, FORCED, INVARIANT)
 _current: tuple[EagerProducts, torch.library.Library] | None = None
 
 

@@ -68,7 +68,8 @@ class Rewriter:
                 )
             elif first.float8_scales:
                 dtype, in_blocks = getattr(torch, case.lowered.out.dtype.name), signature.scale_a is None
-                ours = call(SCALED, (a, b, bias, *map(self._current, first.float8_scales), in_blocks, dtype))
+                scales = map(self._current, first.float8_scales)
+                ours = call(SCALED, (a, b, bias, *scales, in_blocks, signature.precision, dtype))
             elif first.b_scale is not None:
                 ours = call(QUANTISED, quantised_arguments(a, *self._quantised(first), signature))
             else:

@@ -40,6 +40,11 @@ class Outcome(NamedTuple):
     times: Times | None = None
 
 
+def plainest(contest: Contest) -> Outcome:
+    """What could be fused differs between the graphs for one model, and changes the roundings."""
+    return Outcome(contest.variants[0], "it must be batch-invariant")
+
+
 def unraced(contest: Contest) -> Outcome:
     return Outcome(contest.variants[-1], "tilewright.always is set")
 

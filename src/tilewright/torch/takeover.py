@@ -10,12 +10,13 @@ from torch.fx import GraphModule, Node
 from tilewright.plan.fx.nodes import INT4_WEIGHTS, is_never_written, operation, tensor_of
 from tilewright.plan.fx.site import Site
 from tilewright.plan.fx.sites import find_sites
+from tilewright.problem.signature import Precision
 from tilewright.torch.contests import contest_of, packed_if_it_may_pay
 from tilewright.torch.eligibility import example_of, why_left
 from tilewright.torch.fused import share_threads_for, torchs_precision
 from tilewright.torch.records import GraphRecord
 from tilewright.torch.rewriting import Rewriter
-from tilewright.torch.selection import Selector, unraced
+from tilewright.torch.selection import Selector, plainest, unraced
 from tilewright.torch.siblings import sibling_groups
 from tilewright.torch.tuning import tune_contests
 
@@ -25,12 +26,12 @@ def take_over(
 ) -> Rewriter:
     graph, rewriter = module.graph, Rewriter(module.graph)
     weights = _constants(dict(zip(rewriter.sources, inputs, strict=True))) if inputs else set()
-    sites = []
+    sites, invariant = [], bool(options.get("tilewright.batch_invariant"))
     for site in find_sites(graph, weights if options["tilewright.pack"] else set()):
         if reason := why_left(site):
             record.decide([site], None, reason)
         else:
-            sites.append(packed_if_it_may_pay(_at_torchs_precision(site)))
+            sites.append(packed_if_it_may_pay(_with_precision(site, invariant)))
             share_threads_for(example_of(site))
     entered = [(group, *contest_of(group)) for group in sibling_groups(sites, weights)]
     if options.get("tilewright.tune"):
@@ -38,6 +39,7 @@ def take_over(
     selector = Selector(inputs, captured=options["tilewright.captured"])
     selector.compile_ahead([contest for _, contest, _ in entered])
     choose = unraced if options.get("tilewright.always") else selector.choose
+    choose = plainest if invariant else choose
     for group, contest, calls in entered:
         variant, reason, _ = choose(contest)
         record.enter(contest, len(group))
@@ -79,8 +81,9 @@ def _is_int4_buffer(node: Node) -> bool:
     return is_held and all(operation(user) in INT4_WEIGHTS for user in node.users)
 
 
-def _at_torchs_precision(site: Site) -> Site:
+def _with_precision(site: Site, invariant: bool) -> Site:
     if site.b is None:
         return site
-    signature = replace(site.case.signature, precision=torchs_precision(example_of(site)))
+    precision: Precision = "invariant" if invariant else torchs_precision(example_of(site))
+    signature = replace(site.case.signature, precision=precision)
     return replace(site, case=replace(site.case, signature=signature))

@@ -13,7 +13,7 @@ from tilewright.problem.case import Case
 from tilewright.problem.errors import InputError
 from tilewright.torch.contests import Contest
 from tilewright.torch.fused import device_at
-from tilewright.torch.overrides import FORCED, RACED
+from tilewright.torch.overrides import MODES, RACED
 from tilewright.torch.records import RECORDS
 from tilewright.tuning.options import RunOptions, parse_duration
 from tilewright.tuning.results import CaseResult
@@ -35,7 +35,7 @@ def tune_met(trials: int | None, time_limit: str | float | None) -> list[CaseRes
         (contest, _covering(by_weight[contest.variants[0].case.signature.b]) if rows else [None])
         for contest, rows in met
     ]
-    wanted += [(cohort.contest, [None]) for cohort in (*RACED.cohorts.values(), *FORCED.cohorts.values())]
+    wanted += [(cohort.contest, [None]) for mode in MODES for cohort in mode.cohorts.values()]
     if not wanted:
         raise InputError(
             "there is nothing to tune: neither a compiled graph nor enable() has met a product that we could "

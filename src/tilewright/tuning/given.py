@@ -16,8 +16,8 @@ def selection_of(given: Mapping[str, Any]) -> Selection:
     )
     primary, packed, precision = bool(given.get("primary")), bool(given.get("packed")), given.get("precision")
     later = given.get("max_sizes"), _text(given.get("weights"), "weights"), given.get("block_size")
-    out_dtype = _text(given.get("out_dtype"), "out_dtype")
-    return Selection(gemm, dtypes, case, preset, primary, precision or "full", packed, *later, out_dtype)
+    latest = _text(given.get("out_dtype"), "out_dtype"), bool(given.get("batch_invariant"))
+    return Selection(gemm, dtypes, case, preset, primary, precision or "full", packed, *later, *latest)
 
 
 def run_options_of(given: Mapping[str, Any], *, peaks: bool = False) -> RunOptions:

@@ -63,12 +63,12 @@ class WebGpuBackend(Backend):
         return psutil.virtual_memory().available
 
     def ranked(self, problem: Problem, device: Device) -> list[Candidate]:
-        _require_wgsl_type(problem)
+        _require_what_wgsl_has(problem)
         return list(self._ranked(problem, device))
 
     def why_illegal(self, problem: Problem, candidate: Candidate, device: Device) -> str | None:
         try:
-            _require_wgsl_type(problem)
+            _require_what_wgsl_has(problem)
             return super().why_illegal(problem, candidate, device)
         except UnsupportedError as error:
             return str(error)
@@ -77,7 +77,7 @@ class WebGpuBackend(Backend):
         return tunables.used_by(case, device)
 
     def input_space(self, case: Case, device: Device) -> InputSpace:
-        _require_wgsl_type(case.problem)
+        _require_what_wgsl_has(case.problem)
         if isinstance(case.problem, Gemm) and case.tilings is not None:
             return offered_space(case.tilings, case.problem, device)
         return tunables.input_space(case, device)
@@ -127,10 +127,12 @@ class WebGpuBackend(Backend):
         return Runner(problem, lambda piece: self.program(piece, candidate, device), device)
 
 
-def _require_wgsl_type(problem: Problem) -> None:
+def _require_what_wgsl_has(problem: Problem) -> None:
     for dtype in (problem.a.dtype, problem.b.dtype) if isinstance(problem, Gemm) else ():
         if dtype not in TYPES:
             raise UnsupportedError(f"WGSL has no {dtype}; the cpu and cuda back ends multiply it")
+    if isinstance(problem, Gemm) and problem.is_invariant:
+        raise UnsupportedError("WGSL has no batch-invariant product, since a driver may reorder its sums")
 
 
 BACKEND = WebGpuBackend()

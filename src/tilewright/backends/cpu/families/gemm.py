@@ -26,6 +26,7 @@ from tilewright.problem.problem import Gemm
 BUFFER_LIMIT = 4 << 20
 _VECTOR_STEPS_PER_THREAD = 6000  # Less work than this does not pay for sharing it.
 _STEPS_PER_TASK = 40_000
+_INVARIANT_DEPTH = 256
 FEW_ROWS = 16
 
 Shape = tuple[int, int]
@@ -33,7 +34,7 @@ Shape = tuple[int, int]
 
 class NestFamily(Family[Gemm, Blocking]):
     method: Method
-    widens_float8 = True
+    widens_float8 = keeps_order = True
 
     @abstractmethod
     def suits(self, view: Oriented, swap: bool) -> bool:
@@ -72,7 +73,7 @@ class NestFamily(Family[Gemm, Blocking]):
             found = dict.fromkeys(
                 Blocking(*tile, rows, columns, depth, slices, threads, swap, pack_x, prefetch)
                 for tile in dict.fromkeys(self.tiles(view))
-                for depth, widest in dict.fromkeys(_within_scales(view, self.blocks(view, tile, device)))
+                for depth, widest in dict.fromkeys(_with_legal_depths(view, self.blocks(view, tile, device)))
                 for threads in counts
                 for prefetch in prefetches
                 for rows, columns, slices in _splits(
@@ -101,6 +102,8 @@ class NestFamily(Family[Gemm, Blocking]):
             return "every size must be at least 1"
         if config.swap and (view.y_order == "panels" or view.x.blocks):
             return "a packed or quantised B cannot change places with A"
+        if problem.is_invariant and (reason := _why_not_invariant(problem, config)):
+            return reason
         if problem.scale_depth % config.depth:
             return "a block of K must not reach over two scales"
         if not config.pack_x and self._must_pack_x(view):
@@ -141,11 +144,25 @@ class NestFamily(Family[Gemm, Blocking]):
         return program_for(problem, isa_of(device), self.method, config)
 
 
-def _within_scales(view: Oriented, blocks: Iterable[Shape]) -> Iterator[Shape]:
+def _with_legal_depths(view: Oriented, blocks: Iterable[Shape]) -> Iterator[Shape]:
     """A tile's sums are scaled as a whole, so its depth has to divide that of the factors' blocks."""
     most = view.gemm.scale_depth
     for depth, columns in blocks:
-        yield (min(power_of_two(max(depth, view.run)), most) if most else depth), columns
+        if view.gemm.is_invariant:
+            yield _invariant_depth(view.gemm), columns
+        else:
+            yield (min(power_of_two(max(depth, view.run)), most) if most else depth), columns
+
+
+def _invariant_depth(problem: Gemm) -> int:
+    return min(problem.scale_depth or _INVARIANT_DEPTH, _INVARIANT_DEPTH)
+
+
+def _why_not_invariant(problem: Gemm, config: Blocking) -> str | None:
+    """Each block of K is summed from its start to its end, and the blocks are added in turn."""
+    if config.depth != _invariant_depth(problem) or config.slices > 1:
+        return f"an invariant product has one slice, in blocks of {_invariant_depth(problem)}"
+    return "its two scales would change places" if config.swap and problem.scale_depth else None
 
 
 def _splits(
@@ -298,6 +315,7 @@ class Dot(NestFamily):
 
     name = "gemv_dot"
     method = "dot"
+    keeps_order = False
     dequantises = True
 
     def suits(self, view: Oriented, swap: bool) -> bool:

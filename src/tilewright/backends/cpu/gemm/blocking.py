@@ -44,7 +44,7 @@ def cut(view: Oriented, config: Blocking) -> Cut:
     k = view.k or 1
     depth = round_up(ceil_div(k, round_up(ceil_div(k, config.depth), config.slices)), view.run)
     depth = min(depth, round_up(config.depth, view.run if view.coding else 8))
-    depth = config.depth if view.gemm.scale_depth else depth
+    depth = config.depth if view.gemm.scale_depth or view.gemm.is_invariant else depth
     depth_blocks = ceil_div(k, depth)
     slices = min(config.slices, depth_blocks)
     rows = ceil_div(strips, row_blocks) * config.tile_rows

@@ -33,6 +33,7 @@ class OuterTile(Tile):
     panel_vectors: int  # Of a packed panel, which an edge tile may not use in full.
     masked: bool  # The last vector is a partial one.
     x_is_strided: bool
+    in_order: bool  # Each sum is one chain, whatever the tile's size.
 
     def counts(self, place: TileArguments) -> list[Count]:
         last = place.columns - (self.vectors - 1) * self.math.lanes if self.masked else None
@@ -44,7 +45,7 @@ class OuterTile(Tile):
         x_step = params.x_depth if self.x_is_strided else math.word.bytes
         x_rows = [place.x + params.x_pitch * i for i in range(self.rows)]
         y_depth, y_vector = params.y_depth, params.y_column * math.lanes
-        chains = self.accumulators(f, self.vectors, UNROLL, start)
+        chains = self.accumulators(f, self.vectors, 1 if self.in_order else UNROLL, start)
 
         def read_y(word: Value, elements: Value | None) -> list[Value]:
             if self.y_order is None:

@@ -94,7 +94,8 @@ def tiles_for(view: Oriented, method: Method, config: Blocking, slices: int) -> 
         if method == "dot":
             return DotTile(*common, columns, None if config.pack_x else view.x.dtype.name)
         vectors = ceil_div(columns, view.lanes), 0 if y_order else config.tile_columns // view.lanes
-        own = (*vectors, columns % view.lanes != 0, not config.pack_x and view.x_order != "depth")
+        x_is_strided = not config.pack_x and view.x_order != "depth"
+        own = (*vectors, columns % view.lanes != 0, x_is_strided, view.gemm.is_invariant)
         return RoundedOuterTile(*common, *own, coding) if coding and view.rounds else OuterTile(*common, *own)
 
     rows, columns = min(config.tile_rows, view.m), min(config.tile_columns, view.n)

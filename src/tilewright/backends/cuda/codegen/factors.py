@@ -24,7 +24,7 @@ from tilewright.problem.blocks import Blocks
 from tilewright.problem.dtypes import FLOAT8, FLOAT16, FLOAT32, INT8, INT32, UINT8, DType, Float8
 from tilewright.problem.epilogue import Expr, is_floated, scalars_in
 from tilewright.problem.problem import Gemm, Operand
-from tilewright.problem.signature import Role
+from tilewright.problem.signature import Precision, Role
 
 LINE_BYTES = 128  # A prepared line is padded with zeros to whole cache lines.
 MOST_CHUNKS = 8
@@ -170,7 +170,7 @@ class Factors:
     out: Operand
     epilogue: Expr
     addends: tuple[tuple[Role, Operand], ...]
-    tf32: bool
+    precision: Precision
     given: DType  # A's type before any preparation.
     # Where a batch is joined: the lines of one matrix, and the stride between matrices for each
     # operand's axis that does not simply run on.
@@ -205,9 +205,15 @@ class Factors:
     def can_split(self) -> bool:
         """Whether this is full float32 that may be computed from halves.
 
-        A product of halves can be off by ten units of rounding, more than a very short sum is allowed.
+        A product of halves can be off by ten units of rounding, more than a very short sum is allowed. And a
+        tile that is computed again changes the bits of all its rows, which an invariant product forbids.
         """
-        return self.given == FLOAT32 and not self.tf32 and self.k >= 8 and not self.scale_depth
+        return (
+            self.given == FLOAT32
+            and self.precision in ("full", "int8")
+            and self.k >= 8
+            and not self.scale_depth
+        )
 
     @property
     def is_split(self) -> bool:
@@ -323,4 +329,4 @@ def factors_of(problem: Gemm, *, packed_split: bool = False) -> Factors:
         right = forms.split if packed_split and forms.split else forms.plain
     p, given = problem, problem.multiplied_as
     left, right = (replace(x, widened=given) if x.float8 else x for x in (left, right))
-    return Factors(p.batch, p.k, left, right, p.out, p.epilogue, p.addends, p.precision == "tf32", given)
+    return Factors(p.batch, p.k, left, right, p.out, p.epilogue, p.addends, p.precision, given)

@@ -55,7 +55,7 @@ def arithmetic_of(factors: Factors, device: Device) -> str:
         return "split_f16"
     if TF32 not in device.features:
         return "plain_f32"
-    return "tf32" if factors.tf32 else "split_tf32" if factors.can_split else "plain_f32"
+    return "tf32" if factors.precision == "tf32" else "split_tf32" if factors.can_split else "plain_f32"
 
 
 def tile_sides(extent: int, sides: tuple[int, ...]) -> list[int]:
@@ -104,6 +104,14 @@ def tilings(factors: Factors, device: Device) -> Iterator[Tiling]:
                     for warps in (4, 8):
                         if warps * depth * max(stages - 3, 1) < 2 * factors.k and depth * size <= 128:
                             yield Tiling(rows, columns, depth, warps, stages, True, swap)
+
+
+def invariant_tiling(factors: Factors, device: Device) -> Tiling:
+    """The same for every M and every batch, since another tile may get other instructions."""
+    arithmetic = arithmetic_of(factors, device)
+    depth = _DEEPEST.get(arithmetic, 128 // factors.given.size)
+    depth = min(depth, _longest_step(factors, arithmetic) or depth)
+    return Tiling(rows=64, columns=64, depth=depth, warps=4, stages=3, sliced=False, swap=False)
 
 
 def shared_bytes(factors: Factors, tiling: Tiling, device: Device) -> int:

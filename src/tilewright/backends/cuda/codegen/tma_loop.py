@@ -143,7 +143,7 @@ def estimate_us(factors: Factors, pipeline: Pipeline, device: Device, split: int
         pipeline.warps,
         pipeline.stages - 1 - min(cost.PASSES.late_refill, 0.9),
         resident,
-        multiply_scale=2 if factors.tf32 else 1,
+        multiply_scale=2 if factors.precision == "tf32" else 1,
         store_scale=1 if pipeline.bulk_store else cost.PASSES.unstaged_store,
     )
     return cost.loop_us(factors, loop, device, split) + cost.PASSES.loader_warp_us * pipeline.persistent

@@ -20,12 +20,16 @@ class Tiled(CudaFamily[Gemm, Tiling]):
     """One launch and no workspace, for every product on every GPU."""
 
     name = "tiled"
-    dequantises = widens_float8 = True
+    dequantises = widens_float8 = keeps_order = True
 
     def configs(self, problem: Gemm, device: Device) -> Iterator[Tiling]:
+        if problem.is_invariant:
+            return iter([pointer_loop.invariant_tiling(factors_of(problem), device)])
         return pointer_loop.tilings(factors_of(problem), device)
 
     def why_illegal(self, problem: Gemm, config: Tiling, device: Device) -> str | None:
+        if problem.is_invariant and config not in self.configs(problem, device):
+            return "an invariant product has one tiling"
         return pointer_loop.why_illegal(factors_of(problem), config, device)
 
     def estimate_us(self, problem: Gemm, config: Tiling, device: Device) -> float:
