@@ -22,6 +22,7 @@ __all__ = [  # noqa: F405, RUF100
     "UnsupportedError",
     "bench",
     "gemm",
+    "grouped_matmul",
     "matmul",
     "matmul_integer",
     "pack",

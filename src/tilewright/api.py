@@ -21,6 +21,7 @@ __all__ = [
     "Scaled",
     "bench",
     "gemm",
+    "grouped_matmul",
     "matmul",
     "matmul_integer",
     "pack",
@@ -32,6 +33,7 @@ __all__ = [
 # Bound methods, with no wrapper: a call is the very one that `tune` checks and times.
 gemm = DISPATCHER.gemm
 matmul = DISPATCHER.matmul
+grouped_matmul = DISPATCHER.grouped_matmul
 matmul_integer = DISPATCHER.matmul_integer
 trilu = DISPATCHER.trilu
 pack = DISPATCHER.pack
@@ -45,6 +47,7 @@ class Options(TypedDict, total=False):
     weights: str | None
     block_size: int | None
     out_dtype: str | None
+    groups: int | None
     case: str | Iterable[str] | None
     preset: str | Iterable[str] | None
     primary: bool

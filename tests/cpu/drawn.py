@@ -230,6 +230,22 @@ def draw_float8(rng):
     return Drawn(problem, operands, (1.0, 1.0), a @ b, unit * abs(a) @ abs(b))
 
 
+def draw_grouped(rng):
+    m, n, k = pick(rng, 1, 5, 50, 301), pick(rng, 1, 3, 37, 150), pick(rng, 0, 7, 64, 1101)
+    groups, dtype, orders = pick(rng, 1, 4, 30), pick(rng, *FLOATS[:3]), ("rows", "columns", "strided")
+    a, b = (filled(rng, shape, dtype, pick(rng, *orders)) for shape in ((m, k), (groups, k, n)))
+    ends = rng.multinomial(m - pick(rng, 0, m // 3), rng.dirichlet([0.3] * groups)).cumsum()
+    operands = {"a": a, "b": b, "offsets": ends, "out": laid_out((m, n), np.float32, pick(rng, *orders))}
+    problem = lower(
+        Signature("Gemm", **{role: layout_of(x) for role, x in operands.items()}, extended=True)
+    ).problem
+    expected, size = np.zeros((2, m, n))
+    for start, end, matrix in zip([0, *ends], ends, b.astype(np.float64), strict=False):
+        rows = a[start:end].astype(np.float64)
+        expected[start:end], size[start:end] = rows @ matrix, abs(rows) @ abs(matrix)
+    return Drawn(problem, operands, (1.0, 1.0), expected, (4 * k**0.5 + 1) * 2.0**-24 * size)
+
+
 def draw_triangle(rng):
     shape = (*pick(rng, (), (3,), (2, 41)), pick(rng, 1, 3, 8, 70), pick(rng, 1, 3, 8, 33, 301))
     dtype = np.dtype(pick(rng, np.uint8, np.float16, np.float32, np.int64, np.complex128))

@@ -15,6 +15,7 @@ from cpu.drawn import (
     draw_any,
     draw_candidate,
     draw_float8,
+    draw_grouped,
     draw_product,
     draw_quantised,
     layout_of,
@@ -55,8 +56,8 @@ def test_drawn_problems(isa):
 
 @every_isa
 @pytest.mark.parametrize("count", [5, pytest.param(50, marks=pytest.mark.thorough)])
-@pytest.mark.parametrize("draw", [draw_quantised, draw_float8])
-def test_drawn_narrow_operands(isa, draw, count):
+@pytest.mark.parametrize("draw", [draw_quantised, draw_float8, draw_grouped])
+def test_drawn_narrow_and_grouped_operands(isa, draw, count):
     skip_unless_it_runs(isa)
     device, rng = device_with(isa), np.random.default_rng([count, ALL_FORMS.index(isa)])
     for _ in range(count):

@@ -35,6 +35,7 @@ EVERYWHERE = {
     "trilu": trilu("f16", 4, 333, 333),
     "int4": shorthand.quantised("bf16", 40, 1000, 2080, block_size=128).problem,
     "fp8": shorthand.scaled_float8("e4m3", 40, 1000, 2048).problem,
+    "grouped": shorthand.grouped(shorthand.gemm("bf16", 1000, 512, 1024), 20).problem,
 }
 ON_HOPPER = {
     "f32-long-k": gemm("f32", 40, 520, 9000, trans_b=False),

@@ -12,7 +12,7 @@ from tilewright.cli.exits import exit_statuses
 Command = Callable[..., None]
 
 SELECTION = "inputs gemm dtype weights block_size out_dtype case preset primary precision batch_invariant"
-SELECTION += " packed max_sizes"
+SELECTION += " groups packed max_sizes"
 DEVICE = "backend device limits threads"
 
 _Inputs = Annotated[
@@ -21,7 +21,7 @@ _Inputs = Annotated[
         metavar="[INPUT]...",
         help="bench.json or test.json files, Tensile or SHARK configs, library logs, tables of shapes, "
         "or built-in suites: "
-        "demo (the default), gemm, gemm-fp8, matmul-integer, matmul-nbits, trilu.",
+        "demo (the default), gemm, gemm-fp8, grouped, matmul-integer, matmul-nbits, trilu.",
         show_default=False,
     ),
 ]
@@ -54,6 +54,7 @@ _OPTIONS: dict[str, tuple[Any, object, str | None, str]] = {
         "The weights that share a scale, by default 32; or the side of a block of 8-bit floats.",
     ),
     "out_dtype": (str, None, "TYPE", "For --gemm: the result's type, such as f32 from 16-bit factors."),
+    "groups": (int, None, "N", "For --gemm: its rows are shared out among N matrices of B."),
     "case": (list[str], None, "GLOB", "Only cases with such a name. Repeatable."),
     "preset": (list[str], None, "NAME", "Only cases of this preset. Repeatable."),
     "primary": (bool, False, None, "Only cases that are marked as primary."),

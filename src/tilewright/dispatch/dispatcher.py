@@ -74,6 +74,25 @@ class Dispatcher:
             options, arrays = with_result_type(options, arrays, out_dtype)
         return self.run(options, arrays, {})
 
+    def grouped_matmul(
+        self,
+        a: Array | Scaled,
+        b: Array | Scaled,
+        offsets: Array,
+        *,
+        out: Array | None = None,
+        backend: str | None = None,
+        out_dtype: Any = None,
+        batch_invariant: bool = False,
+    ) -> Array:
+        """Each matrix of b multiplies one group of a's rows, up to its offset. Later rows give zeros."""
+        precision = "full" if batch_invariant is False else asked_precision("full", batch_invariant)
+        options: tuple[Any, ...] = ("Gemm", backend, False, False, True, precision, True)
+        arrays = {"a": a, "b": b, "offsets": as_array(offsets, "offsets"), "out": out}
+        if out_dtype is not None:
+            options, arrays = with_result_type(options, arrays, out_dtype)
+        return self.run(options, arrays, {})
+
     def matmul_integer(
         self,
         a: Array,

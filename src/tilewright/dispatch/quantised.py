@@ -156,7 +156,10 @@ def _with_scaled(options: Options, arrays: Arrays) -> tuple[Options, Arrays]:
     types = {type_name(x) for x in (a_scale, b_scale) if not (x is None or isinstance(x, Real))}
     if _rank(a_scale) and not _broadcasts(a_scale.shape, (a.shape[-1 if options.trans_a else -2], 1)):
         arrays["a_block_scale"], a_scale = a_scale, None
-    if _rank(b_scale) and not _broadcasts(b_scale.shape, (1, b.shape[-2 if options.trans_b else -1])):
+    by_group = "offsets" in arrays and _rank(b_scale) > 2  # The result has no axis for it to follow.
+    if by_group or (
+        _rank(b_scale) and not _broadcasts(b_scale.shape, (1, b.shape[-2 if options.trans_b else -1]))
+    ):
         arrays["b_block_scale"], b_scale = b_scale, None
     # The result has no axis for a vector's one line.
     if a.ndim == 1 and _rank(b_scale):

@@ -42,6 +42,8 @@ def grows_by_rows(signature: Signature, problem: Problem) -> bool:
     if b is None or not isinstance(problem, Gemm) or signature.trans_a or len(b.shape) < 2 or 0 in b.shape:
         return False
     is_shared = signature.blocks is not None or prod(b.shape[-len(a.shape) : -2]) == 1
+    if signature.offsets:
+        return False
     if (scales := signature.b_block_scale) and prod(scales.shape[:-2]) > 1:
         return False
     return not a.dtype.is_complex and is_shared and problem.m == prod(a.shape[:-1])

@@ -46,7 +46,9 @@ def load_cases(inputs: Sequence[str | Path], selection: Selection) -> Loaded:
         raise InputError("--dtype is the type of the --gemm problem, and needs --gemm MxNxK")
     if selection.gemm:
         sized = (
-            cases_from_sizes(*x, selection.weights, selection.block_size, selection.out_dtype)
+            cases_from_sizes(
+                *x, selection.weights, selection.block_size, selection.out_dtype, selection.groups
+            )
             for x in selection.typed_sizes
         )
         named = {case.name: case for cases in sized for case in cases}

@@ -29,12 +29,17 @@ class Selection:
     block_size: int | None = None
     out_dtype: str | None = None  # Of the cases of `gemm`.
     batch_invariant: bool = False
+    groups: int | None = None  # Of the cases of `gemm`.
 
     def __post_init__(self) -> None:
         if self.max_sizes is not None and not (isinstance(self.max_sizes, Integral) and self.max_sizes > 0):
             raise InputError(f"--max-sizes must be a whole number of at least 1, not {self.max_sizes!r}")
         if self.weights is not None and not self.gemm:
             raise InputError("--weights is the type of B in the --gemm problem, and needs --gemm MxNxK")
+        if self.groups is not None and not (
+            self.gemm and isinstance(self.groups, Integral) and self.groups > 0
+        ):
+            raise InputError("--groups is a whole number of at least 1, and needs --gemm MxNxK")
         if self.out_dtype is not None and not self.gemm:
             raise InputError("--out-dtype is the type of the --gemm problem's result, and needs --gemm MxNxK")
         if self.block_size is not None and not (self.gemm and isinstance(self.block_size, Integral)):
@@ -111,6 +116,7 @@ def _shaped(case: Case | Refused, selection: Selection) -> Case | Refused:
         signature = replace(signature, precision="int8")
     if selection.batch_invariant and not signature.a.dtype.is_complex:
         signature = replace(signature, precision="invariant")
-    if selection.packed and not (signature.a.dtype.is_complex or signature.b_scale or signature.has_float8):
+    has_no_packed_form = signature.b_scale or signature.has_float8 or signature.offsets
+    if selection.packed and not (signature.a.dtype.is_complex or has_no_packed_form):
         signature = replace(signature, packed=True)
     return case if signature is case.signature else replace(case, signature=signature)

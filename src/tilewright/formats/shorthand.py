@@ -14,6 +14,7 @@ from tilewright.problem.dtypes import (
     COMPLEX,
     FLOAT8,
     FLOAT32,
+    INT32,
     PRODUCT_FLOATS,
     PRODUCT_INTEGERS,
     UINT8,
@@ -30,15 +31,24 @@ _SIZES = re.compile(r"\s*([0-9]{1,40})\s*[xX×*,]\s*([0-9]{1,40})\s*[xX×*,]\s*(
 _RANGE = re.compile(r"\s*([0-9]{1,40})\s*\.\.\s*([0-9]{1,40})(\s*[xX×*,].*)")
 _LONGEST_RANGE = 1 << 16  # The GPUs' exports list the sizes of each count's launches.
 _TYPE_PAIR = re.compile(r"([usi]8)([usi]8)", re.IGNORECASE)
+_SCALES = Uniform(0.05, 0.2)
 _WEIGHTS = {f"int{bits}": bits for bits in BITS}
 
 
 def cases_from_sizes(
-    sizes: str, dtype: str | None, weights: str | None, block_size: int | None, out_dtype: str | None = None
+    sizes: str,
+    dtype: str | None,
+    weights: str | None,
+    block_size: int | None,
+    out_dtype: str | None = None,
+    groups: int | None = None,
 ) -> list[Case]:
     """With a range for M, one case for each kernel that covers a part of it."""
     if not (match := _RANGE.fullmatch(sizes)):
-        return [_giving(case_from_sizes(sizes, dtype, weights, block_size), out_dtype)]
+        case = case_from_sizes(sizes, dtype, weights, block_size)
+        return [_giving(case if groups is None else grouped(case, groups), out_dtype)]
+    if groups is not None:
+        raise InputError(f"--gemm {sizes}: a grouped product takes no range")
     first, last = int(match[1]), int(match[2])
     whole = _giving(case_from_sizes(f"{last}{match[3]}", dtype, weights, block_size), out_dtype)
     if not 1 <= first <= last < first + _LONGEST_RANGE:
@@ -52,6 +62,25 @@ def cases_from_sizes(
         replace(whole.with_rows(rows[-1]), name=f"{name}-at-{rows[-1]}", ranged=Ranged(name, rows))
         for rows in ranges_within(range(first, last + 1))
     ]
+
+
+def grouped(case: Case, groups: int) -> Case:
+    """Its rows are shared out among that many matrices, which lie along K as the weights of experts do."""
+    own, (n, k) = case.signature, (case.lowered.n, case.lowered.k or 0)
+    if own.b is None or own.blocks or not own.a.dtype.is_float:
+        raise InputError("--groups needs a --dtype of real floats, and no --weights")
+    scales = own.b_block_scale or own.scale_b
+    signature = replace(
+        own,
+        b=Layout(own.b.dtype, (groups, k, n), (n * k, 1, k)),
+        trans_b=False,
+        extended=True,
+        offsets=Layout.dense(INT32, (groups,)),
+        scale_b=None,
+        b_block_scale=scales and Layout.dense(scales.dtype, (groups, *scales.shape)),
+    )
+    fills = {**case.fills, "b_block_scale": _SCALES} if scales else case.fills
+    return replace(case, name=f"{case.name}-groups{groups}", signature=signature, fills=fills)
 
 
 def _giving(case: Case, out_dtype: str | None) -> Case:
@@ -176,7 +205,7 @@ def scaled_float8(
     factors = Layout.dense(element, (m, k)), Layout.dense(element, (n, k))
     signature = Signature("Gemm", *factors, trans_b=True, extended=True, out_dtype=BFLOAT16, **scales)
     name = sized_name(element.name.removeprefix("float8_"), (m, n, k), f"block{block}" if block else "")
-    return Case(name, signature, dict.fromkeys(scales, Uniform(0.05, 0.2)), primary=primary)
+    return Case(name, signature, dict.fromkeys(scales, _SCALES), primary=primary)
 
 
 def matmul_integer(

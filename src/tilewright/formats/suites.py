@@ -7,7 +7,15 @@ appear twice, as they do there.
 from collections.abc import Callable
 from dataclasses import replace
 
-from tilewright.formats.shorthand import gemm, matmul, matmul_integer, quantised, scaled_float8, trilu
+from tilewright.formats.shorthand import (
+    gemm,
+    grouped,
+    matmul,
+    matmul_integer,
+    quantised,
+    scaled_float8,
+    trilu,
+)
 from tilewright.problem.case import Case
 
 
@@ -167,6 +175,16 @@ def _gemm_fp8() -> list[Case]:
     ]
 
 
+def _grouped() -> list[Case]:
+    """The layers of mixtures with few large experts, and with many small ones."""
+    experts = ((8, 7168, 2048), (64, 2816, 2048), (128, 1536, 2048), (128, 2048, 768))
+    return [
+        replace(grouped(gemm("bf16", rows, n, k), groups), preset=preset)
+        for preset, rows in {"decode": 256, "prefill": 16384}.items()
+        for groups, n, k in experts
+    ]
+
+
 def _trilu() -> list[Case]:
     return [
         *_preset(
@@ -204,6 +222,7 @@ SUITES: dict[str, Callable[[], list[Case]]] = {
     "demo": _demo,
     "gemm": _gemm,
     "gemm-fp8": _gemm_fp8,
+    "grouped": _grouped,
     "matmul-integer": _matmul_integer,
     "matmul-nbits": _matmul_nbits,
     "trilu": _trilu,

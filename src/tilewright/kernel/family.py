@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
+from operator import gt
 from typing import Any, Generic, Self, TypeVar, get_args
 
 from tilewright.kernel.device import Device
@@ -49,6 +50,7 @@ class Family(ABC, Generic[ProblemT, ConfigT]):
     config_type: type[ConfigT]  # A frozen dataclass of ints, bools and strings.
     dequantises = False  # Whether it takes a B that has `blocks`.
     widens_float8 = False
+    takes_groups = False
     keeps_order = False  # Whether it takes an invariant product, for which all its legal kernels sum alike.
 
     def __init_subclass__(cls) -> None:
@@ -62,8 +64,8 @@ class Family(ABC, Generic[ProblemT, ConfigT]):
             reads_b = self.dequantises and problem.b.blocks
             if problem.a.scale or (problem.b.scale and not reads_b):
                 return False
-            needs = (problem.has_float8, self.widens_float8), (problem.is_invariant, self.keeps_order)
-            if any(needed and not offered for needed, offered in needs):
+            needed = problem.has_float8, problem.is_grouped, problem.is_invariant
+            if any(map(gt, needed, (self.widens_float8, self.takes_groups, self.keeps_order))):
                 return False
         return isinstance(problem, self.problem_type) and self.applies(problem, device)
 

@@ -10,7 +10,7 @@ from tilewright.problem.blocks import Blocks
 from tilewright.problem.dtypes import FLOAT32, DType
 from tilewright.problem.errors import InputError
 from tilewright.problem.problem import Gemm, Operand, Problem, Trilu
-from tilewright.problem.signature import ARGUMENTS, Layout, Signature
+from tilewright.problem.signature import ARGUMENTS, BLOCK_SCALES, Layout, Signature
 from tilewright.problem.type_rules import check_activation, check_precision, check_types, result_type
 
 Shape = tuple[int, ...]
@@ -61,7 +61,7 @@ def _lower_product(signature: Signature) -> Lowered:
 
     # A vector operand has no row or column axis in the result.
     has_rows, has_columns = len(signature.a.shape) > 1, len(signature.b.shape) > 1
-    out_shape = batch + (m,) * has_rows + (n,) * has_columns
+    out_shape = (m, n) if signature.offsets else batch + (m,) * has_rows + (n,) * has_columns
     out = _output(signature, result_type(signature), out_shape)
 
     def like_output(layout: Layout, name: str) -> Operand:
@@ -85,6 +85,10 @@ def _lower_product(signature: Signature) -> Lowered:
             operands[role] = _operand(columns, (*batch, stored, n), spoken)
         elif follows == "out":
             operands[role] = like_output(layout, f"the {role}")
+        elif part == "offsets":
+            operands[role] = Operand(
+                layout.dtype, (layout.strides[0] * (batch[0] > 1),), 0, 0, layout.aligned
+            )
         elif part == "block_scale":
             covers = covered(follows, (m, k) if follows == "a" else (k, n), layout.shape[-2:])
             operands[role] = replace(_operand(layout, (*batch, *layout.shape[-2:]), spoken), covers=covers)
@@ -102,13 +106,17 @@ def _lower_product(signature: Signature) -> Lowered:
     if signature.b_scale:
         operands["b"] = replace(operands["b"], blocks=signature.blocks or Blocks(8, 0, k))
 
-    merged, operands = _merge_batch_axes(batch, operands)
-    merged, rows, operands = _fold_batch_into_rows(merged, m, operands)
+    merged, rows = batch, m
+    if not signature.offsets:
+        merged, operands = _merge_batch_axes(batch, operands)
+        merged, rows, operands = _fold_batch_into_rows(merged, m, operands)
     matters = {"tf32": a.dtype.part == FLOAT32, "invariant": not a.dtype.is_integer}
     precision = signature.precision if matters.get(signature.precision, True) else "full"
     problem = Gemm.of(merged, rows, n, k, operands, signature.epilogue, precision, signature.packed)
     form = as_real(problem, signature.conjugate_a, signature.conjugate_b) if a.dtype.is_complex else None
-    return Lowered(form.real if form else problem, out, prod(batch), m, n, k, form)
+    return Lowered(
+        form.real if form else problem, out, 1 if signature.offsets else prod(batch), m, n, k, form
+    )
 
 
 def _matrices(signature: Signature) -> tuple[Layout, Layout]:
@@ -118,6 +126,8 @@ def _matrices(signature: Signature) -> tuple[Layout, Layout]:
         raise InputError(f"{signature.op} needs an input b")
     check_types(signature, b)
     check_activation(signature)
+    if signature.offsets:
+        _check_groups(signature, b, signature.offsets)
     for name, layout in (("a", a), ("b", b)):
         if not layout.shape:
             raise InputError(f"{name} is a scalar; {signature.op} needs at least one axis")
@@ -126,6 +136,24 @@ def _matrices(signature: Signature) -> tuple[Layout, Layout]:
     a = _with_axis(a, 0) if len(a.shape) == 1 else _transposed(a) if signature.trans_a else a
     b = b_matrices(signature)
     return a, Layout.dense(b.dtype, b.shape) if signature.packed else b
+
+
+def _check_groups(signature: Signature, b: Layout, offsets: Layout) -> None:
+    a, count = signature.a, b.shape[:1]
+    if (len(a.shape), len(b.shape)) != (2, 3) or offsets.shape != count or count == (0,):
+        raise InputError(
+            f"a, b and offsets have shapes {list(a.shape)}, {list(b.shape)} and {list(offsets.shape)}; "
+            "they must be [rows, K], [groups, K, N] and [groups], with at least one group"
+        )
+    known = {"a", "b", "offsets", "scale_a", "scale_b", *BLOCK_SCALES}
+    if not (a.dtype.is_float and b.dtype.is_float) or signature.packed or signature.inputs.keys() - known:
+        raise InputError("a grouped product takes real floats, and no packed b and no bias")
+    # A matrix of [groups, N] could pass for the blocks of one group.
+    for name, scales, axes in (("a", signature.a_block_scale, 2), ("b", signature.b_block_scale, 3)):
+        if scales and len(scales.shape) != axes:
+            raise InputError(
+                f"{name}'s scale has shape {list(scales.shape)}; it needs {axes} axes, as {name} has"
+            )
 
 
 def b_matrices(signature: Signature) -> Layout:

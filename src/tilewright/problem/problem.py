@@ -33,6 +33,7 @@ class Operand:
     blocks: Blocks | None = None
     block_scale: "Operand | None" = None  # Of 8-bit floats.
     covers: tuple[int, int] = (1, 1)  # Of such a scale: the factor's rows and columns for each element.
+    offsets: "Operand | None" = None  # Of a grouped B: where the rows of A end that each matrix meets.
 
     def stored_bytes(self, batch: tuple[int, ...], rows: int, columns: int) -> int:
         """The size of the distinct elements."""
@@ -45,20 +46,14 @@ class Operand:
         return (*self.batch_strides, self.row_stride, self.column_stride)
 
     def transposed(self) -> "Operand":
-        zero_point, scale, block_scale = (
-            part and part.transposed() for part in (self.zero_point, self.scale, self.block_scale)
-        )
+        parts: dict[str, Any] = {
+            name: part.transposed()
+            for name in ("zero_point", "scale", "block_scale")
+            if (part := getattr(self, name))
+        }
         strides = self.batch_strides, self.column_stride, self.row_stride
-        return Operand(
-            self.dtype,
-            *strides,
-            self.aligned,
-            zero_point,
-            scale,
-            self.blocks,
-            block_scale,
-            (self.covers[1], self.covers[0]),
-        )
+        kept: dict[str, Any] = {"blocks": self.blocks, "covers": self.covers[::-1], "offsets": self.offsets}
+        return Operand(self.dtype, *strides, self.aligned, **parts, **kept)
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +84,8 @@ class Gemm(_Batched):
 
     A packed `b` has the strides of a dense batch of k×n matrices: they tell which matrix a batch uses, and
     the layout inside each is the back end's own.
+
+    In a grouped one, the batch's one axis counts the groups, and each takes only its own of the m rows.
     """
 
     m: int
@@ -172,6 +169,15 @@ class Gemm(_Batched):
         return self.a.dtype
 
     @property
+    def is_grouped(self) -> bool:
+        return self.b.offsets is not None
+
+    @property
+    def typical_m(self) -> int:
+        """What a kernel should be chosen for: the rows of one matrix, or of the mean group."""
+        return -(-self.m // self.batches) if self.is_grouped else self.m
+
+    @property
     def is_invariant(self) -> bool:
         return self.precision == "invariant"
 
@@ -200,7 +206,7 @@ class Gemm(_Batched):
 
     @property
     def flops(self) -> int:
-        return 2 * self.batches * self.m * self.n * self.k
+        return 2 * (1 if self.is_grouped else self.batches) * self.m * self.n * self.k
 
     @property
     def bytes_moved(self) -> int:

@@ -31,7 +31,7 @@ Role = str  # A key of ARGUMENTS.
 
 ALIGNMENT = 16
 # Some of a signature's `rare_parts`.
-COMPLEX_FACTORS, QUANTISED_WEIGHTS = "complex factors", "quantised weights"
+COMPLEX_FACTORS, QUANTISED_WEIGHTS, GROUPS = "complex factors", "quantised weights", "groups"
 FLOATS_FROM_BYTES, FLOAT8_FACTORS = "a float result from 8-bit integers", "8-bit floats"
 
 
@@ -56,6 +56,7 @@ ARGUMENTS = {
     **{role: Argument(role, "out") for role in FREELY_TYPED},
     "b_scale": Argument("b_scale", "b", "scale"),
     **{role: Argument(role, role[0], "block_scale") for role in BLOCK_SCALES},
+    "offsets": Argument("offsets", "b", "offsets"),
 }
 # Those of each ONNX operator, in its order.
 ONNX_INPUTS: dict[Op, tuple[Role, ...]] = {
@@ -144,6 +145,9 @@ class Signature:
 
     A factor of 8-bit floats may have a `block_scale`, which is a matrix of its blocks with any transpose
     applied. A block's sides are powers of two, and those at the edges may be cut short.
+
+    With `offsets`, each matrix of B multiplies one group of A's rows, which ends at its offset. Rows after
+    the last group give zeros.
     """
 
     op: Op
@@ -175,6 +179,7 @@ class Signature:
     out_dtype: DType | None = None  # Of an extended Gemm, whether or not it is given an `out`.
     a_block_scale: Layout | None = None
     b_block_scale: Layout | None = None
+    offsets: Layout | None = None
 
     @property
     def operator(self) -> str:
@@ -223,6 +228,7 @@ class Signature:
         return [
             *(role for role in (*FREELY_TYPED, *BLOCK_SCALES) if role in self.inputs),
             *[COMPLEX_FACTORS] * (self.op != "Trilu" and dtype.is_complex),
+            *[GROUPS] * (self.offsets is not None),
             *[FLOAT8_FACTORS] * self.has_float8,
             *[QUANTISED_WEIGHTS] * (self.b_scale is not None),
             *[f"{self.activation} of {dtype}"] * (not is_spelled),

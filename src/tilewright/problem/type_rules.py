@@ -11,6 +11,7 @@ from tilewright.problem.dtypes import (
     HALF_FLOATS,
     INT8,
     INT32,
+    INT64,
     PRODUCT_FLOATS,
     PRODUCT_INTEGERS,
     UINT8,
@@ -98,7 +99,10 @@ def check_types(signature: Signature, b: Layout) -> None:
         name, model, part = ARGUMENTS[role]
         if part == "scale" or (role == "b_zero" and signature.blocks):
             continue
-        if part == "block_scale":
+        if part == "offsets":
+            if layout.dtype not in (INT32, INT64):
+                raise InputError(f"offsets is {layout.dtype}; it must be int32 or int64")
+        elif part == "block_scale":
             if types[model] not in FLOAT8 or layout.dtype.name not in SCALE_TYPES or len(layout.shape) < 2:
                 floats = ", ".join(SCALE_TYPES)
                 raise InputError(f"{name} needs a factor of 8-bit floats, and is a matrix of one of {floats}")

@@ -27,7 +27,8 @@ def output_layout(signature: Signature) -> Layout:
         b = Layout.dense(b.dtype, (signature.blocks.depth, b.shape[0]))
     rows = (a.shape[-1 if signature.trans_a else -2],) if len(a.shape) > 1 else ()
     columns = (b.shape[-2 if signature.trans_b else -1],) if len(b.shape) > 1 else ()
-    shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *rows, *columns)
+    batch = () if signature.offsets else np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    shape = (*batch, *rows, *columns)
     usual = next((x.dtype for x in (a, b) if x.dtype not in FLOAT8), FLOAT32)
     return Layout.dense(signature.out_dtype or (INT32 if usual.is_integer else usual), shape)
 
@@ -45,7 +46,18 @@ def float_product(toolkit: Toolkit, signature: Signature, inputs: Inputs) -> Arr
     """A·B in the `widest` type."""
     a, b = _matrices(toolkit, signature, inputs, widest(signature))
     a, b = a.conj() if signature.conjugate_a else a, b.conj() if signature.conjugate_b else b
-    return (a @ b).reshape(output_layout(signature).shape)
+    return _multiplied(toolkit, inputs, a, b).reshape(output_layout(signature).shape)
+
+
+def _multiplied(toolkit: Toolkit, inputs: Inputs, a: Array, b: Array) -> Array:
+    if "offsets" not in inputs:
+        return a @ b
+    parts, start = [], 0
+    for matrix, offset in zip(b, inputs["offsets"].tolist(), strict=True):
+        end = max(start, min(offset, len(a)))
+        parts.append(a[start:end] @ matrix)
+        start = end
+    return toolkit.xp.concatenate([*parts, a[start:, :0] @ b[0, :0]])
 
 
 def magnitude_product(toolkit: Toolkit, signature: Signature, inputs: Inputs, scale: float) -> Array:
@@ -58,7 +70,9 @@ def magnitude_product(toolkit: Toolkit, signature: Signature, inputs: Inputs, sc
             for first in range(0, a.shape[-1], signature.blocks.size):
                 block = a[..., first : first + signature.blocks.size]
                 block[...] = toolkit.xp.amax(block, -1)[..., None]
-        return (a @ toolkit.xp.abs(b, out=b)).reshape(output_layout(signature).shape)
+        return _multiplied(toolkit, inputs, a, toolkit.xp.abs(b, out=b)).reshape(
+            output_layout(signature).shape
+        )
 
     if signature.a.dtype.is_complex:
         a, b = _matrices(toolkit, signature, inputs, "complex128")

@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from tilewright.kernel.calling import Array
-from tilewright.problem.case import AnyData, Case
+from tilewright.problem.case import AnyData, Case, Cycle
 from tilewright.problem.signature import Role, Signature
 from tilewright.reference.expectation import unmet
 from tilewright.reference.expected import (
@@ -123,13 +123,22 @@ def _input(toolkit: Toolkit, case: Case, role: Role, random: bool) -> Storage:
     layout = case.signature.inputs[role]
     dtype, count = layout.dtype, prod(distinct_shape(layout))
     storage = Storage(toolkit, layout, INPUT_POISON)
-    if not random:
+    if role == "offsets" and (random or role not in case.fills):
+        storage.write(filled(toolkit, _group_ends(case.lowered.m, count, hard=random), dtype, count, role))
+    elif not random:
         storage.write(filled(toolkit, case.fills.get(role, AnyData()), dtype, count, role))
     elif case.signature.op == "Trilu":
         storage.write(any_bits(toolkit, dtype, count, "random"))
     else:
         storage.write(filled(toolkit, AnyData(), dtype, count, f"random {role}"))
     return storage
+
+
+def _group_ends(rows: int, groups: int, hard: bool) -> Cycle:
+    """Each row picks a group. Hard ones are very uneven, some are empty, and they leave rows over."""
+    random = np.random.default_rng(0)
+    shares = random.dirichlet([0.3] * groups) if hard else np.full(groups, 1 / groups)
+    return Cycle(tuple(random.multinomial(rows - hard * (rows // 16), shares).cumsum().tolist()))
 
 
 def _revealing_scalars(case: Case) -> list[Scalars]:

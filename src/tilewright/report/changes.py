@@ -19,7 +19,7 @@ Verdict = Literal["slower", "broken", "faster", "fixed", "same", "cannot tell", 
 _NO_CORRECT_KERNEL = ("wrong", "failed", "unsupported")
 _NOISY = 0.1  # With a wider margin than this, or than twice the threshold, no case is called the same.
 _FEWEST_PEERS, _DEVIATIONS = 4, 3
-_PROBLEM = ("op", "dtype", "batch", "m", "n", "k", "precision", "packed", "weights", "block_size")
+_PROBLEM = ("op", "dtype", "batch", "m", "n", "k", "precision", "packed", "weights", "block_size", "groups")
 
 
 @dataclass(frozen=True, slots=True)

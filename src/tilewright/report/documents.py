@@ -16,7 +16,7 @@ from tilewright.tuning.results import CaseResult, RunResult, describe, describe_
 
 _KNOWN_BEFORE_A_RUN = (
     *("name", "op", "dtype", "batch", "m", "n", "k", "flops", "bytes"),
-    *("precision", "packed", "weights", "block_size", "column_major", "calls", "status", "reason"),
+    *("precision", "packed", "weights", "block_size", "groups", "column_major", "calls", "status", "reason"),
 )
 
 

@@ -14,7 +14,7 @@ _FIELDS = (
     *("trials", "time_us", "spread_us", "default_us", "peer", "peer_us", "peer_spread_us", "peer_caveat"),
     *("flops", "bytes", "error", "fits_cache"),
 )
-_LAST_FIELDS = ("weights", "block_size")  # A released column keeps its place.
+_LAST_FIELDS = ("weights", "block_size", "groups")  # A released column keeps its place.
 
 
 def as_csv(run: SavedRun) -> str:

@@ -92,6 +92,7 @@ def _kind(problem: Problem) -> object:
 
 def _sizes(problem: Problem) -> list[float]:
     *_, rows, columns = problem.extents
+    rows = problem.typical_m if isinstance(problem, Gemm) else rows
     # K changes no tile's place, so it counts half.
     depth = [(problem.k, 0.5)] if isinstance(problem, Gemm) else []
     return [

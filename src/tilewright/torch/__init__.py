@@ -3,6 +3,7 @@
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
+import tilewright.dispatch.torch.grouped  # noqa: F401  (an exported program may hold its op)
 from tilewright.dispatch.torch.ops import gemm, matmul, matmul_integer, trilu
 
 if TYPE_CHECKING:

@@ -3,7 +3,15 @@
 import torch
 from torch.fx import Node
 
-from tilewright.plan.fx.nodes import INT4_WEIGHTS, SCALED_FLOAT8, hint_of, layout_of, operation, tensor_of
+from tilewright.plan.fx.nodes import (
+    GROUPED,
+    INT4_WEIGHTS,
+    SCALED_FLOAT8,
+    hint_of,
+    layout_of,
+    operation,
+    tensor_of,
+)
 from tilewright.plan.fx.site import Site
 from tilewright.plan.fx.sites import OPERATIONS
 
@@ -20,7 +28,8 @@ def why_left(site: Site) -> str | None:
     example, case = example_of(site), site.case
     if example.requires_grad or any(getattr(tensor_of(node), "requires_grad", True) for node in site.fused):
         return "it needs gradients"
-    operands = filter(None, (site.a, site.b, site.bias, site.residual, site.b_scale, *site.float8_scales))
+    parts = site.bias, site.residual, site.b_scale, site.offsets, *site.float8_scales
+    operands = filter(None, (site.a, site.b, *parts))
     devices = {getattr(tensor_of(node), "device", None) for node in operands}
     if example.device.type not in ("cpu", "cuda") or devices != {example.device}:
         return "its tensors are not all on the CPU, or all on one GPU"
@@ -34,6 +43,8 @@ def why_no_site(node: Node) -> str | None:
         return f"no operator of ours stands for {name}" if name in _OTHER_PRODUCTS else None
     if name in INT4_WEIGHTS:
         return "our kernels need a copy of its weights, which must be frozen and have no padding"
+    if name == GROUPED:
+        return "only groups of rows are taken, with no bias"
     if name == SCALED_FLOAT8:
         return "it has scales, a result or a bias of a kind that we do not take"
     types = {tensor.dtype for x in (node, *node.all_input_nodes) if (tensor := tensor_of(x)) is not None}

@@ -24,7 +24,7 @@ from tilewright.torch.device_clock import device_times_us
 from tilewright.torch.direct import launch, site_of
 from tilewright.torch.fused import packed_contents
 from tilewright.torch.host_clock import host_times_us, threaded_op
-from tilewright.torch.rewriting import fused_options
+from tilewright.torch.rewriting import GROUPED, fused_options
 from tilewright.torch.weight_only import QUANTISED, pytorchs_product, quantised_arguments
 
 RIVAL = "PyTorch"
@@ -87,6 +87,10 @@ class Race:
         signature = case.signature
         if signature.b is None:
             return [partial(torch.ops.tilewright.trilu.default, a, case.diagonal, upper=signature.upper)]
+        if signature.offsets:
+            offsets, dtype = self._even_groups(case), getattr(torch, case.lowered.out.dtype.name)
+            rest = signature.precision, None, dtype
+            return [partial(GROUPED, a, b, offsets, [], *rest) for b in self._cold(signature)]
         addends = {role: self._tensor(x) for role, x in signature.inputs.items() if role not in ("a", "b")}
         weights, out = self._cold(signature), self._tensor(case.lowered.out)
         if signature.b_scale:
@@ -104,6 +108,8 @@ class Race:
         signature = case.signature
         if signature.b is None:
             return [partial(torch.triu if signature.upper else torch.tril, a, case.diagonal)]
+        if signature.offsets:
+            return [partial(torch._grouped_mm, a, b, self._even_groups(case)) for b in self._cold(signature)]
         if signature.b_scale:
             return pytorchs_product(a, self._cold(signature), self._tensor(signature.b_scale), signature)
         bias = signature.bias and self._tensor(signature.bias)
@@ -115,6 +121,10 @@ class Race:
         out = self._tensor(case.lowered.out)
         products = [_product(a, b.mT if signature.trans_b else b, bias, out) for b in self._cold(signature)]
         return [partial(_then, product, activate) for product in products] if activate else products
+
+    def _even_groups(self, case: Case) -> Tensor:
+        count = case.problem.batches
+        return (torch.arange(1, count + 1, device=self._contest.device) * case.lowered.m // count).int()
 
     def _cold(self, signature: Signature) -> list[Tensor]:
         """The model's own weights serve as far as they go, since they take no further memory."""

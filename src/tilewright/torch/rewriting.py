@@ -21,6 +21,8 @@ from tilewright.torch.weight_only import (
     quantised_arguments,
 )
 
+GROUPED = torch.ops.tilewright._grouped.default
+
 
 def fused_options(case: Case) -> Settings:
     signature = case.signature
@@ -66,6 +68,9 @@ class Rewriter:
                 ours = call(
                     torch.ops.tilewright.trilu.default, (a, first.diagonal), {"upper": signature.upper}
                 )
+            elif first.offsets:
+                dtype, offsets = getattr(torch, case.lowered.out.dtype.name), self._current(first.offsets)
+                ours = call(GROUPED, (a, b, offsets, [], signature.precision, None, dtype))
             elif first.float8_scales:
                 dtype, in_blocks = getattr(torch, case.lowered.out.dtype.name), signature.scale_a is None
                 scales = map(self._current, first.float8_scales)

@@ -16,7 +16,11 @@ def selection_of(given: Mapping[str, Any]) -> Selection:
     )
     primary, packed, precision = bool(given.get("primary")), bool(given.get("packed")), given.get("precision")
     later = given.get("max_sizes"), _text(given.get("weights"), "weights"), given.get("block_size")
-    latest = _text(given.get("out_dtype"), "out_dtype"), bool(given.get("batch_invariant"))
+    latest = (
+        _text(given.get("out_dtype"), "out_dtype"),
+        bool(given.get("batch_invariant")),
+        given.get("groups"),
+    )
     return Selection(gemm, dtypes, case, preset, primary, precision or "full", packed, *later, *latest)
 
 

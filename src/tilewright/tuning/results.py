@@ -36,6 +36,7 @@ class CaseResult:
     packed: bool = False
     weights: str | None = None  # The type of a quantised B, such as int4.
     block_size: int | None = None
+    groups: int | None = None  # Of a grouped product, whose `m` counts the rows of them all.
     column_major: bool = False  # The kernel computes the transpose, so its `config` has M and N exchanged.
     calls: int | None = None  # How often a shape list's program made this call.
     status: Status = "ok"
@@ -98,6 +99,7 @@ def describe(case: Case) -> CaseResult:
         packed=isinstance(problem, Gemm) and problem.packed,
         weights=case.signature.b_type if case.signature.b_scale else None,
         block_size=case.signature.blocks.size if case.signature.blocks else None,
+        groups=problem.batches if case.signature.offsets else None,
         column_major=case.origin is not None,
         calls=case.calls,
     )

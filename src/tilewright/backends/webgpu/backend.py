@@ -131,6 +131,8 @@ def _require_what_wgsl_has(problem: Problem) -> None:
     for dtype in (problem.a.dtype, problem.b.dtype) if isinstance(problem, Gemm) else ():
         if dtype not in TYPES:
             raise UnsupportedError(f"WGSL has no {dtype}; the cpu and cuda back ends multiply it")
+    if isinstance(problem, Gemm) and problem.is_grouped:
+        raise UnsupportedError("the webgpu back end has no grouped product; cpu and cuda do")
     if isinstance(problem, Gemm) and problem.is_invariant:
         raise UnsupportedError("WGSL has no batch-invariant product, since a driver may reorder its sums")
 

@@ -16,6 +16,7 @@ from tilewright.dispatch.launcher import Options
 from tilewright.dispatch.staging import as_array, is_literal, literal_as
 from tilewright.dispatch.tensors import TORCH_TENSORS, TensorError
 from tilewright.dispatch.torch import ops
+from tilewright.dispatch.torch.grouped import SCALES, grouped
 from tilewright.dispatch.torch.products import TensorProduct, scaled
 from tilewright.dispatch.torch.quantised import QuantisedProduct
 from tilewright.dispatch.view import named_dtype
@@ -53,6 +54,7 @@ def is_plain(*values: object) -> bool:
 def through_ops(given: tuple[Any, ...], arrays: dict[str, Any], numbers: dict[str, Any]) -> Any:
     options, out = Options(*given).checked(), arrays["out"]
     compute = _trilu if options.op == "Trilu" else _scaled_factors if "scale_a" in arrays else _product
+    compute = _grouped if "offsets" in arrays else compute
     if out is None:
         return compute(options, arrays, numbers)
     values = [*arrays.values(), *numbers.values()]
@@ -129,6 +131,19 @@ def _product(options: Options, arrays: dict[str, Any], numbers: dict[str, Any]) 
     if options.op == "MatMul":
         return ops.matmul(a, b, precision=options.precision)
     return ops.matmul_integer(a, b, a_zero, b_zero)
+
+
+def _grouped(options: Options, arrays: dict[str, Any], numbers: dict[str, Any]) -> Any:
+    a = _dense(arrays["a"], "a")
+    b, offsets = (_tensor(arrays[role], role, a.dtype, a.device) for role in ("b", "offsets"))
+    if forward_ad._current_level >= 0 or _any_foreign(a, b, offsets):
+        raise TensorError("grouped_matmul takes plain tensors, and has no forward-mode derivatives")
+    if torch.is_autocast_enabled(a.device.type):
+        a, b = (x.to(torch.get_autocast_dtype(a.device.type)) if x.itemsize in (2, 4) else x for x in (a, b))
+    given = [arrays.get(role) for role in SCALES] if "scale_a" in arrays else []
+    scales = [None if x is None else _tensor(x, "a scale", torch.float32, a.device) for x in given]
+    dtype = _torch_dtype(options.out_dtype) or a.dtype
+    return grouped(a, b, offsets, scales, options.precision, options.backend, dtype)
 
 
 def _scaled_factors(options: Options, arrays: dict[str, Any], numbers: dict[str, Any]) -> Any:

@@ -13,13 +13,13 @@ from tilewright.problem.signature import Layout
 
 RESHAPES = ("view", "reshape", "_unsafe_view")
 INT8_WEIGHTS, INT4_WEIGHTS = "_weight_int8pack_mm", ("_weight_int4pack_mm", "_weight_int4pack_mm_for_cpu")
-SCALED_FLOAT8 = "_scaled_mm"
+SCALED_FLOAT8, GROUPED = "_scaled_mm", "_grouped_mm"
 
 _NAMESPACES = (torch, torch.nn.functional, torch.Tensor, operator)
 _READERS = {
     *("linear", "mm", "bmm", "matmul", "addmm", "baddbmm", "embedding", "size", "getitem", "contiguous"),
     *("t", "T", "mT", "transpose", "permute", *RESHAPES, "add", "mul", "truediv", "gelu", "relu", "silu"),
-    *(INT8_WEIGHTS, *INT4_WEIGHTS, SCALED_FLOAT8),
+    *(INT8_WEIGHTS, *INT4_WEIGHTS, SCALED_FLOAT8, GROUPED),
 }
 
 

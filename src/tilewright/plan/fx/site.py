@@ -24,6 +24,7 @@ class Site:
     residual_sum: Node | None = None  # The addition of the residual.
     b_scale: Node | None = None
     float8_scales: tuple[Node, ...] = ()  # Those of A and of B.
+    offsets: Node | None = None
 
     @property
     def fused(self) -> tuple[Node, ...]:

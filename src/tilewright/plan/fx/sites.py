@@ -10,6 +10,7 @@ from torch.fx import Graph, Node
 
 from tilewright.plan.fx.activations import activation_of
 from tilewright.plan.fx.nodes import (
+    GROUPED,
     arguments,
     hint_of,
     is_never_written,
@@ -36,7 +37,7 @@ _PRODUCTS: dict[str, tuple[tuple[str, ...], tuple[int, ...]]] = {
     "addmm": (("input", "mat1", "mat2", "beta", "alpha"), (1, 2, 0)),
     "baddbmm": (("input", "batch1", "batch2", "beta", "alpha"), (1, 2, 0)),
 }
-OPERATIONS = (*_PRODUCTS, *QUANTISED_PRODUCTS, "tril", "triu")
+OPERATIONS = (*_PRODUCTS, *QUANTISED_PRODUCTS, GROUPED, "tril", "triu")
 # A longer list would change what the kernels exported from a model's plan compute.
 _PLANNED_ACTIVATIONS = ("relu", "gelu", "gelu_tanh")
 
@@ -50,6 +51,8 @@ def find_sites(graph: Graph, constants: set[Node]) -> list[Site]:
             continue
         if name in QUANTISED_PRODUCTS:
             site = QUANTISED_PRODUCTS[name](node, constants)
+        elif name == GROUPED:
+            site = _grouped_product(node)
         else:
             site = _product(node, name, constants) if name in _PRODUCTS else _triangle(node, name == "triu")
         try:
@@ -69,6 +72,17 @@ def _triangle(node: Node, upper: bool) -> Site | None:
         return None
     case = Case(name_of(node), Signature("Trilu", x, upper=upper), diagonal=hint)
     return Site(node, case, given["input"], diagonal=diagonal)
+
+
+def _grouped_product(node: Node) -> Site | None:
+    """Its other forms, which group K or N, fail to lower."""
+    names = ("input", "mat2", "offs", "bias", "out_dtype")
+    given: list[Any] = list(map((arguments(node, names) or {}).get, names))
+    (a, b, offsets), result = map(layout_of, given[:3]), layout_of(node)
+    if not (a and b and offsets and result) or given[3]:
+        return None
+    signature = Signature("Gemm", a, b, extended=True, offsets=offsets, out_dtype=result.dtype)
+    return Site(node, Case(name_of(node), signature), given[0], given[1], offsets=given[2])
 
 
 def _product(node: Node, name: str, constants: set[Node]) -> Site | None:

@@ -34,7 +34,7 @@ Shape = tuple[int, int]
 
 class NestFamily(Family[Gemm, Blocking]):
     method: Method
-    widens_float8 = keeps_order = True
+    widens_float8 = takes_groups = keeps_order = True
 
     @abstractmethod
     def suits(self, view: Oriented, swap: bool) -> bool:
@@ -54,7 +54,7 @@ class NestFamily(Family[Gemm, Blocking]):
         return Tile.swapped_if(config.swap, config.tile_rows, config.tile_columns, waves=False)
 
     def _views(self, problem: Gemm, isa: Isa) -> Iterator[tuple[Oriented, bool]]:
-        for swap in (False, True):
+        for swap in (False,) if problem.is_grouped else (False, True):
             view = oriented(problem, isa, swap)
             if self.suits(view, swap) and not (swap and (view.y_order == "panels" or view.x.blocks)):
                 yield view, swap
@@ -89,6 +89,8 @@ class NestFamily(Family[Gemm, Blocking]):
                 yield replace(best, pack_x=not pack_x)
 
     def _must_pack_x(self, view: Oriented) -> bool:
+        if view.gemm.is_grouped:  # A tile may reach past the last row.
+            return True
         if self.method == "dot":
             is_unlike_y = view.coding is not None or view.x.dtype.size != view.y.dtype.size
             return view.math.is_integer or view.x_order != "depth" or is_unlike_y
@@ -102,6 +104,8 @@ class NestFamily(Family[Gemm, Blocking]):
             return "every size must be at least 1"
         if config.swap and (view.y_order == "panels" or view.x.blocks):
             return "a packed or quantised B cannot change places with A"
+        if problem.is_grouped and (config.swap or config.slices > 1):
+            return "the groups lie along X's rows, and their K has one slice"
         if problem.is_invariant and (reason := _why_not_invariant(problem, config)):
             return reason
         if problem.scale_depth % config.depth:
@@ -190,6 +194,7 @@ def _splits(
         return split(down, across)
 
     wanted = threads // gcd(threads, view.batches) if view.batches < 4 * threads else 1
+    wanted = threads if view.gemm.is_grouped else wanted  # One group may have nearly all the rows.
     if wanted == 1:
         return {evened(fewest_down, fewest_across)}
     found = set()

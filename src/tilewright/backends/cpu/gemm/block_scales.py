@@ -27,7 +27,7 @@ class BlockScales(NamedTuple):
             return type.widen(isa, vectors.of_scalars(stored) if stored[1:] else stored[0].splat(lanes))
 
         if self.x:
-            by_row = (scales("x", self.x, [row + i]) for i in range(len(grid)))
+            by_row = (scales("x", self.x, [(row + i).at_most(params.m - 1)]) for i in range(len(grid)))
             grid = [[total * scale for total in own] for own, scale in zip(grid, by_row, strict=True)]
         if self.y:
             columns = [(column + i).at_most(params.n - 1) for i in range(len(grid[0]) * lanes)]

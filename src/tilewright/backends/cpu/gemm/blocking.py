@@ -1,8 +1,10 @@
 """From a problem and a blocking to the program that runs it."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from tilewright.backends.cpu.codegen.isa import CACHE_LINE, Isa, portable_isa
+from tilewright.backends.cpu.gemm.groups import ClearRest, GroupBlocks
 from tilewright.backends.cpu.gemm.nest import RARE_ROLES, Block, JoinSlices
 from tilewright.backends.cpu.gemm.oriented import Oriented, oriented
 from tilewright.backends.cpu.gemm.outer_tile import prefetches_per_turn
@@ -67,10 +69,16 @@ def program_for(problem: Gemm, isa: Isa, method: Method, config: Blocking) -> Pr
         **{"pack_x": pack_x if config.pack_x else 0, "pack_y": pack_y if method == "packed" else 0},
         **tiles_for(view, method, config, blocks.slices),
         "finish": finish_for(view) if blocks.slices > 1 or not view.tiles_write else 0,
-        **{"m": view.m, "n": view.n, "k": view.k, "axes": len(problem.batch), "swapped": int(config.swap)},
+        **{
+            "m": view.gemm.m,
+            "n": view.n,
+            "k": view.k,
+            "axes": len(problem.batch),
+            "swapped": int(config.swap),
+        },
         **{"tile_rows": config.tile_rows, "tile_columns": config.tile_columns},
         **{name: value for name, value in blocks._asdict().items() if name in PARAMETERS.fields},
-        "word_bytes": view.word_bytes,
+        **{"word_bytes": view.word_bytes, "groups": view.batches, "block_rows": blocks.rows},
         **_look_ahead(view, config, blocks, layout["packed_rows"]),
         **strides,
         **layout,
@@ -79,6 +87,10 @@ def program_for(problem: Gemm, isa: Isa, method: Method, config: Blocking) -> Pr
     grain = min(_FLOPS_PER_CLAIM * blocks.tasks // (problem.flops + 1), blocks.tasks // (4 * threads), 64)
     has_rare = any(role in RARE_ROLES for role in problem.operands)
     stages = [Stage(Block(portable_isa(isa.machine), has_rare), blocks.tasks, threads, max(grain, 1))]
+    if offsets := problem.b.offsets:
+        plain, bits = portable_isa(isa.machine), offsets.dtype.bits
+        rest = Stage(ClearRest(plain, bits, problem.out.dtype.bits), 1, 1)
+        stages = [replace(stages[0], task=GroupBlocks(plain, has_rare, bits), grain=1), rest]
     shared_bytes = 0
     if blocks.slices > 1:
         shared_bytes = round_up(view.batches * blocks.slices * layout["slice_bytes"], 4096)
@@ -111,6 +123,8 @@ def _strides(view: Oriented) -> dict[str, int]:
     for side, scales in (("x", view.x.block_scale), ("y", view.y.transposed().block_scale)):
         strides |= of(scales, f"{side}_block_line", f"{side}_block_depth")
         strides[f"{side}_block_shift"] = scales.covers[0].bit_length() - 1 if scales else 0
+    offsets = view.y.offsets
+    strides["offsets_step"] = offsets.batch_strides[0] * offsets.dtype.size if offsets else 0
     strides["block_depth_shift"] = max(view.gemm.scale_depth.bit_length() - 1, 0)
     for role in OUTPUT_ROLES:
         strides |= of(view.gemm.output_operands.get(role), f"{role}_row", f"{role}_column")

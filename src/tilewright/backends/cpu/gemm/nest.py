@@ -21,12 +21,14 @@ from tilewright.backends.cpu.gemm.parameters import FRAME, OUTPUT_ROLES, PARAMET
 from tilewright.backends.cpu.runtime.program import OPERANDS, batch_operands, task_parameters
 from tilewright.problem.signature import BLOCK_SCALES, FREELY_TYPED
 
-RARE_ROLES = (*FREELY_TYPED, *BLOCK_SCALES)
+RARE_ROLES = (*FREELY_TYPED, *BLOCK_SCALES, "offsets")
+Span = tuple[Value, Value]
+
 # The start of a thread's scratch memory says which block of Y it has packed.
 _PACKED = Record(**pointers("source scale zero"), **integers("first_k columns depth"))
 
 
-def _frame(params: View, call: View, batch: Value, has_rare: bool) -> tuple[View, Value, Value]:
+def frame_of(params: View, call: View, batch: Value, has_rare: bool) -> tuple[View, Value, Value]:
     # Finding an operand's matrix shows in a batch of tiny products, so the rare ones are left out if unused.
     roles = [role for role in OPERANDS if has_rare or role not in RARE_ROLES]
     at = dict(zip(roles, batch_operands(params, call, batch, roles), strict=True))
@@ -41,7 +43,7 @@ def _frame(params: View, call: View, batch: Value, has_rare: bool) -> tuple[View
     return frame, swapped.choose(b, a), swapped.choose(a, b)
 
 
-def _share(part: Value, parts: Value, units: Value, unit: Value, total: Value) -> tuple[Value, Value]:
+def share(part: Value, parts: Value, units: Value, unit: Value, total: Value) -> tuple[Value, Value]:
     """One of several nearly equal runs of whole units."""
     return part * units // parts * unit, ((part + 1) * units // parts * unit).at_most(total)
 
@@ -55,14 +57,27 @@ class Block(Routine):
         # Neighbouring tasks differ in their rows alone, so they can use the same packed Y.
         row_block, rest = task % params.row_blocks, task // params.row_blocks
         column_block, part = rest % params.column_blocks, rest // params.column_blocks
-        frame, x, y = _frame(params, call, part // params.slices, self.has_rare)
-        top, bottom = _share(row_block, params.row_blocks, params.strips, params.tile_rows, params.m)
-        left, right = _share(column_block, params.column_blocks, params.panels, params.tile_columns, params.n)
-        start, stop = _share(part % params.slices, params.slices, params.depth_blocks, params.depth, params.k)
+        operands = frame_of(params, call, part // params.slices, self.has_rare)
+        top, bottom = share(row_block, params.row_blocks, params.strips, params.tile_rows, params.m)
+        left, right = share(column_block, params.column_blocks, params.panels, params.tile_columns, params.n)
+        start, stop = share(part % params.slices, params.slices, params.depth_blocks, params.depth, params.k)
 
         sliced = params.slices > 1
         in_slice = call.shared + part * params.slice_bytes + top * params.sum_pitch + left * params.word_bytes
         block_sums = sliced.choose(in_slice, scratch + params.sum_buffer)
+        self.compute(params, operands, scratch, block_sums, (top, bottom), (left, right), (start, stop))
+
+    def compute(
+        self,
+        params: View,
+        operands: tuple[View, Value, Value],
+        scratch: Value,
+        block_sums: Value,
+        *spans: Span,
+    ) -> None:
+        """The spans are those of the block's rows, its columns and its depth."""
+        (frame, x, y), ((top, bottom), (left, right), (start, stop)) = operands, spans
+        f, sliced = scratch.function, params.slices > 1
         frame.set(y_sums=scratch + (params.y_sum_buffer - left * I32.bytes), first_column=left)
 
         # With K = 0 there is still one block, which writes the output.
@@ -150,5 +165,5 @@ class JoinSlices(Routine):
         with f.loop("slice", 1, params.slices) as number, f.loop("offset", 0, size, vector.bytes) as offset:
             total = sums + offset
             total.store(total.load(vector) + (total + number * slice_bytes).load(vector))
-        frame, _, _ = _frame(params, call, batch, self.has_rare)
+        frame, _, _ = frame_of(params, call, batch, self.has_rare)
         f.call(params.finish, VOID, params.address, frame.address, sums, top, rows, f.index(0), params.n)

@@ -14,7 +14,7 @@ from tilewright.problem.problem import Gemm, Operand
 @dataclass(frozen=True, slots=True)
 class Oriented:
     batches: int
-    m: int
+    m: int  # Of a grouped product, that of the mean group.
     n: int
     k: int
     x: Operand
@@ -27,7 +27,7 @@ class Oriented:
     lanes: int
     group: int
     word_bytes: int
-    # Tiles write the output themselves where its rows are contiguous.
+    # Tiles write the output themselves where its rows are contiguous, and their count is known.
     tiles_write: bool
     coding: Coding | None  # Of a quantised Y.
     rounds: bool  # X is rounded to int8 beside it.
@@ -56,19 +56,19 @@ def _orient(problem: Gemm, isa: Isa, swap: bool) -> Oriented:
     if p.packed and not fills_panels(Arithmetic(isa, p.b.dtype.name), p.n):
         p = replace(p, b=replace(p.b, row_stride=1, column_stride=p.k), packed=False)
     p = p.transposed() if swap else p
-    m, n, x, y, out = p.m, p.n, p.a, p.b, p.out
+    m, n, x, y, out = p.typical_m, p.n, p.a, p.b, p.out
     math = Arithmetic(isa, "float32" if y.blocks else y.dtype.name)
     coding = Coding.of(y)
     rounds = p.precision == "int8" and coding is not None and can_round(isa, coding)
     return Oriented(
         *(p.batches, m, n, p.k, x, y, out, p),
-        x_order=_order(p.k, x.column_stride, m, x.row_stride),
+        x_order=_order(p.k, x.column_stride, p.m, x.row_stride),
         y_order="panels" if p.packed else _order(p.k, y.row_stride, n, y.column_stride),
         math=math,
         lanes=math.lanes,
         group=4 if rounds else math.group,
         word_bytes=math.word.bytes,
-        tiles_write=n == 1 or out.column_stride == 1,
+        tiles_write=(n == 1 or out.column_stride == 1) and not problem.is_grouped,
         coding=coding,
         rounds=rounds,
     )

@@ -28,6 +28,7 @@ PARAMETERS = Record(
     **integers("tile_rows tile_columns word_bytes band_rows packed_rows depth"),
     # The rows are cut into strips, and the columns into panels, of one tile each.
     **integers("strips panels depth_blocks row_blocks column_blocks slices"),
+    **integers("groups offsets_step block_rows"),  # Of a grouped product.
     **integers("x_pitch panel_bytes sum_pitch slice_bytes"),
     # Offsets in a thread's scratch memory.
     **integers("x_buffer y_buffer sum_buffer x_sum_buffer y_sum_buffer"),

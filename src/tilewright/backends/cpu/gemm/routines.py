@@ -100,6 +100,8 @@ def tiles_for(view: Oriented, method: Method, config: Blocking, slices: int) -> 
 
     rows, columns = min(config.tile_rows, view.m), min(config.tile_columns, view.n)
     last_rows, last_columns = view.m % config.tile_rows or rows, view.n % config.tile_columns or columns
+    if view.gemm.is_grouped:  # A short strip gets a whole tile, whose further rows are never written out.
+        rows = last_rows = config.tile_rows
     return {
         "tile": tile(rows, columns),
         "tile_right": tile(rows, last_columns),

@@ -5,6 +5,7 @@ Outputs and working arrays are allocated beforehand. B is prepared then only if 
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ from tilewright.problem.signature import (
     FLOAT8_FACTORS,
     FLOATS_FROM_BYTES,
     FREELY_TYPED,
+    GROUPS,
     SUM_SCALES,
     Role,
 )
@@ -43,7 +45,7 @@ def host_peers(case: Case, threads: int) -> list[Peer]:
     able = (
         ()
         if gives_integers
-        else (*FREELY_TYPED, COMPLEX_FACTORS, FLOATS_FROM_BYTES, FLOAT8_FACTORS, *BLOCK_SCALES)
+        else (*FREELY_TYPED, COMPLEX_FACTORS, FLOATS_FROM_BYTES, FLOAT8_FACTORS, *BLOCK_SCALES, GROUPS)
     )
     lacking = [part for part in signature.rare_parts if part not in able]
     if signature.activation is None and not lacking:
@@ -96,7 +98,13 @@ def _numpy_product(case: Case, operands: OperandSet) -> Call:
                 partial(np.multiply, factor, spread[..., : factor.shape[-2], : factor.shape[-1]], factor)
             )
     sums = out if out.dtype == wide else np.empty(out.shape, wide)
-    steps.append(partial(np.matmul, a, b, sums))
+    if signature.offsets:
+        spans = [slice(*ends) for ends in pairwise([0, *inputs["offsets"].tolist()])]
+        steps += [
+            partial(np.matmul, a[rows], matrix, sums[rows]) for rows, matrix in zip(spans, b, strict=True)
+        ]
+    else:
+        steps.append(partial(np.matmul, a, b, sums))
     alpha, beta = case.alpha, case.beta
     if signature.is_integer:
         steps.append(partial(np.copyto, out, sums, "unsafe"))

@@ -19,7 +19,7 @@ from tilewright.backends.cuda.codegen.program import (
     strided,
 )
 from tilewright.backends.cuda.codegen.types import TYPES
-from tilewright.kernel.sizes import ceil_div, round_up
+from tilewright.kernel.sizes import ceil_div, power_of_two, round_up
 from tilewright.problem.blocks import Blocks
 from tilewright.problem.dtypes import FLOAT8, FLOAT16, FLOAT32, INT8, INT32, UINT8, DType, Float8
 from tilewright.problem.epilogue import Expr, is_floated, scalars_in
@@ -176,10 +176,22 @@ class Factors:
     # operand's axis that does not simply run on.
     run: int = 0
     jumps: tuple[tuple[str, int], ...] = ()
+    offsets: Operand | None = None  # Where the batch is one of groups of the left factor's lines.
 
     @property
     def batches(self) -> int:
         return prod(self.batch)
+
+    @property
+    def group_slots(self) -> int:
+        return power_of_two(self.batches + 1)
+
+    @property
+    def typical(self) -> "Factors":
+        """With groups, a batch of the mean one."""
+        if not self.offsets:
+            return self
+        return replace(self, left=replace(self.left, lines=ceil_div(self.left.lines, self.batches)))
 
     @property
     def is_integer(self) -> bool:
@@ -261,6 +273,9 @@ class Factors:
             axes = {"row": operand.row_stride, "column": operand.column_stride}
             arguments |= strided(name, start, operand.batch_strides, **axes)
         arguments |= dict.fromkeys(scalars_in(self.epilogue), Value(self.epilogue_type))
+        if offsets := self.offsets:
+            start = Pointer("offsets", offsets.dtype, offsets.aligned)
+            arguments |= {"offsets": start, "offsets_step": stride(offsets.batch_strides[0])}
         arguments |= {f"{axis}_jump": stride(jump) for axis, jump in self.jumps}
         return arguments | {
             "run": Size.vectorisable(self.run),
@@ -329,4 +344,5 @@ def factors_of(problem: Gemm, *, packed_split: bool = False) -> Factors:
         right = forms.split if packed_split and forms.split else forms.plain
     p, given = problem, problem.multiplied_as
     left, right = (replace(x, widened=given) if x.float8 else x for x in (left, right))
-    return Factors(p.batch, p.k, left, right, p.out, p.epilogue, p.addends, p.precision, given)
+    parts = p.out, p.epilogue, p.addends, p.precision, given
+    return Factors(p.batch, p.k, left, right, *parts, offsets=p.b.offsets)

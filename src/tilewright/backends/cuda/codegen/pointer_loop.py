@@ -85,11 +85,11 @@ def tilings(factors: Factors, device: Device) -> Iterator[Tiling]:
         min(depth, _longest_step(factors, arithmetic) or depth) for depth in depths if depth >= shortest
     ]
     depths = tile_sides(factors.k, tuple(dict.fromkeys(depths)))
-    m, n = factors.left.lines, factors.right.lines
+    m, n = factors.typical.left.lines, factors.right.lines
     converts = arithmetic in ("split_tf32", "int8") or factors.quantised or factors.has_float8
     can_slice = arithmetic not in ("int8", "split_f16", "f64", "plain_f32")
     can_slice = can_slice and not (factors.quantised or factors.scale_depth)
-    for swap in (False, True) if converts and m < n else (False,):
+    for swap in (False, True) if converts and m < n and not factors.offsets else (False,):
         heights = tile_sides(n if swap else m, (64, 128) if swap else (16, 32, 64, 128))
         for rows, columns in product(heights, tile_sides(m if swap else n, (16, 32, 64, 128, 256))):
             area = rows * columns
@@ -137,6 +137,8 @@ def why_illegal(factors: Factors, tiling: Tiling, device: Device, split: int = 1
     arithmetic = arithmetic_of(factors, device)
     if tiling.depth > _DEEPEST.get(arithmetic, tiling.depth):
         return f"float32's accuracy needs a depth of at most {_DEEPEST[arithmetic]}"
+    if factors.offsets and tiling.swap:
+        return "the groups lie along the rows"
     is_scaled = factors.quantised or factors.scale_depth
     if is_scaled and (tiling.sliced or 0 < _longest_step(factors, arithmetic) < tiling.depth):
         return "a step through quantised weights has one scale for each line"
@@ -159,7 +161,7 @@ def _rates(arithmetic: str, sliced: bool) -> cost.Rates:
 
 
 def estimate_us(factors: Factors, tiling: Tiling, device: Device, split: int = 1) -> float:
-    factors = factors.swapped(tiling.swap)
+    factors = factors.typical.swapped(tiling.swap)
     arithmetic = arithmetic_of(factors, device)
     sums = _sum_registers(factors, tiling, device)
     registers = tiling.warps * 32 * min(sums + 64, 255)

@@ -52,9 +52,13 @@ def schedule(
 ) -> TileScheduler:
     """`looped` is for kernels whose programs each take several tiles."""
     row_tiles, column_tiles = ceil_div(factors.left.lines, rows), ceil_div(factors.right.lines, columns)
-    too_long = max(column_tiles, factors.batches * split) > _GRID_AXIS_LIMIT
+    batches = factors.batches
+    if factors.offsets:  # Each group may end in a tile with one row, and so may the rows after the last.
+        most = (factors.left.lines + (batches + 1) * (rows - 1)) // rows
+        row_tiles, batches = min(most, factors.left.lines), 1
+    too_long = max(column_tiles, batches * split) > _GRID_AXIS_LIMIT
     banded = row_tiles > 2 * _BAND_HEIGHT and row_tiles * column_tiles > 4 * device.units
-    return TileScheduler(row_tiles, column_tiles, factors.batches, split, looped or too_long or banded)
+    return TileScheduler(row_tiles, column_tiles, batches, split, looped or too_long or banded)
 
 
 def tile_settings(

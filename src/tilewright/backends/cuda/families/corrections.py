@@ -29,7 +29,7 @@ def is_corrected(problem: Gemm, family: str) -> bool:
     if problem.b.blocks and (problem.b.blocks.bits, problem.dtype.bits) != (4, 16):
         return False
     recorded = problem.precision != "tf32" and problem.dtype != FLOAT64 and not problem.has_float8
-    return recorded and family in _FITTED_AS and not problem.is_empty
+    return recorded and not problem.is_grouped and family in _FITTED_AS and not problem.is_empty
 
 
 def traits(

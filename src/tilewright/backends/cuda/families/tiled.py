@@ -20,7 +20,7 @@ class Tiled(CudaFamily[Gemm, Tiling]):
     """One launch and no workspace, for every product on every GPU."""
 
     name = "tiled"
-    dequantises = widens_float8 = keeps_order = True
+    dequantises = widens_float8 = takes_groups = keeps_order = True
 
     def configs(self, problem: Gemm, device: Device) -> Iterator[Tiling]:
         if problem.is_invariant:

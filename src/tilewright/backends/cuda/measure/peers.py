@@ -32,6 +32,8 @@ def torch_peers(case: Case) -> list[Peer]:
     if case.signature.op == "Trilu":
         return [Peer("torch", partial(_trilu, case))]
     signature = case.signature
+    if signature.offsets and not signature.has_float8 and case.alpha == 1:
+        return [Peer("torch._grouped_mm", partial(_grouped_product, case))]
     if signature.a.dtype.is_integer:
         caveat = _BARE_PRODUCT + ", no scales or floats" * case.lowered.out.dtype.is_float
         peer = Peer("hipBLASLt" if amd else "cuBLASLt", partial(_bare_product, case), caveat)
@@ -87,6 +89,11 @@ def _float8_product(case: Case, operands: OperandSet) -> Call:
         scales = [x.expand(shape).contiguous() for x, shape in zip(scales, shapes, strict=True)]
     rest: dict[str, Any] = {"bias": inputs.get("bias"), "out_dtype": operands.out.dtype}
     return partial(torch._scaled_mm, a.contiguous(), b.T.contiguous().T, *scales, **rest)
+
+
+def _grouped_product(case: Case, operands: OperandSet) -> Call:
+    (a, b), offsets = operands.factors(case.signature), operands.inputs["offsets"].int()
+    return partial(torch._grouped_mm, a, b, offsets, out_dtype=operands.out.dtype)
 
 
 def _trilu(case: Case, operands: OperandSet) -> Call:
