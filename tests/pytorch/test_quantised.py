@@ -128,7 +128,7 @@ def test_tensors_can_be_packed_for_a_back_end_that_copies_them():
 def test_the_op_passes_opcheck():
     b, _ = quantised()
     tensors = torch.randn(3, 40, requires_grad=True), b.blocks, torch.randn(12), b.zero_points, b.scales
-    arguments = (*tensors, [4, 32, 40], "Gemm", False, 1.0, 1.0, False, "full", None)
+    arguments = (*tensors, [4, 32, 40], "Gemm", False, 1.0, 1.0, False, "full", None, None)
     assert set(torch.library.opcheck(torch.ops.tilewright._quantised.default, arguments).values()) == {
         "SUCCESS"
     }

@@ -46,14 +46,19 @@ class Operand:
         return (*self.batch_strides, self.row_stride, self.column_stride)
 
     def transposed(self) -> "Operand":
-        parts: dict[str, Any] = {
-            name: part.transposed()
-            for name in ("zero_point", "scale", "block_scale")
-            if (part := getattr(self, name))
-        }
-        strides = self.batch_strides, self.column_stride, self.row_stride
-        kept: dict[str, Any] = {"blocks": self.blocks, "covers": self.covers[::-1], "offsets": self.offsets}
-        return Operand(self.dtype, *strides, self.aligned, **parts, **kept)
+        return Operand(
+            self.dtype,
+            self.batch_strides,
+            self.column_stride,
+            self.row_stride,
+            self.aligned,
+            self.zero_point and self.zero_point.transposed(),
+            self.scale and self.scale.transposed(),
+            self.blocks,
+            self.block_scale and self.block_scale.transposed(),
+            (self.covers[1], self.covers[0]),
+            self.offsets,
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -50,7 +50,7 @@ class Program:
         roles = {
             (x.follows, x.part): role
             for role, x in ARGUMENTS.items()
-            if x.follows != "out" and x.part != "scale"
+            if x.follows != "out" and x.part in (None, "zero_point")
         }
         other = {role: roles["b" if factor == "a" else "a", part] for (factor, part), role in roles.items()}
         launches = (
