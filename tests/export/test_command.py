@@ -147,3 +147,13 @@ def test_an_untuned_case_gets_the_kernel_of_a_call_and_so_none_that_was_wrong(tm
         ledger.record(case.problem, Trial(leader, "wrong"), "")
     (entry,) = export_kernels([case], gpu, tmp_path / "kernels")
     assert (entry.candidate, entry.tuned) == (runner_up, False)
+
+
+@pytest.mark.parametrize(
+    "given", ["gemm-fp8", "grouped", "--gemm 4x4x4 --dtype f16 --out-dtype f32", "--gemm 4x4x4 --groups 2"]
+)
+def test_what_a_bench_file_cannot_say_is_not_written_as_something_else(tmp_path, given):
+    options = ["--backend", "cpu", "--format", "bench", "-o", tmp_path / "out"]
+    result = tilewright("export", *given.split(), *options)
+    assert (result.exit_code, (tmp_path / "out").exists()) == (2, False)
+    assert "a bench.json Gemm has no" in " ".join(result.stderr.split())

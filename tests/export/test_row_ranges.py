@@ -17,7 +17,8 @@ from typer.testing import CliRunner
 import tilewright as tw
 from tilewright.backends import backend_named, find_device
 from tilewright.cli.app import app
-from tilewright.formats.shorthand import cases_from_sizes, gemm
+from tilewright.formats.gemm_option import cases_from_sizes
+from tilewright.formats.shorthand import gemm
 
 N, K = 37, 50
 RANDOM = np.random.default_rng(0)

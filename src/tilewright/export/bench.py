@@ -36,13 +36,15 @@ def bench_files(request: Request) -> dict[str, str]:
     files: dict[str, str] = {}
     chosen, untuned = {case.name: case for case in request.loaded.cases}, []
     everything, given = request.loaded.cases, request.selection
-    unfiltered = Selection(given.gemm, given.dtypes, weights=given.weights, block_size=given.block_size)
+    of_gemm = {name: getattr(given, name) for name in ("weights", "block_size", "out_dtype", "groups")}
+    unfiltered = Selection(given.gemm, given.dtypes, **of_gemm)
     if any(case.calls is None for case in everything):  # A log is not written back, and may be a pipe.
         everything = load_cases(request.inputs, unfiltered).cases
     for source in dict.fromkeys(case.source for case in chosen.values()):
         cases = [case for case in everything if case.source == source]
         is_listed = cases[0].calls is not None
-        if is_listed:
+        is_ours = source not in request.inputs or source in SUITES
+        if is_listed or (is_ours and any(case.signature.extended for case in cases)):
             cases = _expressible(request, [case for case in cases if case.name in chosen])
         document = _document(source, cases) if source in request.inputs and not is_listed else _written(cases)
         for index, case in enumerate(cases):
@@ -62,7 +64,7 @@ def bench_files(request: Request) -> dict[str, str]:
 
 
 def _expressible(request: Request, cases: list[Case]) -> list[Case]:
-    """Of a shape list's cases, those that ONNX's operators on dense tensors can say."""
+    """Those that ONNX's operators on dense tensors can say."""
     kept = []
     for case in cases:
         signature = case.signature
@@ -73,7 +75,8 @@ def _expressible(request: Request, cases: list[Case]) -> list[Case]:
             kept.append(case)
         else:
             request.leave_out(
-                case.name, "a bench.json Gemm has no strides, batch, activation or wider result"
+                case.name,
+                "a bench.json Gemm has no strides, batch, activation, scales, groups or wider result",
             )
     if not kept:
         raise request.nothing_to_export()

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tilewright.formats.bench import read_bench
+from tilewright.formats.gemm_option import cases_from_sizes
 from tilewright.formats.lenient_json import parse_json
 from tilewright.formats.loaded import Loaded, Refused
 from tilewright.formats.plan_file import is_plan, read_plan
@@ -15,7 +16,6 @@ from tilewright.formats.selection import Selection, select
 from tilewright.formats.shape_lists.reader import read_shape_list
 from tilewright.formats.shape_lists.weights import calls_in, merged, weighed
 from tilewright.formats.shark import is_shark, shark_cases
-from tilewright.formats.shorthand import cases_from_sizes
 from tilewright.formats.spelling import nearest
 from tilewright.formats.suites import SUITES
 from tilewright.formats.tensile.document import is_tensile, parse_config

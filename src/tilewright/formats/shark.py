@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from math import prod
 
 from tilewright.formats.fields import Fields, Ignore, as_integer, as_list, as_text, one_of
+from tilewright.formats.gemm_option import case_from_sizes
 from tilewright.formats.lenient_json import MAX_NESTING, parse_json, too_deep
 from tilewright.formats.loaded import Loaded
 from tilewright.formats.repair import unwrap
-from tilewright.formats.shorthand import case_from_sizes
 from tilewright.formats.spelling import hint, nearest
 from tilewright.problem.asked import AskedTiling
 from tilewright.problem.case import Case

@@ -4,126 +4,24 @@ import re
 from dataclasses import replace
 from typing import Any, Literal
 
-from tilewright.formats.bench_tensors import as_shape
-from tilewright.kernel.row_counts import ranges_within
 from tilewright.kernel.sizes import ceil_div
-from tilewright.problem.blocks import BITS, SCALE_TYPES, SMALLEST_BLOCK, Blocks
-from tilewright.problem.case import Case, Ranged, Uniform
+from tilewright.problem.blocks import SMALLEST_BLOCK, Blocks
+from tilewright.problem.case import Case, Uniform
 from tilewright.problem.dtypes import (
     BFLOAT16,
-    COMPLEX,
-    FLOAT8,
     FLOAT32,
     INT32,
-    PRODUCT_FLOATS,
-    PRODUCT_INTEGERS,
     UINT8,
     DType,
     dtype_named,
 )
-from tilewright.problem.errors import InputError, at
+from tilewright.problem.errors import InputError
 from tilewright.problem.signature import Layout, Signature
-from tilewright.problem.type_rules import result_type
 
 Shape = tuple[int, ...]
 
-_SIZES = re.compile(r"\s*([0-9]{1,40})\s*[xX×*,]\s*([0-9]{1,40})\s*[xX×*,]\s*([0-9]{1,40})\s*")
-_RANGE = re.compile(r"\s*([0-9]{1,40})\s*\.\.\s*([0-9]{1,40})(\s*[xX×*,].*)")
-_LONGEST_RANGE = 1 << 16  # The GPUs' exports list the sizes of each count's launches.
 _TYPE_PAIR = re.compile(r"([usi]8)([usi]8)", re.IGNORECASE)
 _SCALES = Uniform(0.05, 0.2)
-_WEIGHTS = {f"int{bits}": bits for bits in BITS}
-
-
-def cases_from_sizes(
-    sizes: str,
-    dtype: str | None,
-    weights: str | None,
-    block_size: int | None,
-    out_dtype: str | None = None,
-    groups: int | None = None,
-) -> list[Case]:
-    """With a range for M, one case for each kernel that covers a part of it."""
-    if not (match := _RANGE.fullmatch(sizes)):
-        case = case_from_sizes(sizes, dtype, weights, block_size)
-        return [_giving(case if groups is None else grouped(case, groups), out_dtype)]
-    if groups is not None:
-        raise InputError(f"--gemm {sizes}: a grouped product takes no range")
-    first, last = int(match[1]), int(match[2])
-    whole = _giving(case_from_sizes(f"{last}{match[3]}", dtype, weights, block_size), out_dtype)
-    if not 1 <= first <= last < first + _LONGEST_RANGE:
-        raise InputError(
-            f"--gemm {sizes}: a range goes upwards from at least 1, and has at most {_LONGEST_RANGE} counts"
-        )
-    if whole.signature.a.dtype.is_complex:
-        raise InputError(f"--gemm {sizes}: a complex product takes no range")
-    name = whole.name.replace(f"-{last}x", f"-{first}..{last}x", 1)
-    return [
-        replace(whole.with_rows(rows[-1]), name=f"{name}-at-{rows[-1]}", ranged=Ranged(name, rows))
-        for rows in ranges_within(range(first, last + 1))
-    ]
-
-
-def grouped(case: Case, groups: int) -> Case:
-    """Its rows are shared out among that many matrices, which lie along K as the weights of experts do."""
-    own, (n, k) = case.signature, (case.lowered.n, case.lowered.k or 0)
-    if own.b is None or own.blocks or not own.a.dtype.is_float:
-        raise InputError("--groups needs a --dtype of real floats, and no --weights")
-    scales = own.b_block_scale or own.scale_b
-    signature = replace(
-        own,
-        b=Layout(own.b.dtype, (groups, k, n), (n * k, 1, k)),
-        trans_b=False,
-        extended=True,
-        offsets=Layout.dense(INT32, (groups,)),
-        scale_b=None,
-        b_block_scale=scales and Layout.dense(scales.dtype, (groups, *scales.shape)),
-    )
-    fills = {**case.fills, "b_block_scale": _SCALES} if scales else case.fills
-    return replace(case, name=f"{case.name}-groups{groups}", signature=signature, fills=fills)
-
-
-def _giving(case: Case, out_dtype: str | None) -> Case:
-    with at("--out-dtype"):
-        if out_dtype is None or (dtype := dtype_named(out_dtype)) == case.lowered.out.dtype:
-            return case
-        signature = replace(case.signature, op="Gemm", extended=True, out_dtype=dtype)
-        result_type(signature)  # Refuses one that these factors cannot give.
-    return replace(case, name=f"{case.name}-to-{short_type(dtype.name)}", signature=signature)
-
-
-def case_from_sizes(
-    sizes: str, dtype: str | None, weights: str | None = None, block_size: int | None = None
-) -> Case:
-    """The case of `--gemm MxNxK --dtype T --weights W`."""
-    if not (match := _SIZES.fullmatch(sizes)):
-        advice = "; only M can be a range, as in 1..512x1024x256" * (".." in sizes)
-        raise InputError(f"--gemm takes three sizes as MxNxK, such as 512x1024x256, not {sizes!r}{advice}")
-    with at("--gemm"):
-        m, n, k = as_shape(list(match.groups()))
-    spelling = "f32" if dtype is None else dtype.strip()
-    try:
-        first = _type_pair(spelling)[0]
-    except InputError:
-        first = None
-    if weights is not None:
-        if (bits := _WEIGHTS.get(weights.strip().lower())) is None:
-            raise InputError(f"--weights is one of {', '.join(_WEIGHTS)}, not {weights!r}")
-        if first is None or first.name not in SCALE_TYPES:
-            raise InputError(f"with --weights, --dtype is f32, f16 or bf16, not {spelling!r}")
-        return quantised(spelling, m, n, k, bits, 32 if block_size is None else int(block_size))
-    if block_size is not None and first not in FLOAT8:
-        raise InputError("--block-size needs --weights, or a --dtype of 8-bit floats")
-    if first in PRODUCT_INTEGERS:
-        return matmul_integer(spelling, m, n, k)
-    if first in FLOAT8:
-        return scaled_float8(spelling, m, n, k, block_size)
-    if first in (*PRODUCT_FLOATS, *COMPLEX):
-        return gemm(spelling, m, n, k)
-    raise InputError(
-        "--dtype is f32, f16, bf16, f64, e4m3, e5m2, c64, c128, s8, u8 or a pair such as u8s8, "
-        f"not {spelling!r}"
-    )
 
 
 def gemm(
@@ -208,6 +106,25 @@ def scaled_float8(
     return Case(name, signature, dict.fromkeys(scales, _SCALES), primary=primary)
 
 
+def grouped(case: Case, groups: int) -> Case:
+    """Its rows are shared out among that many matrices, which lie along K as the weights of experts do."""
+    own, (n, k) = case.signature, (case.lowered.n, case.lowered.k or 0)
+    if own.b is None or own.blocks or not own.a.dtype.is_float:
+        raise InputError("--groups needs a --dtype of real floats, and no --weights")
+    scales = own.b_block_scale or own.scale_b
+    signature = replace(
+        own,
+        b=Layout(own.b.dtype, (groups, k, n), (n * k, 1, k)),
+        trans_b=False,
+        extended=True,
+        offsets=Layout.dense(INT32, (groups,)),
+        scale_b=None,
+        b_block_scale=scales and Layout.dense(scales.dtype, (groups, *scales.shape)),
+    )
+    fills = {**case.fills, "b_block_scale": _SCALES} if scales else case.fills
+    return replace(case, name=f"{case.name}-groups{groups}", signature=signature, fills=fills)
+
+
 def matmul_integer(
     types: str,
     m: int,
@@ -220,7 +137,7 @@ def matmul_integer(
     primary: bool = False,
 ) -> Case:
     """`zp` is one zero point for each operand. With `columns`, B has one for each column."""
-    a_type, b_type = _type_pair(types)
+    a_type, b_type = type_pair(types)
     signature = Signature(
         "MatMulInteger",
         Layout.dense(a_type, (*batch, m, k)),
@@ -249,7 +166,7 @@ def trilu(
     return Case(name, signature, diagonal=k, primary=primary)
 
 
-def _type_pair(spelling: str) -> tuple[DType, DType]:
+def type_pair(spelling: str) -> tuple[DType, DType]:
     pair = _TYPE_PAIR.fullmatch(spelling)
     first, second = pair.groups() if pair else (spelling, spelling)
     return dtype_named(first), dtype_named(second)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
+from tilewright.formats.gemm_option import case_from_sizes
 from tilewright.formats.loaded import Loaded, Refused
 from tilewright.formats.shape_lists.benchdnn import Batch, is_benchdnn
 from tilewright.formats.shape_lists.cases import case_of
@@ -13,7 +14,6 @@ from tilewright.formats.shape_lists.logs import Log
 from tilewright.formats.shape_lists.table import header_in, read_table
 from tilewright.formats.shape_lists.tally import MAX_CALLS, Tally, TooManyCallsError
 from tilewright.formats.shape_lists.weights import merged
-from tilewright.formats.shorthand import case_from_sizes
 from tilewright.problem.case import Case
 from tilewright.problem.errors import InputError
 

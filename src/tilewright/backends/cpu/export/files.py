@@ -23,7 +23,7 @@ from tilewright.kernel.device import Device
 from tilewright.kernel.exporting import OPERATOR_INPUTS, Entry, ExportJob, Files, servable_entries
 from tilewright.problem import matmul_nbits
 from tilewright.problem.errors import UnsupportedError
-from tilewright.problem.signature import FLOATS_FROM_BYTES, Layout
+from tilewright.problem.signature import FLOAT8_FACTORS, FLOATS_FROM_BYTES, Layout
 
 _SPINS = 8000  # Before an idle worker sleeps: from 30 to 400 µs, as a pause takes from 10 to 140 cycles.
 
@@ -142,13 +142,13 @@ def _parameters_of(entry: Entry) -> list[str]:
 
 
 def _of(op: str, entries: list[Entry]) -> list[Entry]:
-    """Those that fit the operator's function type."""
+    """Those that fit the operator's function type, and whose types a selector's key can tell."""
     return [
         entry
         for entry in entries
         if entry.signature.operator == op
         and len(_parameters_of(entry)) == len(_PARAMETERS[op])
-        and FLOATS_FROM_BYTES not in entry.signature.rare_parts
+        and not {FLOATS_FROM_BYTES, FLOAT8_FACTORS} & {*entry.signature.rare_parts}
     ]
 
 
