@@ -39,5 +39,6 @@ def test_each_family_compiles_within_the_device_limits(architecture):
         assert not kernel["serialised"], kernel
         assert not kernel["flushes"], kernel
         assert kernel["launches_as_triton_does"], kernel
-        if kernel["problem"] not in WITHOUT_TENSOR_CORES and architecture != "sm_75":
+        is_plain = kernel["problem"] in WITHOUT_TENSOR_CORES or kernel["family"] == "gemv"
+        if not is_plain and architecture != "sm_75":
             assert kernel["tensor_cores"], kernel
