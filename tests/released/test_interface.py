@@ -6,9 +6,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from report.results import tilewright
 
 HERE = Path(__file__).parent
-NOT_IN_EVERY_RUN = (".notices", ".searches.rejected.")
+NOT_IN_EVERY_RUN = (".notices", ".searches.rejected.", ".warnings")  # Lists that may be empty.
 
 
 @pytest.mark.thorough
@@ -19,3 +20,9 @@ def test_the_program_of_e64f138_runs_and_meets_every_name_again(tmp_path):
     then, now = (json.loads((x / "interface.json").read_text()) for x in (HERE / "e64f138", tmp_path))
     lost = {(of, name) for of, names in then.items() for name in names if name not in now.get(of, ())}
     assert {(of, name) for of, name in lost if not name.startswith(NOT_IN_EVERY_RUN)} == set()
+
+
+def test_the_noisy_result_of_e64f138_still_gets_a_warning():
+    result = HERE / "e64f138" / "result.json"
+    (warning,) = json.loads(tilewright("compare", result, result, "--json", "-").stdout)["warnings"]
+    assert "quieter machine" in warning
