@@ -67,7 +67,7 @@ def test_peers_do_the_whole_operator(signature, names):
         else Case("peer", signature)
     )
     peers = HostTimer(HOST).peers(case)
-    assert [peer.name for peer in peers] == names
+    assert [peer.name for peer in peers if "PyTorch" not in peer.name] == names
     for peer in peers:
         sample = Sample(HostToolkit(), case, random=False)
         assert sample.check_peer(peer.bind(OperandSet(sample.inputs, sample.out))).fault is None, peer.name
@@ -80,7 +80,34 @@ def test_b_is_constant_for_a_peer_only_if_it_is_for_us(packed):
         sample = Sample(HostToolkit(), case, random=False)
         call = peer.bind(OperandSet(sample.inputs, sample.out))
         sample.inputs["b"][...] = 0
-        assert call().any() == packed, peer.name
+        assert call().any() == packed or (packed and peer.name == "PyTorch"), peer.name
+
+
+@pytest.mark.parametrize(
+    ("signature", "ways"),
+    [
+        (gemm("float32", (2, 5, 7), bias=(5, 1)), 1),
+        (gemm("bfloat16", b=(6, 7), bias=(6,), trans_b=True, activation="gelu", extended=True), 1),
+        (
+            gemm("float32", b=(6, 7), bias=(6,), trans_b=True, packed=True, activation="relu", extended=True),
+            3,
+        ),
+        (gemm("complex64"), 1),
+        (integers(a_zero=(4,), b_zero=(6,)), 1),
+        (Signature("MatMulInteger", dense("int8", 4, 9), dense("int8", 9, 6), packed=True), 1),
+        (Signature("Trilu", dense("uint16", 2, 5, 7)), 1),
+        (scaled(), 0),
+    ],
+)
+def test_pytorch_is_a_peer_where_it_is_installed(signature, ways):
+    torch, case = pytest.importorskip("torch"), Case("peer", signature)
+    if ways > 1 and not torch.backends.mkl.is_available():
+        pytest.skip("this build of torch has no MKL")
+    peers = [peer for peer in HostTimer(HOST).peers(case) if "PyTorch" in peer.name]
+    assert len(peers) == ways
+    for peer in peers:
+        sample = Sample(HostToolkit(), case, random=False)
+        assert sample.check_peer(peer.bind(OperandSet(sample.inputs, sample.out))).fault is None, peer.name
 
 
 def test_contenders_take_turns_at_the_same_thread_count():

@@ -186,7 +186,8 @@ def test_a_complex_problem_is_tuned_with_its_conjugate_and_exported(tmp_path):
         True,
     )
     (result,) = tw.tune(path, backend="cpu", trials=1).cases
-    assert (result.status, result.dtype, result.peer) == ("ok", "complex64", "NumPy")
+    assert (result.status, result.dtype) == ("ok", "complex64")
+    assert result.peer in ("NumPy", "PyTorch")
     assert result.flops == 8 * 28 * 16 * 2 * 8
     options = ("--backend", "cpu", "-o", tmp_path / "out")
     assert tilewright("export", path, *options, "--format", "tensile").exit_code == 0

@@ -153,8 +153,9 @@ def test_keys_and_saved_calls_keep_every_part(tmp_path, types):
 def test_a_peer_computes_the_same(tmp_path, entry, names):
     (case,) = load(tmp_path, config(entry)).cases
     sample, peers = Sample(HostToolkit(), case, random=False), host_peers(case, 1)
-    assert [peer.name for peer in peers] == names
-    assert sample.check_peer(peers[0].bind(OperandSet(sample.inputs, sample.out))).fault is None
+    assert [peer.name for peer in peers if peer.name != "PyTorch"] == names
+    for peer in peers:
+        assert sample.check_peer(peer.bind(OperandSet(sample.inputs, sample.out))).fault is None, peer.name
 
 
 @pytest.mark.parametrize("keys", [SCALED | {"UseBeta": False}, {"UseBias": 2}])

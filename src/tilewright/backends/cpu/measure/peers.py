@@ -1,10 +1,11 @@
-"""The peers on `cpu`: NumPy and ONNX Runtime, each driven in the fastest way that does the whole operator.
+"""The peers on `cpu`, each driven in the fastest way that does the whole operator.
 
 Outputs and working arrays are allocated beforehand. B is prepared then only if it is packed or quantised.
 """
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from importlib.util import find_spec
 from itertools import pairwise
 from typing import Any
 
@@ -53,6 +54,10 @@ def host_peers(case: Case, threads: int) -> list[Peer]:
         peers.append(Peer("NumPy", partial(bind, case)))
     if _onnx_runtime_has(case):
         peers.append(Peer("ONNX Runtime", partial(_onnx_runtime, case, threads)))
+    if find_spec("torch"):
+        from tilewright.backends.cpu.measure.torch_peers import torch_peers
+
+        peers += torch_peers(case, threads)
     return peers or [absent_peer("NumPy", lacking or [str(signature.activation)])]
 
 

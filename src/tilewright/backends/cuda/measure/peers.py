@@ -1,25 +1,24 @@
 """The vendor's libraries on a GPU, through torch."""
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from math import prod
 from typing import Any
 
 import torch
 
 from tilewright.kernel.absent_peer import absent_peer
-from tilewright.kernel.expanding import expanded, scaled_in_blocks, zero_points
+from tilewright.kernel.expanding import zero_points
 from tilewright.kernel.measuring import Call, OperandSet, Peer
 from tilewright.kernel.sizes import round_up
+from tilewright.kernel.torch_peer import epilogue_parts, float_product, trilu
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import BFLOAT16, FLOAT8
-from tilewright.problem.epilogue import ACTIVATIONS
 from tilewright.problem.signature import (
     BLOCK_SCALES,
     COMPLEX_FACTORS,
     FLOAT8_FACTORS,
     FLOATS_FROM_BYTES,
-    FREELY_TYPED,
     QUANTISED_WEIGHTS,
     SUM_SCALES,
 )
@@ -30,7 +29,7 @@ _BARE_PRODUCT = "the bare product: padded s8, B transposed beforehand, no zero p
 def torch_peers(case: Case) -> list[Peer]:
     amd = bool(torch.version.hip)
     if case.signature.op == "Trilu":
-        return [Peer("torch", partial(_trilu, case))]
+        return [Peer("torch", partial(trilu, case))]
     signature = case.signature
     if signature.offsets and not signature.has_float8 and case.alpha == 1:
         return [Peer("torch._grouped_mm", partial(_grouped_product, case))]
@@ -40,9 +39,7 @@ def torch_peers(case: Case) -> list[Peer]:
         lacking = [part for part in signature.rare_parts if part not in (*SUM_SCALES, FLOATS_FROM_BYTES)]
     else:
         peer = Peer("rocBLAS" if amd else "cuBLAS", partial(_float_product, case))
-        # The library adds C itself, and after that the sums can no longer be scaled alone.
-        able: tuple[str, ...] = FREELY_TYPED if signature.bias is None else ("bias_vector", "scale_out")
-        able += (COMPLEX_FACTORS, QUANTISED_WEIGHTS, FLOAT8_FACTORS, *BLOCK_SCALES)
+        able = (*epilogue_parts(signature), COMPLEX_FACTORS, QUANTISED_WEIGHTS, FLOAT8_FACTORS, *BLOCK_SCALES)
         lacking = [part for part in signature.rare_parts if part not in able]
     others = [Peer("torch int4", partial(_int4_product, case))] * _has_int4_product(case)
     others += [Peer("torch._scaled_mm", partial(_float8_product, case))] * _has_float8_product(case)
@@ -96,84 +93,9 @@ def _grouped_product(case: Case, operands: OperandSet) -> Call:
     return partial(torch._grouped_mm, a, b, offsets, out_dtype=operands.out.dtype)
 
 
-def _trilu(case: Case, operands: OperandSet) -> Call:
-    x, out, diagonal = operands.inputs["a"], operands.out, case.near_diagonal
-    keep = torch.triu if case.signature.upper else torch.tril
-    if x.dtype.is_complex or x.dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64):
-        return lambda: keep(x, diagonal, out=out)
-    # torch lacks Trilu for some types, and signed integers of the same size move the same bits.
-    word = getattr(torch, f"int{8 * x.element_size()}")
-    source, target = x.view(word), out.view(word)
-
-    def call() -> object:
-        keep(source, diagonal, out=target)
-        return out
-
-    return call
-
-
 def _float_product(case: Case, operands: OperandSet) -> Call:
     torch.backends.cuda.matmul.allow_tf32 = case.signature.precision == "tf32"
-    (a, b), bias = operands.factors(case.signature), operands.inputs.get("bias")
-    if (scale := operands.inputs.get("b_scale")) is not None:  # Beforehand, and as a Linear holds them.
-        b = expanded(b, scale, operands.inputs.get("b_zero"), case.signature.blocks).to(a.dtype)
-        b = b.mT.contiguous().mT if b.ndim > 1 else b
-    if case.signature.has_float8:  # Beforehand too.
-        pairs = zip("ab", (a, b), map(operands.inputs.get, BLOCK_SCALES), strict=True)
-        a, b = (
-            (x if scales is None else scaled_in_blocks(name, x, scales)).to(operands.out.dtype)
-            for name, x, scales in pairs
-        )
-    a, b = a.conj() if case.signature.conjugate_a else a, b.conj() if case.signature.conjugate_b else b
-    product = _scaled_product(case, a, b, bias, operands.out)
-
-    def applying(method: Callable[..., torch.Tensor], *roles: str) -> list[Callable[..., torch.Tensor]]:
-        return [partial(method, other=operands.inputs[role]) for role in roles if role in operands.inputs]
-
-    steps = applying(torch.Tensor.mul_, *SUM_SCALES) + applying(torch.Tensor.add_, "bias_vector")
-    if case.signature.activation:
-        activation = ACTIVATIONS[case.signature.activation]
-        steps.append(partial(getattr(torch.ops.aten, f"{activation.torch}_"), **activation.options))
-    steps += applying(torch.Tensor.mul_, "scale_out") + applying(
-        torch.Tensor.add_, *case.signature.late_addends
-    )
-    return (lambda: reduce(lambda x, step: step(x), steps, product())) if steps else product
-
-
-def _scaled_product(
-    case: Case, a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None, out: torch.Tensor
-) -> Callable[[], torch.Tensor]:
-    if bias is None and case.alpha == 1 and out.dtype == a.dtype:
-        return lambda: torch.matmul(a, b, out=out)
-    if b.ndim > 2 or out.dtype != a.dtype:
-        return _batched_product(case, a, b, bias, out)
-    flat = out.view(prod(out.shape[:-1]), out.shape[-1])
-    # With beta = 0, addmm ignores its addend; naming the output saves it a copy.
-    addend, beta = (flat, 0.0) if bias is None else (bias, case.beta)
-
-    def call() -> torch.Tensor:
-        rows = addend if addend.ndim <= 1 or addend is flat else addend.expand(out.shape).reshape(flat.shape)
-        torch.addmm(rows, a.reshape(len(flat), a.shape[-1]), b, beta=beta, alpha=case.alpha, out=flat)
-        return out
-
-    return call
-
-
-def _batched_product(
-    case: Case, a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None, out: torch.Tensor
-) -> Callable[[], torch.Tensor]:
-    """The strided-batched GEMM."""
-    batch = out.shape[:-2]
-    flat = out.view(prod(batch), *out.shape[-2:])
-    addend, beta = (out, 0.0) if bias is None else (bias.expand(out.shape), case.beta)
-    widening: dict[str, Any] = {} if out.dtype == a.dtype else {"out_dtype": out.dtype}
-
-    def call() -> torch.Tensor:
-        batches = (x.expand(*batch, -1, -1).reshape(len(flat), *x.shape[-2:]) for x in (addend, a, b))
-        torch.baddbmm(*batches, **widening, beta=beta, alpha=case.alpha, out=flat)
-        return out
-
-    return call
+    return float_product(case, operands)
 
 
 def _bare_product(case: Case, operands: OperandSet) -> Call:
