@@ -23,11 +23,11 @@ GUARD = 0x5A
 
 def device_with(isa, threads=3):
     """Three threads on any host, so that tasks are shared unevenly."""
-    return replace(HOST, features=(isa.machine, *isa.features), units=threads)
+    return replace(HOST, features=(isa.machine, *isa.features), extensions=(), units=threads)
 
 
 def runs_here(isa):
-    return {isa.machine, *isa.features} <= set(HOST.features)
+    return {isa.machine, *isa.features} <= {*HOST.features, *HOST.extensions}
 
 
 def skip_unless_it_runs(isa):
@@ -230,9 +230,13 @@ def draw_float8(rng):
     return Drawn(problem, operands, (1.0, 1.0), a @ b, unit * abs(a) @ abs(b))
 
 
-def draw_grouped(rng):
+def draw_grouped(rng, dtype=None):
     m, n, k = pick(rng, 1, 5, 50, 301), pick(rng, 1, 3, 37, 150), pick(rng, 0, 7, 64, 1101)
-    groups, dtype, orders = pick(rng, 1, 4, 30), pick(rng, *FLOATS[:3]), ("rows", "columns", "strided")
+    groups, dtype, orders = (
+        pick(rng, 1, 4, 30),
+        dtype or pick(rng, *FLOATS[:3]),
+        ("rows", "columns", "strided"),
+    )
     a, b = (filled(rng, shape, dtype, pick(rng, *orders)) for shape in ((m, k), (groups, k, n)))
     ends = rng.multinomial(m - pick(rng, 0, m // 3), rng.dirichlet([0.3] * groups)).cumsum()
     operands = {"a": a, "b": b, "offsets": ends, "out": laid_out((m, n), np.float32, pick(rng, *orders))}
@@ -265,10 +269,10 @@ def draw_any(rng, number):
     return draw_triangle(rng) if number % 5 == 4 else draw_product(rng, integer=number % 5 % 2 == 1)
 
 
-def draw_candidate(rng, problem, device):
+def draw_candidate(rng, problem, device, family=None):
     """Of any family that applies, often with blocks so small that every loop of the nest turns."""
     ranked = BACKEND.ranked(problem, device)
-    family = pick(rng, *dict.fromkeys(candidate.family for candidate in ranked))
+    family = family or pick(rng, *dict.fromkeys(candidate.family for candidate in ranked))
     candidate = pick(rng, *(candidate for candidate in ranked if candidate.family == family))
     changes = {
         "threads": pick(rng, 1, device.units),

@@ -72,8 +72,13 @@ def read_device(fields: Fields) -> Device:
     }
     counts = ("index", "units", "memory_bytes", "shared_bytes", "group_threads", "binding_bytes")
     members |= {name: fields.need(name, as_integer) for name in counts}
-    members["features"] = fields.need("features", lambda value: tuple(map(as_text, as_list(value))))
+    members["features"] = fields.need("features", _as_names)
+    members["extensions"] = fields.get("extensions", _as_names, ())
     return Device(driver="", compiler="", cache_bytes=fields.need("cache_bytes", _as_counts), **members)
+
+
+def _as_names(value: object) -> tuple[str, ...]:
+    return tuple(map(as_text, as_list(value)))
 
 
 def _layout_members(layout: Layout) -> dict[str, object]:

@@ -20,3 +20,5 @@ class Device:
     software: bool = False  # A GPU's interface that runs on the processor: slow, but its times are real.
     group_threads: int = 0  # The most in one thread block, where devices differ in that.
     binding_bytes: int = 0  # The most of a buffer that a kernel can address, where that is limited.
+    # Features that only add kernels. They are no part of a library's key, so its winners outlive a new one.
+    extensions: tuple[str, ...] = ()

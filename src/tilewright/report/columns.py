@@ -78,7 +78,7 @@ def machine(device: Device) -> dict[str, str]:
         "Caches": ", ".join(map(size, device.cache_bytes)),
         "Compiler": device.compiler,
         "Driver": device.driver,
-        "Features": " ".join(device.features),
+        "Features": " ".join(device.features + device.extensions),
     }
     return {name: str(fact) for name, fact in facts.items() if fact}
 

@@ -37,7 +37,7 @@ def device_lines(devices: Sequence[Device], unavailable: Mapping[str, str], widt
         facts = [
             f"{device.architecture}, {_size_of(device)}",
             device.cache_bytes and f"caches: {', '.join(map(size, device.cache_bytes))}",
-            device.features and f"features: {' '.join(device.features)}",
+            device.features and f"features: {' '.join(device.features + device.extensions)}",
             f"compiler: {device.compiler}" + (f"; driver: {device.driver}" if device.driver else ""),
             device.emulated and "emulated: it can check kernels, but not time them",
         ]

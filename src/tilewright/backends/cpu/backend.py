@@ -6,6 +6,7 @@ from tilewright.backends.cpu import complex_pass
 from tilewright.backends.cpu.codegen.isa import isa_of, portable_isa
 from tilewright.backends.cpu.codegen.jit import cached_object
 from tilewright.backends.cpu.families import gemm as gemm_families
+from tilewright.backends.cpu.families import matrix_units
 from tilewright.backends.cpu.families import trilu as trilu_families
 from tilewright.backends.cpu.families.asked import tiled_as
 from tilewright.backends.cpu.gemm.arithmetic import Arithmetic
@@ -26,7 +27,7 @@ from tilewright.problem.problem import Gemm, Problem, Trilu
 
 class CpuBackend(Backend):
     name = "cpu"
-    families = (*gemm_families.FAMILIES, *trilu_families.FAMILIES)
+    families = (*gemm_families.FAMILIES, *matrix_units.FAMILIES, *trilu_families.FAMILIES)
     runs_on_host = True
     takes_row_ranges = True
     takes_complex = True
@@ -37,6 +38,10 @@ class CpuBackend(Backend):
 
     def free_bytes(self, device: Device) -> int:
         return host.free_memory()
+
+    def ranked(self, problem: Problem, device: Device) -> list[Candidate]:
+        unproven = {family.name for family in matrix_units.FAMILIES if not family.is_proven(device)}
+        return sorted(super().ranked(problem, device), key=lambda candidate: candidate.family in unproven)
 
     def tiled_as(self, problem: Gemm, asked: AskedTiling, device: Device) -> tuple[Candidate, str | None]:
         return tiled_as(asked, self.ranked(problem, device), lambda c: self.why_illegal(problem, c, device))
@@ -64,13 +69,14 @@ class CpuBackend(Backend):
         return " ".join(routine.symbol for routine in self.program(problem, candidate, device).routines)
 
     def load(self, problem: Problem, candidate: Candidate, device: Device) -> Kernel:
-        isa = isa_of(device)
-        if missing := {isa.machine, *isa.features} - set(host.features()):
+        program = self.program(problem, candidate, device)
+        isa = isa_of(device).joined(routine.isa for routine in program.routines)
+        if missing := {isa.machine, *isa.features} - {*host.features(), *host.extensions()}:
             raise UnsupportedError(
                 f"this processor cannot run {isa!r}: it lacks {', '.join(sorted(missing))}"
             )
         scalars = ["diagonal"] if isinstance(problem, Trilu) else ["alpha", "beta"]
-        return bind(self.program(problem, candidate, device), scalars)
+        return bind(program, scalars)
 
     def load_range(self, problem: Gemm, fewest: int, candidate: Candidate, device: Device) -> RowKernels:
         self.load(problem, candidate, device)  # What is legal for the most rows is so for fewer.
@@ -79,7 +85,7 @@ class CpuBackend(Backend):
     def resizer(self, problem: Gemm, candidate: Candidate, device: Device) -> Resizer:
         family, config = self.resolve(candidate)
         assert isinstance(family, gemm_families.NestFamily)
-        return Resizer(problem, isa_of(device), family.method, config)
+        return Resizer(problem, family.isa(problem, device), family.method, config)
 
     def load_pass(self, own: Pass, device: Device) -> Kernel:
         return bind(complex_pass.pass_program(own, isa_of(device), device.units), complex_pass.SCALARS)

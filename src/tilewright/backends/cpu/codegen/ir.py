@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
-_FLOAT_BITS = {"half": 16, "float": 32, "double": 64}
+_FLOAT_BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64}
 
 
 class Type(NamedTuple):
@@ -40,7 +40,7 @@ class Type(NamedTuple):
 
 
 I1, I8, I16, I32, I64 = (Type(f"i{bits}") for bits in (1, 8, 16, 32, 64))
-F16, F32, F64, POINTER, VOID = map(Type, ("half", "float", "double", "ptr", "void"))
+F16, BF16, F32, F64, POINTER, VOID = map(Type, ("half", "bfloat", "float", "double", "ptr", "void"))
 
 
 class Value:

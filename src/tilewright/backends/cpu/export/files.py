@@ -10,9 +10,10 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from tilewright.backends.cpu.codegen.isa import CPUID_BITS, Isa, isa_of, portable_isa
+from tilewright.backends.cpu.codegen.isa import Isa, isa_of, portable_isa
 from tilewright.backends.cpu.codegen.jit import compile_object
 from tilewright.backends.cpu.codegen.routine import Routine, module_text
+from tilewright.backends.cpu.export.processor import processor_facts
 from tilewright.backends.cpu.export.row_tables import runner_of, sections_of
 from tilewright.backends.cpu.gemm.prepacking import Prepack
 from tilewright.backends.cpu.runtime import pool, workspace
@@ -45,23 +46,25 @@ def kernel_files(request: ExportJob) -> Files:
     packed = [entry for entry in entries if entry.packed]
     selectors = {op: _selector(own) for op in _PARAMETERS if (own := _of(op, entries))}
     types = sorted({layout.dtype.name for entry in entries for layout in entry.signature.inputs.values()})
+    code, needed = _object(request, entries)
     facts = {
         "parameters": _PARAMETERS,
         "parameters_of": _parameters_of,
         "selectors": selectors,
         "packed_selectors": {op: _selector(own) for op in _PARAMETERS if (own := _of(op, packed))},
         "types": types,
-        "isa": isa_of(request.device),
+        "isa": needed,
     }
     return {
-        f"{request.name}.o": _object(request, entries),
+        f"{request.name}.o": code,
         f"{request.name}.h": request.render(_TEMPLATES / "header.h", entries, **facts),
         "example.c": request.render(_TEMPLATES / "example.c", entries, **facts),
         "README.md": request.render(_TEMPLATES / "README.md", entries, **facts),
     }
 
 
-def _object(request: ExportJob, entries: list[Entry]) -> bytes:
+def _object(request: ExportJob, entries: list[Entry]) -> tuple[bytes, Isa]:
+    """With what its tuned kernels need of a processor."""
     device, isa = request.device, isa_of(request.device)
     plain, baseline = replace(device, features=(isa.machine,)), portable_isa(isa.machine)
     jobs = [(_job(request, entry, device), _job(request, entry, plain)) for entry in entries]
@@ -80,6 +83,7 @@ def _object(request: ExportJob, entries: list[Entry]) -> bytes:
         *(x for pair in jobs for words, _ in pair for x in words if isinstance(x, Routine)),
     ]
     routines += [packer for pair in packers.values() for packer in pair]
+    needed = isa.joined(routine.isa for routine in routines)
     glue = request.render(
         _TEMPLATES / "runtime.ll",
         entries,
@@ -87,19 +91,17 @@ def _object(request: ExportJob, entries: list[Entry]) -> bytes:
         packers=packers,
         tags=[kinds.index(kind) + 1 for kind in kinds],
         parameters_of=_parameters_of,
-        isa=isa,
-        cpuid_bits=CPUID_BITS,
-        linux=sys.platform == "linux",
         workspace=workspace,
         pool=pool,
         spins=_SPINS,
         symbols={name: routine.symbol for name, routine in runtime.items()},
         call=CALL,
+        **processor_facts(needed),
     )
     llvm.initialize_native_target()
     llvm.initialize_native_asmparser()  # For cpuid.
     # The module as a whole assumes nothing of the processor. Only the tuned routines do.
-    return compile_object("\n".join([glue, *_definitions(routines)]), baseline)
+    return compile_object("\n".join([glue, *_definitions(routines)]), baseline), needed
 
 
 def _job(request: ExportJob, entry: Entry, device: Device) -> tuple[list[Word], list[Section]]:

@@ -14,9 +14,10 @@ import numpy as np
 from onnx import helper
 
 from tilewright.backends.cpu.backend import CpuBackend
-from tilewright.backends.cpu.codegen.isa import CPUID_BITS, Isa, isa_of, portable_isa
+from tilewright.backends.cpu.codegen.isa import Isa, isa_of, portable_isa
 from tilewright.backends.cpu.codegen.jit import cached_object, compile_object
 from tilewright.backends.cpu.codegen.routine import Routine
+from tilewright.backends.cpu.export.processor import processor_facts
 from tilewright.backends.cpu.export.row_tables import runner_of, sections_of
 from tilewright.backends.cpu.gemm.prepacking import Prepack
 from tilewright.backends.cpu.runtime import pool, workspace
@@ -46,7 +47,7 @@ def build(backend: CpuBackend, operators: Sequence[CustomOperator], domain: str,
     words = [*runtime.values(), *(word for table in tables for word in table)]
     routines = list(dict.fromkeys(word for word in words if isinstance(word, Routine)))
     templates = templates_in(_TEMPLATES)
-    facts = {"isa": isa, "linux": sys.platform == "linux", "cpuid_bits": CPUID_BITS}
+    facts = processor_facts(isa.joined(routine.isa for routine in routines))
     source = templates.get_template("operators.c.jinja").render(
         facts,
         mark=MARK,

@@ -31,6 +31,8 @@ _PACK_Y = {"depth": 4.0, "across": 3.0, "strided": 30.0, "panels": 2.5}
 # For a quantised Y, by whether X is rounded. The first is for one vector of packed words, and the other two
 # for one vector of Y's bytes in a dot product: to take it apart, and to multiply it by each row.
 _EXPANDING = {False: (6.0, 2.0, 0.6), True: (16.0, 0.6, 0.45)}
+# What a matrix unit's step takes, beside a vector's.
+_SHARE_OF_STEP: dict[str | None, float] = {"mmla": 0.6, "amx": 0.125}
 
 
 def estimate_cycles(view: Oriented, method: Method, config: Blocking, device: Device) -> float:
@@ -93,6 +95,7 @@ def _tile_cycles(view: Oriented, method: Method, config: Blocking, blocks: Cut, 
     """Two multiply-adds and two loads start in each cycle."""
     level_1, level_2 = device.cache_bytes[:2]
     isa, size, lanes, integer = view.math.isa, view.y.dtype.size, view.lanes, view.group > 1
+    integer &= not view.math.in_pairs
     words, rows, widens = (
         ceil_div(view.k, view.group),
         view.m / blocks.strips,
@@ -127,9 +130,11 @@ def _tile_cycles(view: Oriented, method: Method, config: Blocking, blocks: Cut, 
         if not config.pack_x and view.x_order != "depth":
             loads += 1 if view.m * view.k * size < level_1 else 8
     # Widened integers take a multiply and an add, and a Y read in place is summed by one more row.
-    multiplies = (rows + (integer and method != "packed")) * width * (0.75 if view.group == 2 else 0.5)
+    multiplies = (
+        (rows + (integer and method != "packed")) * width * (0.75 if integer and view.group == 2 else 0.5)
+    )
     multiplies = max(multiplies, 3 if method == "dot" else 1)
-    step = max(multiplies, loads) + 0.1 * min(multiplies, loads)
+    step = (max(multiplies, loads) + 0.1 * min(multiplies, loads)) * _SHARE_OF_STEP.get(isa.matrix_unit, 1)
 
     # Y is read again for each strip, from wherever a block of it fits.
     y_block = _y_block_bytes(view, method, blocks)
@@ -157,6 +162,8 @@ def _copy_cycles(view: Oriented, method: Method, config: Blocking, blocks: Cut, 
     if config.pack_x:
         rows = max(view.m, lanes) if view.x_order == "across" else view.m
         copy = rows * ceil_div(words, lanes) * _PACK_X[view.x_order] + view.m * blocks.depth_blocks * 6
+        if view.math.in_pairs:  # Each row's least exponent.
+            copy += view.m * (ceil_div(words, lanes) + blocks.depth_blocks * 10)
         if view.x_order != "depth":
             copy += view.m * view.k * size / level.feed / 2
         cycles += copy * blocks.column_blocks

@@ -47,8 +47,11 @@ class NestFamily(Family[Gemm, Blocking]):
     def blocks(self, view: Oriented, tile: Shape, device: Device) -> Iterable[Shape]:
         """Depths, each with the most columns that a block should have."""
 
+    def isa(self, problem: Gemm, device: Device) -> Isa:
+        return isa_of(device)
+
     def applies(self, problem: Gemm, device: Device) -> bool:
-        return any(self._views(problem, isa_of(device)))
+        return any(self._views(problem, self.isa(problem, device)))
 
     def tile(self, problem: Gemm, config: Blocking) -> Tile:
         return Tile.swapped_if(config.swap, config.tile_rows, config.tile_columns, waves=False)
@@ -60,7 +63,7 @@ class NestFamily(Family[Gemm, Blocking]):
                 yield view, swap
 
     def configs(self, problem: Gemm, device: Device) -> Iterator[Blocking]:
-        for view, swap in self._views(problem, isa_of(device)):
+        for view, swap in self._views(problem, self.isa(problem, device)):
             counts = thread_counts(device, vector_steps(view), _VECTOR_STEPS_PER_THREAD)
             # The hardware follows the long runs of a packed B by itself.
             can_prefetch = not (self.method == "direct" and view.y_order == "panels")
@@ -97,8 +100,7 @@ class NestFamily(Family[Gemm, Blocking]):
         return view.rounds or TYPES[view.x.dtype.name].stored != view.math.word
 
     def why_illegal(self, problem: Gemm, config: Blocking, device: Device) -> str | None:
-        isa = isa_of(device)
-        view = oriented(problem, isa, config.swap)
+        view = oriented(problem, self.isa(problem, device), config.swap)
         sizes = (config.tile_rows, config.tile_columns, config.block_rows, config.block_columns)
         if min(*sizes, config.depth, config.slices) < 1:
             return "every size must be at least 1"
@@ -112,6 +114,14 @@ class NestFamily(Family[Gemm, Blocking]):
             return "a block of K must not reach over two scales"
         if not config.pack_x and self._must_pack_x(view):
             return "X cannot be read in place in this type and layout"
+        if reason := self.why_illegal_tile(view, config):
+            return reason
+        if (needed := self._largest_buffer(view, config)) > BUFFER_LIMIT:
+            return f"needs a buffer of {needed} bytes; the limit is {BUFFER_LIMIT}"
+        return why_illegal_threads(config.threads, device)
+
+    def why_illegal_tile(self, view: Oriented, config: Blocking) -> str | None:
+        isa = view.math.isa
         if self.method == "dot":
             if view.y_order != "depth":
                 return "dot products need a Y that is contiguous along K"
@@ -126,9 +136,7 @@ class NestFamily(Family[Gemm, Blocking]):
             sums = config.tile_rows * config.tile_columns // view.lanes
         if sums > isa.registers - 2:
             return f"needs {sums} registers for sums alone; {isa.name} has {isa.registers}"
-        if (needed := self._largest_buffer(view, config)) > BUFFER_LIMIT:
-            return f"needs a buffer of {needed} bytes; the limit is {BUFFER_LIMIT}"
-        return why_illegal_threads(config.threads, device)
+        return None
 
     def _largest_buffer(self, view: Oriented, config: Blocking) -> int:
         rows, depth = min(config.block_rows, view.m), min(config.depth, view.k)
@@ -141,11 +149,11 @@ class NestFamily(Family[Gemm, Blocking]):
         return max(sums, packed * depth // view.group) * view.word_bytes
 
     def estimate_us(self, problem: Gemm, config: Blocking, device: Device) -> float:
-        view = oriented(problem, isa_of(device), config.swap)
+        view = oriented(problem, self.isa(problem, device), config.swap)
         return estimate_cycles(view, self.method, config, device) / CYCLES_PER_US
 
     def program(self, problem: Gemm, config: Blocking, device: Device) -> Program:
-        return program_for(problem, isa_of(device), self.method, config)
+        return program_for(problem, self.isa(problem, device), self.method, config)
 
 
 def _with_legal_depths(view: Oriented, blocks: Iterable[Shape]) -> Iterator[Shape]:

@@ -1,12 +1,12 @@
 """The multiply-add of each ISA: the only part of a product that knows an instruction set.
 
-A *word* is what one lane multiplies: one float, or a group of small integers that follow each other
+A *word* is what one lane multiplies: one float, or a group of small numbers that follow each other
 along K. The words of X are broadcast to all lanes, and those of Y fill a vector.
 """
 
 from dataclasses import dataclass
 
-from tilewright.backends.cpu.codegen.ir import I8, I16, I32, Function, Type, Value
+from tilewright.backends.cpu.codegen.ir import BF16, I8, I16, I32, Function, Type, Value
 from tilewright.backends.cpu.codegen.isa import Isa
 from tilewright.backends.cpu.codegen.types import TYPES
 from tilewright.backends.cpu.codegen.vectors import Count, first_lanes
@@ -24,6 +24,11 @@ class Arithmetic:
         return not self.word.is_float
 
     @property
+    def in_pairs(self) -> bool:
+        """Whether a word is two bfloat16, which a matrix unit multiplies as they are."""
+        return self.dtype == "bfloat16" and self.isa.matrix_unit is not None
+
+    @property
     def word(self) -> Type:
         return TYPES[self.dtype].summed
 
@@ -38,7 +43,9 @@ class Arithmetic:
     @property
     def group(self) -> int:
         """Elements in a word. With no byte instruction they are widened, since pmaddubsw saturates."""
-        return 1 if not self.is_integer else 4 if self.isa.integer_dot in ("vpdpbusd", "sdot") else 2
+        if not self.is_integer:
+            return 1 + self.in_pairs
+        return 4 if self.isa.integer_dot in ("vpdpbusd", "sdot") else 2
 
     def stored(self, dtype: str) -> Type:
         """The elements that make one vector of words."""
@@ -60,6 +67,8 @@ class Arithmetic:
         return self._words(stored, dtype)
 
     def _words(self, stored: Value, dtype: str) -> Value:
+        if self.in_pairs:
+            return stored.viewed(self.word)
         if not self.is_integer:
             return TYPES[dtype].widen(self.isa, stored)
         return (stored if self.group == 4 else extended(stored, dtype, I16)).viewed(I32)
@@ -70,6 +79,8 @@ class Arithmetic:
 
     def multiply_add(self, total: Value, x: Value, y: Value) -> Value:
         f, vector, bits = total.function, self.vector, self.isa.vector_bytes * 8
+        if self.in_pairs:
+            return f.call("llvm.x86.avx512bf16.dpbf16ps.512", vector, total, x.viewed(BF16), y.viewed(BF16))
         if not self.is_integer:
             return x.times_plus(y, total)
         match self.isa.integer_dot:

@@ -86,9 +86,10 @@ def program_for(problem: Gemm, isa: Isa, method: Method, config: Blocking) -> Pr
     threads = min(config.threads, blocks.tasks)
     grain = min(_FLOPS_PER_CLAIM * blocks.tasks // (problem.flops + 1), blocks.tasks // (4 * threads), 64)
     has_rare = any(role in RARE_ROLES for role in problem.operands)
-    stages = [Stage(Block(portable_isa(isa.machine), has_rare), blocks.tasks, threads, max(grain, 1))]
+    plain = isa if isa.matrix_unit == "amx" else portable_isa(isa.machine)
+    stages = [Stage(Block(plain, has_rare), blocks.tasks, threads, max(grain, 1))]
     if offsets := problem.b.offsets:
-        plain, bits = portable_isa(isa.machine), offsets.dtype.bits
+        bits = offsets.dtype.bits
         rest = Stage(ClearRest(plain, bits, problem.out.dtype.bits), 1, 1)
         stages = [replace(stages[0], task=GroupBlocks(plain, has_rare, bits), grain=1), rest]
     shared_bytes = 0

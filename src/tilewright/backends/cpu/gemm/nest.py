@@ -17,6 +17,7 @@ from tilewright.backends.cpu.codegen.ir import I32, VOID, Function, Value, Varia
 from tilewright.backends.cpu.codegen.records import Record, View, integers, pointers
 from tilewright.backends.cpu.codegen.routine import Routine
 from tilewright.backends.cpu.gemm.epilogue import sum_vector
+from tilewright.backends.cpu.gemm.matrix_tiles import unit_in_use
 from tilewright.backends.cpu.gemm.parameters import FRAME, OUTPUT_ROLES, PARAMETERS
 from tilewright.backends.cpu.runtime.program import OPERANDS, batch_operands, task_parameters
 from tilewright.problem.signature import BLOCK_SCALES, FREELY_TYPED
@@ -81,7 +82,7 @@ class Block(Routine):
         frame.set(y_sums=scratch + (params.y_sum_buffer - left * I32.bytes), first_column=left)
 
         # With K = 0 there is still one block, which writes the output.
-        with f.loop("k", start, stop.at_least(1), params.depth) as k:
+        with unit_in_use(f, self.isa), f.loop("k", start, stop.at_least(1), params.depth) as k:
             depth = (stop - k).at_most(params.depth)
             is_last = (k + depth).equals(stop) & (sliced ^ 1)
             frame.set(first_k=k, depth=depth, resumes=k - start, is_last=is_last.choose(f.index(1), 0))

@@ -27,7 +27,8 @@ class Oriented:
     lanes: int
     group: int
     word_bytes: int
-    # Tiles write the output themselves where its rows are contiguous, and their count is known.
+    # Tiles write the output themselves where its rows are contiguous, and their count is known. AMX's leave
+    # their sums in memory anyway.
     tiles_write: bool
     coding: Coding | None  # Of a quantised Y.
     rounds: bool  # X is rounded to int8 beside it.
@@ -38,17 +39,15 @@ class Oriented:
         return self.coding.run(self.lanes) if self.coding else self.lanes * self.group
 
 
-_latest: list[tuple[Gemm, Isa, tuple[Oriented, Oriented]]] = []
+_latest: dict[Isa, tuple[Gemm, tuple[Oriented, Oriented]]] = {}
 
 
 def oriented(problem: Gemm, isa: Isa, swap: bool) -> Oriented:
     # Ranking asks this for every config of one problem, and hashing a problem is slow.
-    for known, known_isa, both in _latest[:]:
-        if known is problem and known_isa is isa:
-            return both[swap]
-    both = (_orient(problem, isa, False), _orient(problem, isa, True))
-    _latest[:] = [(problem, isa, both)]
-    return both[swap]
+    known = _latest.get(isa)
+    if known is None or known[0] is not problem:
+        known = _latest[isa] = problem, (_orient(problem, isa, False), _orient(problem, isa, True))
+    return known[1][swap]
 
 
 def _orient(problem: Gemm, isa: Isa, swap: bool) -> Oriented:
@@ -68,7 +67,9 @@ def _orient(problem: Gemm, isa: Isa, swap: bool) -> Oriented:
         lanes=math.lanes,
         group=4 if rounds else math.group,
         word_bytes=math.word.bytes,
-        tiles_write=(n == 1 or out.column_stride == 1) and not problem.is_grouped,
+        tiles_write=(n == 1 or out.column_stride == 1)
+        and not problem.is_grouped
+        and isa.matrix_unit != "amx",
         coding=coding,
         rounds=rounds,
     )

@@ -107,7 +107,7 @@ class OuterTile(Tile):
 
     def _unrolls(self) -> bool:
         """LLVM mixes the steps of an unrolled loop, and then spills sums, except in these roomy cases."""
-        fused = "fma" in self.isa.features and self.math.group != 2
+        fused = "fma" in self.isa.features and (self.math.group != 2 or self.math.in_pairs)
         return fused and (self.summed_rows + 1) * self.vectors + 1 < self.isa.registers
 
     def prefetch_sums(self, place: TileArguments) -> None:

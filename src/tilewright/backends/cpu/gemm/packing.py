@@ -10,6 +10,7 @@ from tilewright.backends.cpu.codegen.records import View
 from tilewright.backends.cpu.codegen.routine import Routine
 from tilewright.backends.cpu.codegen.vectors import Count, remaining
 from tilewright.backends.cpu.gemm.arithmetic import Arithmetic
+from tilewright.backends.cpu.gemm.flushing import NO_EXPONENT, LeastExponents
 from tilewright.backends.cpu.gemm.parameters import FRAME, PARAMETERS, Order
 
 
@@ -46,7 +47,9 @@ def read_across(
             rows.append(row if present is None else present.choose(row, 0))
         if group > 1:
             element_type = I8 if group == 4 else I16
-            rows = [row.viewed(I32) for row in vectors.interleave([r.viewed(element_type) for r in rows])]
+            rows = [
+                x.viewed(math.word) for x in vectors.interleave([row.viewed(element_type) for row in rows])
+            ]
         words += rows
     return words[:wanted]
 
@@ -103,6 +106,18 @@ class PackY(Routine):
                         (into + k // group * pitch + step * pitch).store(value)
 
                 in_steps(depth, stored.lanes, "k", turn_square)
+        elif self.order == "panels" and math.in_pairs:
+            order = [lane + half for lane in range(lanes) for half in (0, lanes)]
+            with f.loop("column", 0, columns, lanes) as column:
+                first, into = source + column * y_column, slot(column)
+
+                def pair_up(k: Value, count: Value | None) -> None:
+                    two = vectors.read(
+                        self.isa, first + k * (size // 2), stored, None if count is None else lanes
+                    )
+                    (into + k // 2 * pitch).store(two.shuffle(order))
+
+                in_steps(depth, 2, "k", pair_up)
         elif self.order == "panels":
             with f.loop("column", 0, columns, lanes) as column:
                 first, into = source + column * y_column, slot(column)
@@ -127,6 +142,9 @@ class PackY(Routine):
 
                 in_steps(columns, width, "column", copy_panel)
 
+        if math.in_pairs:
+            with f.loop("column", 0, columns, width) as column:
+                self._finish_pairs(slot(column), words, sums + column * I32.bytes)
         if self.sums:
             with f.loop("column", 0, columns, width) as column:
                 panel = slot(column)
@@ -137,6 +155,19 @@ class PackY(Routine):
                         total.set(math.multiply_add(total.get(), math.ones(f), y))
                 for number, total in enumerate(totals):
                     (sums + column * I32.bytes + number * size).store(total.get())
+
+    def _finish_pairs(self, panel: Value, words: Value, exponents: Value) -> None:
+        """An instruction may read past the last word, where a NaN would outweigh the zeros of X."""
+        f, size, at_once = panel.function, self.isa.vector_bytes, self.isa.words_at_once
+        zero, pitch = f.constant(I8.times(size), 0), size * self.vectors
+        with f.loop("offset", words * pitch, ((words + (at_once - 1)) & -at_once) * pitch, size) as offset:
+            (panel + offset).store(zero)
+        least = [LeastExponents(zero) for _ in range(self.vectors)]
+        with f.loop("word", 0, words) as word:
+            for number, own in enumerate(least):
+                own.note((panel + word * pitch + number * size).load(zero.type))
+        for number, own in enumerate(least):
+            (exponents + number * size).store(own.by_lane())
 
 
 @dataclass(frozen=True)
@@ -193,6 +224,16 @@ class PackX(Routine):
                 loaded = [x.choose((run + i * size).load(math.vector), 0) for i, x in enumerate(present)]
                 for number, value in enumerate(vectors.deal(loaded)):
                     (run + number * size).store(value)
+
+        if math.in_pairs:
+            with f.loop("row", 0, rows) as row:
+                least = LeastExponents(f.constant(math.vector, 0))
+                with f.loop("offset", 0, depth * I16.bytes, size) as offset:
+                    least.note((target + row * pitch + offset).load(math.vector))
+                (sums + row * I32.bytes).store(least.overall())
+            # A group's last tile reaches past its rows, and what an earlier one left must not steer it.
+            with f.loop("row", rows, params.packed_rows) as row:
+                (sums + row * I32.bytes).store(f.constant(I32, NO_EXPONENT))
 
         if self.sums:
             with f.loop("row", 0, rows) as row:

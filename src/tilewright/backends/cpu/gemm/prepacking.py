@@ -27,7 +27,8 @@ def fills_panels(math: Arithmetic, n: int) -> bool:
 
 
 def padded_depth(math: Arithmetic, k: int) -> int:
-    return round_up(k, math.group)
+    """bfloat16 is not stored in pairs, since every family reads the one layout."""
+    return k if math.in_pairs else round_up(k, math.group)
 
 
 def packed_elements(math: Arithmetic, k: int, n: int) -> int:

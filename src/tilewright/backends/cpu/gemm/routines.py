@@ -5,8 +5,8 @@ from tilewright.backends.cpu.gemm.block_scales import BlockScales
 from tilewright.backends.cpu.gemm.dequantising import PackQuantised
 from tilewright.backends.cpu.gemm.dot_tile import DotTile, QuantisedDotTile
 from tilewright.backends.cpu.gemm.epilogue import Finish
+from tilewright.backends.cpu.gemm.matrix_tiles import MATRIX_TILES
 from tilewright.backends.cpu.gemm.oriented import Oriented
-from tilewright.backends.cpu.gemm.outer_tile import OuterTile
 from tilewright.backends.cpu.gemm.packing import PackX, PackY
 from tilewright.backends.cpu.gemm.parameters import Access, Addend, Blocking, Epilogue, Method, ZeroPoints
 from tilewright.backends.cpu.gemm.rounding import (
@@ -83,7 +83,8 @@ def tiles_for(view: Oriented, method: Method, config: Blocking, slices: int) -> 
     epilogue = _epilogue(view) if slices == 1 and view.tiles_write else None
     y_order, coding = None if method == "packed" else view.y_order, view.coding
     # Once both operands are widened, the narrow floats share the tiles of float32.
-    dtype = "float32" if view.y.dtype in (*HALF_FLOATS, *FLOAT8) and not y_order else view.math.dtype
+    is_widened = view.y.dtype in (*HALF_FLOATS, *FLOAT8) and not y_order and not view.math.in_pairs
+    dtype = "float32" if is_widened else view.math.dtype
     x_scale, y_scale = (x.block_scale.dtype.name if x.block_scale else None for x in (view.x, view.y))
     scales = BlockScales(x_scale, y_scale) if view.gemm.scale_depth else None
 
@@ -96,7 +97,9 @@ def tiles_for(view: Oriented, method: Method, config: Blocking, slices: int) -> 
         vectors = ceil_div(columns, view.lanes), 0 if y_order else config.tile_columns // view.lanes
         x_is_strided = not config.pack_x and view.x_order != "depth"
         own = (*vectors, columns % view.lanes != 0, x_is_strided, view.gemm.is_invariant)
-        return RoundedOuterTile(*common, *own, coding) if coding and view.rounds else OuterTile(*common, *own)
+        if coding and view.rounds:
+            return RoundedOuterTile(*common, *own, coding)
+        return MATRIX_TILES[view.math.isa.matrix_unit](*common, *own)
 
     rows, columns = min(config.tile_rows, view.m), min(config.tile_columns, view.n)
     last_rows, last_columns = view.m % config.tile_rows or rows, view.n % config.tile_columns or columns

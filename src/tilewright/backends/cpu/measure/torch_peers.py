@@ -101,7 +101,7 @@ def _integer_product(case: Case, operands: OperandSet) -> Call:
 
     def call() -> torch.Tensor:
         x, (y, sums) = a.view(torch.int8) ^ -128 if shifts_a else a, constant or prepared()
-        result = torch._int_mm(x, y, out=out) if out.is_contiguous() else torch._int_mm(x, y)
+        result: torch.Tensor = torch._int_mm(x, y, out=out) if out.is_contiguous() else torch._int_mm(x, y)
         if q is not None:
             result.addcmul_(x.sum(1, keepdim=True, dtype=torch.int32), q, value=-1)
         if p is not None and sums is not None:
@@ -113,7 +113,7 @@ def _integer_product(case: Case, operands: OperandSet) -> Call:
 
 def _lowered(zero: torch.Tensor | None) -> torch.Tensor:
     """The zero point of unsigned bytes that have been made signed."""
-    return torch.tensor(-128, dtype=torch.int32) + (0 if zero is None else zero)
+    return torch.add(torch.tensor(-128, dtype=torch.int32), 0 if zero is None else zero)
 
 
 def _takes_unsigned_a() -> bool:

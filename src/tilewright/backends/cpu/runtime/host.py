@@ -1,5 +1,6 @@
 """The processor that this process runs on, and how much of it may be used."""
 
+import ctypes
 import math
 import os
 import platform
@@ -10,7 +11,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from tilewright.backends.cpu.codegen.isa import ISAS
+from tilewright.backends.cpu.codegen.isa import AMX_REQUEST, ARM_FEATURES, EXTENSIONS, FEATURES
 from tilewright.backends.cpu.runtime.pool import MAX_THREADS
 from tilewright.kernel.device import Device
 from tilewright.problem.errors import InputError
@@ -36,6 +37,7 @@ def host_device(threads: int | None) -> Device:
         memory_bytes=psutil.virtual_memory().total,
         cache_bytes=_cache_sizes(),
         features=features(),
+        extensions=extensions(),
     )
 
 
@@ -76,19 +78,40 @@ def _control_groups(root: Path, controller: str) -> Iterator[Path]:
             yield from (mount / folder for folder in (group, *group.parents))
 
 
-@cache
 def features() -> tuple[str, ...]:
+    machine, present = _reported()
+    return (machine, *sorted(present & FEATURES))
+
+
+@cache
+def extensions() -> tuple[str, ...]:
+    present = _reported()[1] & EXTENSIONS
+    if "amx-tile" in present and not _may_use_amx():
+        present = {name for name in present if not name.startswith("amx")}
+    return tuple(sorted(present))
+
+
+def _may_use_amx() -> bool:
+    """Linux gives a process the tiles only on request, and may refuse."""
+    return sys.platform == "linux" and not ctypes.CDLL(None).syscall(*map(ctypes.c_long, AMX_REQUEST))
+
+
+@cache
+def _reported() -> tuple[str, set[str]]:
     import llvmlite.binding as llvm
 
     machine = llvm.get_process_triple().split("-")[0].replace("arm64", "aarch64")
-    present = {"neon"} if machine == "aarch64" else set()
+    present = set()
     with suppress(RuntimeError):  # LLVM cannot tell on every system.
-        present |= {name for name, enabled in llvm.get_host_cpu_features().items() if enabled}
-    if machine == "aarch64" and (
-        "asimddp" in _read(Path("/proc/cpuinfo")).split() or _sysctl("hw.optional.arm.FEAT_DotProd") == "1"
-    ):
-        present.add("dotprod")
-    return (machine, *sorted(present & {feature for isa in ISAS for feature in isa.features}))
+        present = {name for name, enabled in llvm.get_host_cpu_features().items() if enabled}
+    if machine == "aarch64":
+        listed = _read(Path("/proc/cpuinfo")).split()
+        present |= {"neon"} | {
+            name
+            for name, known in ARM_FEATURES.items()
+            if known.cpuinfo in listed or _sysctl(f"hw.optional.arm.{known.sysctl}") == "1"
+        }
+    return machine, present
 
 
 @cache
