@@ -8,7 +8,7 @@ import pytest
 from export.exported import CASES, DOUBLE, Exercise, export_kernels, faults
 
 from tilewright.backends import backend_named, find_device
-from tilewright.backends.cpu.codegen.isa import CPUID_BITS, ISAS
+from tilewright.backends.cpu.codegen.isa import ARM_FEATURES, BFLOAT16_ISAS, BYTE_ISAS, CPUID_BITS, ISAS, runs
 from tilewright.formats.shorthand import gemm
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
@@ -118,6 +118,23 @@ def test_an_older_processor_gets_the_portable_kernels(built):
     assert faults(exercises) == {}
 
 
+@pytest.mark.parametrize("isa", [x for x in BFLOAT16_ISAS if x.machine == "x86_64"], ids=repr)
+def test_a_kernel_for_a_matrix_unit_says_whether_it_runs(tmp_path, isa):
+    host, case = find_device("cpu"), replace(gemm("bf16", 50, 70, 90, "nt"), name="layer")
+    if host.features[0] != "x86_64":
+        pytest.skip("needs x86-64")
+    device = replace(host, features=("x86_64", *ISAS[0].features), extensions=isa.features)
+    family = "amx" if isa.matrix_unit == "amx" else "bf16_pairs"
+    winner = next(c for c in backend_named("cpu").ranked(case.problem, device) if c.family == family)
+    exercises = [Exercise(entry, tmp_path) for entry in export_kernels([case], device, tmp_path, [winner])]
+    main = f'int main(void) {{ {call_in_c(exercises[0])} printf("%d", tuned_uses_tuned_kernels()); }}'
+    (tmp_path / "user.c").write_text(PROGRAM.partition("static void run_all")[0] + main)
+    said = shell("cc user.c tuned.o -pthread -o user && ./user", tmp_path).stdout
+    assert said == str(int(runs(host, isa)))
+    assert isa.features[-1] in (tmp_path / "tuned.h").read_text()
+    assert faults(exercises) == {}
+
+
 def test_the_readmes_command_runs_the_example(built):
     folder, _ = built
     command = (folder / "README.md").read_text().partition("```sh\n")[2].partition("\n")[0]
@@ -156,4 +173,5 @@ def test_it_links_into_a_shared_library_from_cpp(built):
 
 
 def test_the_object_can_ask_for_every_feature_that_a_kernel_may_use():
-    assert {feature for isa in ISAS if isa.machine == "x86_64" for feature in isa.features} <= set(CPUID_BITS)
+    every = (*ISAS, *BFLOAT16_ISAS, *BYTE_ISAS)
+    assert {x for isa in every for x in isa.features} - {"neon"} == {*CPUID_BITS, *ARM_FEATURES}

@@ -132,6 +132,17 @@ def test_compare_reports_the_fastest_sound_peer(cpu, timer):
     assert comparison.fits_cache
 
 
+def test_only_a_correct_peer_rules_out_those_far_behind_it(cpu, timer):
+    rough = {"far behind": 80.0, "near": 45.0, "wrong": 1.0, "leader": 40.0}
+    timer.offered = [peer(name, scale=1 + (name in ("wrong", "far behind"))) for name in rough]
+    looks, timed, interleaved = iter(rough.values()), [], timer.time_interleaved
+    timer.rough_us = lambda calls: next(looks)
+    timer.time_interleaved = lambda contenders: timed.append(len(contenders)) or interleaved(contenders)
+    comparison = Workbench(CASE, cpu.device).compare([scripted("frugal")])
+    assert (comparison.peer.name, timed) == ("leader", [3])
+    assert [note.split(" is left out")[0] for note in comparison.notes] == ["wrong"]
+
+
 def test_a_peer_with_a_caveat_is_not_checked(cpu, timer):
     timer.offered = [peer("bare", scale=0, caveat="does less")]
     comparison = Workbench(CASE, cpu.device).compare([scripted("frugal")])

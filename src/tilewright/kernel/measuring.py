@@ -81,6 +81,10 @@ class Timer(ABC):
     def time_interleaved(self, contenders: Sequence[Sequence[Call]]) -> list[Timing]:
         """Time several contenders in turns, carefully enough to report."""
 
+    def rough_us(self, calls: Sequence[Call]) -> float:
+        """A first look at a peer, where timing slow ones with care is dear. With 0, none is dropped."""
+        return 0.0
+
     def clock_caveat(self, contenders: Sequence[Sequence[Call]]) -> str | None:
         """Says so if these contenders are not timed by the usual clock."""
         return None

@@ -1,8 +1,10 @@
 """One case on one device: its data, and the checking and timing of candidates and peers on that data."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import itemgetter
 
 from tilewright.backends import backend_named
 from tilewright.dispatch.dispatcher import Dispatcher
@@ -25,6 +27,7 @@ from tilewright.reference.toolkit import HostToolkit, Toolkit
 __all__ = ["DeviceLost", "Workbench", "bytes_needed", "toolkit_for"]
 
 _FLUSHED = "the device flushes subnormal numbers to zero, which explains the difference"
+_PEER_MARGIN = 1.5  # A peer that is so much slower than a correct one, at first sight, is not timed again.
 
 
 class DeviceLost(Exception):
@@ -106,8 +109,7 @@ class Workbench:
             for candidate, trial in trials.items()
             if trial.outcome == "ok"
         ]
-        for peer in timer.peers(self._case):
-            entered = self._enter(peer, data)
+        for peer, entered in self._leading_peers(data):
             if isinstance(entered, str):
                 notes.append(f"{peer.name} is left out: {entered}")
             else:
@@ -194,10 +196,23 @@ class Workbench:
             for inputs, operands in zip(data.arguments, data.sets, strict=True)
         ]
 
-    def _enter(self, peer: Peer, data: _Data) -> _Contender | str:
-        """The peer ready to be timed, or the reason that it is not."""
+    def _leading_peers(self, data: _Data) -> Iterator[tuple[Peer, _Contender | str]]:
+        """Each that could be the fastest correct one: ready to be timed, or the reason that it is not."""
+        peers, heat = self._timer.peers(self._case), []
+        for peer in peers:
+            try:
+                calls = [peer.bind(operands) for operands in data.sets]
+                heat.append((self._timer.rough_us(calls) if len(peers) > 1 else 0.0, peer, calls))
+            except Exception as error:
+                yield peer, self._survived(error)
+        limit_us = math.inf
+        for rough_us, peer, calls in sorted(heat, key=itemgetter(0)):
+            if rough_us <= limit_us:
+                yield peer, (entered := self._enter(peer, calls, data))
+                limit_us = limit_us if isinstance(entered, str) else min(limit_us, _PEER_MARGIN * rough_us)
+
+    def _enter(self, peer: Peer, calls: list[Call], data: _Data) -> _Contender | str:
         try:
-            calls = [peer.bind(operands) for operands in data.sets]
             if peer.caveat is not None:
                 calls[0]()
                 self._toolkit.synchronize()

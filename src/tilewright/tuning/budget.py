@@ -12,7 +12,9 @@ from tilewright.problem.case import Case
 _MOST_TRIALS_ON_HOST = 12
 _MOST_TRIALS_ON_GPU = 32
 _FEWEST_TRIALS = 2
-_SEARCH_S = 15.0  # A default search gets fewer trials rather than run kernels for longer than this.
+# A default search gets fewer trials rather than run kernels for longer than this. A processor's long products
+# are bound by its multiply-adds, so the best few estimates leave little to find.
+_SEARCH_S, _SEARCH_ON_HOST_S = 15.0, 4.0
 _CALLS_PER_TRIAL = 3
 _CALLS_PER_COMPARISON = 25  # With the reference and the peers.
 _PRIOR_S = 2.0  # The weight of the expected times against the first measured ones.
@@ -51,7 +53,8 @@ def expected_effort(
         call_s = flops / (1e12 * device.units) + moved / 1e12
         most, trial_overhead_s, case_overhead_s = _MOST_TRIALS_ON_GPU, 0.05, 0.25
     if trials is None:
-        trials = max(_FEWEST_TRIALS, min(most, int(_SEARCH_S / (_CALLS_PER_TRIAL * call_s + 1e-9))))
+        search_s = _SEARCH_ON_HOST_S if backend.runs_on_host and not device.software else _SEARCH_S
+        trials = max(_FEWEST_TRIALS, min(most, int(search_s / (_CALLS_PER_TRIAL * call_s + 1e-9))))
     if not backend.compiles_ahead:  # Each trial compiles its kernel, and its result is checked on the host.
         trial_overhead_s += 0.1 + moved / 1e9
     if not exhaustive:

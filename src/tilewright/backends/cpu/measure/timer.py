@@ -4,7 +4,9 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
+from statistics import median, median_high
 
 from threadpoolctl import threadpool_limits
 
@@ -17,8 +19,11 @@ from tilewright.problem.case import Case
 TURN_S = 0.015
 WARM_UP_S = 0.004  # For threads to wake, and for caches to fill.
 LONG_CALL_S = 0.05  # So long that a cold start does not show.
+# A library's first calls plan its memory and start its threads. That is over after so many, or so long.
+FIRST_LOOKS, SET_UP_S = 5, 0.5
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 11
-ENOUGH_S = 1.0  # Of calls by the fastest contender.
+ENOUGH_S = 0.4  # Of calls by the fastest contender.
+STEADY = 1.03  # Further rounds tell nothing new where half of each contender's are so near its best.
 FAR_BEHIND = 1.5
 IDLE_PATIENCE_S = 1.0  # A thread of the caller's own may never rest.
 
@@ -40,20 +45,36 @@ class HostTimer(Timer):
             wait_until_idle()
             samples = _turn(calls, TURN_S / 5)
             far_behind = leader_us is not None and min(samples) > FAR_BEHIND * leader_us
-            if not far_behind and sum(samples) < 4e6 * LONG_CALL_S:
+            if not far_behind and sum(samples) < 2e6 * LONG_CALL_S:
                 samples += _turn(calls, 2 * TURN_S)
         return Timing.of(samples)
 
     def time_interleaved(self, contenders: Sequence[Sequence[Call]]) -> list[Timing]:
-        samples: list[list[float]] = [[] for _ in contenders]
+        turns: list[list[list[float]]] = [[] for _ in contenders]
         with threadpool_limits(self._device.units, "blas"), collector_paused():
             for round_number in range(MOST_ROUNDS):
                 for index in in_turns(len(contenders), round_number):
                     wait_until_idle()
-                    samples[index] += _turn(contenders[index], TURN_S)
-                if round_number + 1 >= FEWEST_ROUNDS and min(map(sum, samples)) > ENOUGH_S * 1e6:
+                    turns[index].append(_turn(contenders[index], TURN_S))
+                if round_number + 1 >= FEWEST_ROUNDS and _are_enough(turns):
                     break
-        return [Timing.of(own) for own in samples]
+        return [Timing.of(list(chain(*own))) for own in turns]
+
+    def rough_us(self, calls: Sequence[Call]) -> float:
+        with threadpool_limits(self._device.units, "blas"), collector_paused():
+            wait_until_idle()
+            samples = list[float]()
+            for _ in range(FIRST_LOOKS):
+                if sum(samples) < SET_UP_S * 1e6:
+                    samples += _calls_for(calls, TURN_S / 2)
+        return min(samples)
+
+
+def _are_enough(turns: Sequence[Sequence[Sequence[float]]]) -> bool:
+    """Given the samples of each contender's turns."""
+    medians = [list(map(median, own)) for own in turns]
+    is_steady = all(median_high(own) <= STEADY * min(own) for own in medians)
+    return is_steady or min(sum(map(sum, own)) for own in turns) > ENOUGH_S * 1e6
 
 
 def wait_until_idle() -> None:

@@ -101,12 +101,12 @@ def _integer_product(case: Case, operands: OperandSet) -> Call:
 
     def call() -> torch.Tensor:
         x, (y, sums) = a.view(torch.int8) ^ -128 if shifts_a else a, constant or prepared()
-        result: torch.Tensor = torch._int_mm(x, y, out=out) if out.is_contiguous() else torch._int_mm(x, y)
+        result = torch._int_mm(x, y, out=out) if out.is_contiguous() else torch._int_mm(x, y)
         if q is not None:
             result.addcmul_(x.sum(1, keepdim=True, dtype=torch.int32), q, value=-1)
         if p is not None and sums is not None:
             result.addcmul_(p, sums, value=-1)
-        return result if result is out else out.copy_(result)
+        return out if result is out else out.copy_(result)
 
     return call
 
