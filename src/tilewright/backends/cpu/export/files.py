@@ -66,7 +66,7 @@ def kernel_files(request: ExportJob) -> Files:
 def _object(request: ExportJob, entries: list[Entry]) -> tuple[bytes, Isa]:
     """With what its tuned kernels need of a processor."""
     device, isa = request.device, isa_of(request.device)
-    plain, baseline = replace(device, features=(isa.machine,)), portable_isa(isa.machine)
+    plain, baseline = replace(device, features=(isa.machine,), extensions=()), portable_isa(isa.machine)
     jobs = [(_job(request, entry, device), _job(request, entry, plain)) for entry in entries]
     sections = (section for pair in jobs for _, own in pair for section in own)
     runtime: dict[str, Routine] = {
