@@ -1,6 +1,7 @@
 """Seeded problems with every layout, their data, and the right answers."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -152,18 +153,19 @@ def draw_product(rng, integer, sizes=None, dtype=None, packed=None):
     return Drawn(problem, operands, (alpha, beta), expected, rounding + 4 * max(k, 1) ** 0.5 * unit * size)
 
 
-def draw_quantised(rng):
+def draw_quantised(rng, sizes=None, blocks=None, precision=None):
     """Weights in blocks, or bytes in any layout with a scale for each column."""
-    m, n, k = pick(rng, 1, 2, 5, 13, 50), pick(rng, 1, 3, 37, 150), pick(rng, 1, 7, 64, 130, 1101)
+    m, n, k = sizes or (pick(rng, 1, 2, 5, 13, 50), pick(rng, 1, 3, 37, 150), pick(rng, 1, 7, 64, 130, 1101))
     dtype, scale_type = pick(rng, *FLOATS[:3]), pick(rng, *FLOATS[:3])
     batch, orders = pick(rng, (), (), (2,)), ("rows", "rows", "columns", "strided")
     a, out = (
         filled(rng, (*batch, m, k), dtype, pick(rng, *orders)),
         laid_out((*batch, m, n), dtype, pick(rng, *orders)),
     )
-    draw = draw_blocks if rng.random() < 0.8 else draw_scaled_bytes
+    draw = partial(draw_blocks, blocks=blocks) if blocks or rng.random() < 0.8 else draw_scaled_bytes
     blocks, parts, weights = draw(rng, k, n, scale_type)
-    operands, precision = {"a": a, "out": out, **parts}, pick(rng, "full", "int8") if blocks else "full"
+    operands = {"a": a, "out": out, **parts}
+    precision = precision or (pick(rng, "full", "int8") if blocks else "full")
     layouts = {name: layout_of(array) for name, array in operands.items()}
     problem = lower(Signature("MatMul", **layouts, blocks=blocks, precision=precision)).problem
     a = a.astype(np.float64)
@@ -175,8 +177,12 @@ def draw_quantised(rng):
     return Drawn(problem, operands, (1 / 64, 1.0), expected, rounding + 1.01 * moved @ abs(weights) / 64)
 
 
-def draw_blocks(rng, k, n, scale_type):
-    blocks = Blocks(pick(rng, 2, 4, 4, 8), pick(rng, 16, 32, 64, 128, 512), k)
+def draw_blocks(rng, k, n, scale_type, blocks):
+    """Given `blocks`, the zero points are packed."""
+    is_given, blocks = (
+        bool(blocks),
+        blocks or Blocks(pick(rng, 2, 4, 4, 8), pick(rng, 16, 32, 64, 128, 512), k),
+    )
     count, shifts = blocks.per_column, np.arange(0, 8, blocks.bits)
 
     def fields(packed):
@@ -192,6 +198,7 @@ def draw_blocks(rng, k, n, scale_type):
     zero, zeros = pick(
         rng, (None, np.full((n, count), 2 ** (blocks.bits - 1))), whole, whole, (floats, floats)
     )
+    zero, zeros = whole if is_given else (zero, zeros)
     weights = (fields(b).reshape(n, count, -1) - zeros.astype(np.float64)[..., None]) * scale.astype(
         np.float64
     )[..., None]

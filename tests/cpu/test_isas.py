@@ -27,6 +27,7 @@ from tilewright.backends.cpu.codegen import jit
 from tilewright.backends.cpu.codegen.isa import ISAS, isa_of, portable_isa
 from tilewright.backends.cpu.codegen.routine import module_text
 from tilewright.backends.cpu.runtime.binding import runtime_routines
+from tilewright.problem.blocks import Blocks
 from tilewright.problem.errors import UnsupportedError
 from tilewright.problem.lowering import lower
 from tilewright.problem.signature import Signature
@@ -63,6 +64,23 @@ def test_drawn_narrow_and_grouped_operands(isa, draw, count):
     for _ in range(count):
         drawn = draw(rng)
         candidate = draw_candidate(rng, drawn.problem, device)
+        drawn.run(candidate, device)
+        drawn.verify(f"{candidate} on {drawn.problem}")
+
+
+@every_isa
+@pytest.mark.parametrize("bits", [2, 4])
+@pytest.mark.parametrize("size", [16, 32, pytest.param(64, marks=pytest.mark.thorough), 128])
+def test_long_dot_products_with_rounded_rows(isa, bits, size):
+    """Long enough for several runs at once and a rest, with K whole and cut at an odd run."""
+    skip_unless_it_runs(isa)
+    device, rng = device_with(isa), np.random.default_rng(size)
+    drawn = draw_quantised(rng, (2, 19, 4500), Blocks(bits, size, 4500), "int8")
+    whole = next(x for x in BACKEND.ranked(drawn.problem, device) if x.family == "gemv_dot")
+    for candidate in (
+        whole,
+        whole.of(whole.family, whole.config | {"depth": 9 * 8 * isa.vector_bytes // bits}),
+    ):
         drawn.run(candidate, device)
         drawn.verify(f"{candidate} on {drawn.problem}")
 

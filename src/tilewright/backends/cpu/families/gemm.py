@@ -68,8 +68,11 @@ class NestFamily(Family[Gemm, Blocking]):
             # The hardware follows the long runs of a packed B by itself.
             can_prefetch = not (self.method == "direct" and view.y_order == "panels")
             large = can_prefetch and problem.bytes_moved > device.cache_bytes[1] // 2
+            # A model's layers come from memory however small each is, and here prefetching costs nothing.
+            is_layer = self.method == "dot" and view.coding is not None
             # A GEMV's speed turns on its prefetching, and it has few other choices.
             prefetches = (True, False) if large and self.method != "packed" and view.m <= 2 else (large,)
+            prefetches = (True,) if is_layer else prefetches
             pack_x = self._must_pack_x(view) or (
                 view.x_order != "depth" and view.m * view.k * view.word_bytes > device.cache_bytes[0]
             )
@@ -87,7 +90,7 @@ class NestFamily(Family[Gemm, Blocking]):
             if found:
                 # Variations are tried on the most promising blocking alone, to keep the space small.
                 best = min(found, key=lambda config: estimate_cycles(view, self.method, config, device))
-                if can_prefetch:
+                if can_prefetch and not is_layer:
                     yield replace(best, prefetch=not best.prefetch)
                 yield replace(best, pack_x=not pack_x)
 

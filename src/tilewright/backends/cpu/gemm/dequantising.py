@@ -98,10 +98,10 @@ class Parts:
         shift = (bit % 8).cast("trunc", I32).splat(self.lanes)
         return scales, self._field(gathered("zero", bit // 8, I8).cast("zext", I32) >> shift)
 
-    def of_run(self, column: Value, k: Value, count: Value | None) -> tuple[Value, Value]:
-        """The lanes follow one another down a column, for `count` weights or a whole vector of them."""
+    def of_run(self, column: Value, k: Value, count: Value | None, runs: int = 1) -> tuple[Value, Value]:
+        """The lanes follow one another down a column, for `count` weights, or else whole `runs`."""
         coding, lanes, first = self.coding, self.lanes, self._block_at(k)
-        blocks = coding.run(lanes) // coding.piece(lanes)
+        blocks = runs * coding.run(lanes) // coding.piece(lanes)
         present = None if count is None or blocks == 1 else (count + (coding.block - 1)) // coding.block
         owners = [lane * blocks // lanes for lane in range(lanes)]
 
@@ -116,16 +116,23 @@ class Parts:
             return scales, self._usual_zeros(k.function)
         if not coding.has_whole_zeros:
             return scales, floats("zero", coding.zero)
-        # A vector's blocks have at most 32 bits of zero points.
         bit, size = first * coding.bits, max(blocks * coding.bits // 8, 1)
+        shifts = k.function.lane_numbers(I32.times(lanes)) // (lanes // blocks) * coding.bits
+        if size > I32.bytes:  # Only the blocks of several vectors have so many zero points.
+            words = (self._line("zero", column) + bit // 8).load(I32.times(size // I32.bytes))
+            return scales, self._field(words.shuffle([x * coding.bits // 32 for x in owners]) >> shifts % 32)
         present = None if present is None or size == 1 else (present * coding.bits + 7) // 8
         packed = vectors.read(self.isa, self._line("zero", column) + bit // 8, I8.times(size), present)
         word = k.function.assign(whole := Type(f"i{8 * size}"), f"bitcast {packed} to {whole}", "zeros")
         word = word.cast("zext", I32)
         if blocks * coding.bits < 8:
             word >>= (bit % 8).cast("trunc", I32)
-        shifts = k.function.lane_numbers(I32.times(lanes)) // (lanes // blocks) * coding.bits
         return scales, self._field(word.splat(lanes) >> shifts)
+
+    def prefetch(self, column: Value, k: Value) -> None:
+        """The scales. Past the end of a column lie the next one's."""
+        size = TYPES[self.coding.scale].stored.bytes
+        vectors.prefetch(self._line("scale", column) + self._block_at(k) * size, 2)
 
     def _block_at(self, k: Value) -> Value:
         return (self._first_k + k) // self.coding.block if self.coding.block else k.function.index(0)

@@ -1,17 +1,19 @@
 """The micro-kernel whose lanes lie along K."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
 from tilewright.backends.cpu.codegen import vectors
 from tilewright.backends.cpu.codegen.ir import I64, Function, Type, Value, Variable
+from tilewright.backends.cpu.codegen.isa import CACHE_LINE
 from tilewright.backends.cpu.codegen.vectors import Count
 from tilewright.backends.cpu.gemm.dequantising import Coding, Parts, read_words
 from tilewright.backends.cpu.gemm.packing import in_steps
 from tilewright.backends.cpu.gemm.tile import Grid, Tile, TileArguments
 
-_BYTES_AHEAD = 2048
+_BYTES_AHEAD = 8192
 
 
 @dataclass(frozen=True)
@@ -82,28 +84,58 @@ class QuantisedDotTile(DotTile):
 
     def multiply(self, f: Function, place: TileArguments, start: Grid) -> Grid:
         """One column after another, since they lie so: memory then sees three straight runs."""
-        params, coding, vector = place.params, self.coding, self.math.vector
-        parts, depth, y_column = (
-            Parts(self.isa, coding, params, place.frame),
-            place.frame.depth,
-            params.y_column,
-        )
+        params, coding, vector, depth = place.params, self.coding, self.math.vector, place.frame.depth
+        parts, y_column = Parts(self.isa, coding, params, place.frame), params.y_column
         x_rows = [place.x + params.x_pitch * i for i in range(self.rows)]
         sums = [f.allocate(f"[{self.columns} x {vector}]", "sums") for _ in x_rows]
-        with f.loop("column", 0, self.columns) as j:
-            line, totals = place.y + y_column * j, [Variable("sum", f.constant(vector, 0)) for _ in x_rows]
+        run = coding.run(vector.lanes)
+        whole = depth - depth % (run * self.runs_at_once)
 
-            def step(k: Value, count: Value | None) -> None:
-                if self.prefetch and count is None:
-                    vectors.prefetch(line + k // (8 // coding.bits) + _BYTES_AHEAD, 2)
-                words = read_words(self.isa, coding, line, k, count)
-                self.add_run(x_rows, k, words, parts.of_run(place.column + j, k, count), totals)
+        @contextmanager
+        def each_column(resumes: bool) -> Iterator[tuple[Value, Value, list[Variable]]]:
+            with f.loop("column", 0, self.columns) as j:
+                own = [row + j * vector.bytes for row in sums]
+                totals = [Variable("sum", x.load(vector) if resumes else f.constant(vector, 0)) for x in own]
+                yield place.column + j, place.y + y_column * j, totals
+                for address, total in zip(own, totals, strict=True):
+                    address.store(total.get())
 
-            in_steps(depth, coding.run(vector.lanes), "k", step)
-            for row, total in zip(sums, totals, strict=True):
-                (row + j * vector.bytes).store(total.get())
+        with (
+            each_column(False) as (column, line, totals),
+            f.loop("k", 0, whole, run * self.runs_at_once) as k,
+        ):
+            firsts = [k + number * run for number in range(self.runs_at_once)]
+            for first in firsts[:: CACHE_LINE // vector.bytes] if self.prefetch else ():
+                vectors.prefetch(line + first // (8 // coding.bits) + _BYTES_AHEAD, 2)
+            if self.prefetch:
+                parts.prefetch(column, k + _BYTES_AHEAD * (8 // coding.bits))
+            words = [read_words(self.isa, coding, line, first, None) for first in firsts]
+            self.add_runs(x_rows, k, words, parts, column, totals)
+
+        def add_rest(done: Value, count: Value | None) -> None:
+            """The columns are the inner loop here, so that they share the work on the masks."""
+            with each_column(True) as (column, line, totals):
+                words = read_words(self.isa, coding, line, whole + done, count)
+                self.add_run(x_rows, whole + done, words, parts.of_run(column, whole + done, count), totals)
+
+        in_steps(depth - whole, run, "k", add_rest)
         columns = ([(row + j * vector.bytes).load(vector) for j in range(self.columns)] for row in sums)
         return [[vectors.lane_sums(row) * self.shrunk_by] for row in columns]
+
+    @property
+    def runs_at_once(self) -> int:
+        return 1
+
+    def add_runs(
+        self,
+        x_rows: list[Value],
+        k: Value,
+        words: list[Value],
+        parts: Parts,
+        column: Value,
+        totals: list[Variable],
+    ) -> None:
+        self.add_run(x_rows, k, words[0], parts.of_run(column, k, None), totals)
 
     @property
     def shrunk_by(self) -> int:

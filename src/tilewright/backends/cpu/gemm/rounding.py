@@ -1,7 +1,8 @@
 """Products whose X is rounded to int8, piece by piece along K, to meet a quantised Y as integers.
 
 A piece is one of Y's blocks, or as much of one as a vector of Y's bytes holds. For each such vector, a row of
-X has a vector of bytes for each field of Y's bytes, then a vector of scales, and then one of sums.
+X has a vector of bytes for each field of Y's bytes, then a vector of scales, and then one of sums. For
+dot products, as many runs as have one piece for each lane are gathered: the first has the parts of them all.
 """
 
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from tilewright.backends.cpu.codegen.isa import Isa
 from tilewright.backends.cpu.codegen.routine import Routine
 from tilewright.backends.cpu.codegen.types import ROUNDER, TYPES
 from tilewright.backends.cpu.gemm.arithmetic import Arithmetic
-from tilewright.backends.cpu.gemm.dequantising import Coding, PackQuantised
+from tilewright.backends.cpu.gemm.dequantising import Coding, PackQuantised, Parts
 from tilewright.backends.cpu.gemm.dot_tile import QuantisedDotTile
 from tilewright.backends.cpu.gemm.outer_tile import OuterTile
 from tilewright.backends.cpu.gemm.packing import in_steps
@@ -51,6 +52,29 @@ def _run_bytes(isa: Isa, coding: Coding) -> int:
     return (8 // coding.bits + 2) * isa.vector_bytes
 
 
+def runs_gathered(isa: Isa, coding: Coding) -> int:
+    """Only where a run has whole bytes of zero points, since a block of K may start at any run."""
+    lanes = isa.vector_bytes // F32.bytes
+    pieces = coding.run(lanes) // coding.piece(lanes)
+    return lanes // pieces if pieces * coding.bits >= 8 else 1
+
+
+def _piece_sums(runs: list[Value]) -> Value:
+    """Lane i is the sum of piece i, where a piece has as many lanes as there are runs."""
+    lanes = runs[0].type.lanes
+    pieces = [[(number * lanes + lane) // len(runs) for lane in range(lanes)] for number in range(len(runs))]
+    # x86 shuffles fastest within 128 bits. That serves pieces that lie in them, but changes their order.
+    block = 4 if len(runs) <= 4 else lanes
+    while len(runs) > 1:
+        evens = [
+            side + at + x for at in range(0, lanes, block) for side in (0, lanes) for x in range(0, block, 2)
+        ]
+        odds = [lane + 1 for lane in evens]
+        runs = [x.shuffle(evens, y) + x.shuffle(odds, y) for x, y in zip(runs[::2], runs[1::2], strict=True)]
+        pieces = [[(x + y)[lane] for lane in evens] for x, y in zip(pieces[::2], pieces[1::2], strict=True)]
+    return runs[0].shuffle([pieces[0].index(piece) for piece in range(lanes)])
+
+
 @dataclass(frozen=True)
 class RoundX(Routine):
     """Takes the place of `PackX`. A piece with Inf or NaN gets the scale NaN."""
@@ -59,6 +83,7 @@ class RoundX(Routine):
     is_strided: bool
     coding: Coding
     unsigned: bool  # 128 is added, for an instruction that wants it beside a signed Y.
+    gathered: int  # Runs.
 
     def write(self, f: Function) -> None:
         params_at, source, target, _, rows, depth = f.parameters(
@@ -83,6 +108,20 @@ class RoundX(Routine):
                     (run + number * self.isa.vector_bytes).store(value)
 
             in_steps(depth, coding.run(lanes), "k", round_run)
+            if self.gathered > 1:
+                self._gather(into, depth // (coding.run(lanes) * self.gathered))
+
+    def _gather(self, row: Value, count: Value) -> None:
+        size, pitch = self.isa.vector_bytes, _run_bytes(self.isa, self.coding)
+        vector = F32.times(size // F32.bytes)
+        with row.function.loop("runs", 0, count) as number:
+            first = row + (number * (pitch * self.gathered) + (pitch - 2 * size))
+            scales, sums = (
+                [(first + (run * pitch + offset)).load(vector) for run in range(self.gathered)]
+                for offset in (0, size)
+            )
+            first.store(vectors.deal(scales)[0])
+            (first + size).store(_piece_sums(sums))
 
     def _rounded(self, floats: list[Value]) -> list[Value]:
         """Each lane of `floats` has the neighbours that one lane of Y's bytes meets."""
@@ -108,18 +147,46 @@ class RoundedDotTile(QuantisedDotTile):
     def shrunk_by(self) -> int:
         return 1
 
+    @property
+    def runs_at_once(self) -> int:
+        return runs_gathered(self.isa, self.coding)
+
+    def add_runs(
+        self,
+        x_rows: list[Value],
+        k: Value,
+        words: list[Value],
+        parts: Parts,
+        column: Value,
+        totals: list[Variable],
+    ) -> None:
+        self._add(x_rows, k, words, parts.of_run(column, k, None, len(words)), totals)
+
     def add_run(
         self, x_rows: list[Value], k: Value, words: Value, parts: tuple[Value, Value], totals: list[Variable]
     ) -> None:
+        self._add(x_rows, k, [words], parts, totals)
+
+    def _add(
+        self,
+        x_rows: list[Value],
+        k: Value,
+        runs: list[Value],
+        parts: tuple[Value, Value],
+        totals: list[Variable],
+    ) -> None:
         isa, vector, size, (scales, zeros) = self.isa, self.math.vector, self.isa.vector_bytes, parts
-        fields, f = _fields(self.coding, words), k.function
+        fields, pitch = [_fields(self.coding, words) for words in runs], _run_bytes(isa, self.coding)
         for x_row, total in zip(x_rows, totals, strict=True):
-            run = x_row + k // self.coding.run(vector.lanes) * _run_bytes(isa, self.coding)
-            whole = f.constant(words.type, 0)
-            for number, field in enumerate(fields):
-                whole = _add_products(isa, whole, field, (run + number * size).load(words.type, "x"))
-            x_scales, x_sums = ((run + (len(fields) + number) * size).load(vector) for number in range(2))
-            sums = (zeros * -1).times_plus(x_sums, whole.cast("sitofp", F32))
+            first, wholes = x_row + k // self.coding.run(vector.lanes) * pitch, []
+            for run, own in enumerate(fields):
+                whole = k.function.constant(own[0].type, 0)
+                for number, field in enumerate(own):
+                    x = (first + (run * pitch + number * size)).load(field.type, "x")
+                    whole = _add_products(isa, whole, field, x)
+                wholes.append(whole)
+            x_scales, x_sums = ((first + (pitch - back * size)).load(vector) for back in (2, 1))
+            sums = (zeros * -1).times_plus(x_sums, _piece_sums(wholes).cast("sitofp", F32))
             total.set(sums.times_plus(scales * x_scales, total.get()))
 
 

@@ -14,6 +14,7 @@ from tilewright.backends.cpu.gemm.rounding import (
     RoundedDotTile,
     RoundedOuterTile,
     RoundX,
+    runs_gathered,
     wants_unsigned_x,
 )
 from tilewright.backends.cpu.gemm.tile import Tile
@@ -70,9 +71,8 @@ def packers_for(view: Oriented, method: Method, tile_columns: int) -> tuple[Rout
         pack_x = PackX(isa, x_dtype, y_dtype, view.x_order, bool(view.y.zero_point))
         return pack_x, PackY(isa, y_dtype, view.y_order, vectors, y_sums)
     if view.rounds:
-        round_x = RoundX(
-            isa, x_dtype, view.x_order != "depth", coding, method != "dot" and wants_unsigned_x(isa)
-        )
+        form = (False, runs_gathered(isa, coding)) if method == "dot" else (wants_unsigned_x(isa), 1)
+        round_x = RoundX(isa, x_dtype, view.x_order != "depth", coding, *form)
         return round_x, PackLevels(isa, coding, view.y_order, vectors)
     pack_x = PackX(isa, x_dtype, y_dtype, view.x_order, False, coding.per_lane if method == "dot" else 1)
     return pack_x, PackQuantised(isa, coding, view.y_order, vectors)
