@@ -204,6 +204,85 @@ def test_weights_in_blocks(tmp_path, zero_points, level):
     assert_matches(folder, original(model), tolerance=2e-2 if level else 1e-5)
 
 
+def of_activations(folder, nodes, element=TensorProto.FLOAT, outputs="y", **shapes):
+    """Each axis of x, z and c is free, and so named by a letter."""
+    rank = {name: [f"{name}{axis}" for axis in range(len(shape))] for name, shape in shapes.items()}
+    others = [helper.make_tensor_value_info(name, element, rank[name]) for name in shapes if name != "x"]
+    model = saved(folder, nodes, {}, outputs, rank["x"], others, element)
+    sizes = ",".join(
+        f"{x}={size}" for name in shapes for x, size in zip(rank[name], shapes[name], strict=True)
+    )
+    return model, *exported(model, shape=sizes)
+
+
+def feeds_of(*shapes):
+    return {name: np.asarray(floats(*shape)) for name, shape in zip("xzc", shapes, strict=False)}
+
+
+def test_attentions_products_take_their_transposes_and_mask_along_at_any_size(tmp_path):
+    nodes = [
+        node("Transpose", "x", "q", perm=(0, 2, 1, 3)),
+        node("Transpose", "z", "k", perm=(0, 2, 3, 1)),
+        node("Transpose", "z", "v", perm=(0, 2, 1, 3)),
+        node("ms:FusedMatMul", "q k", "scores", alpha=0.25),
+        node("Add", "c scores", "masked"),
+        node("Softmax", "masked", "shares"),
+        node("MatMul", "shares v", "heads"),
+        node("Transpose", "heads", "y", perm=(0, 2, 1, 3)),
+    ]
+    model, folder, operators = of_activations(tmp_path, nodes, x=(2, 5, 3, 8), z=(2, 7, 3, 8), c=(2, 1, 1, 7))
+    assert operators == {"ours": 2, "Softmax": 1}
+    sizes = [(1, 1, 1), (1, 300, 64), (6, 64, 32), (7, 65, 17), (200, 1100, 70), (0, 5, 8), (13, 16, 1)]
+    calls = [feeds_of((2, m, 3, k), (2, n, 3, k), (2, 1, 1, n)) for m, n, k in sizes]
+    calls += [
+        feeds_of((1, m, 3, 8), (2, n, 1, 8), c) for m, n, c in ((9, 20, (1, 3, 9, 20)), (9, 20, (2, 1, 9, 1)))
+    ]
+    calls.append(feeds_of((1, 1, 1, 8), (1, 20, 1, 8), (2, 3, 9, 20)))  # The mask makes the result larger.
+    for feeds in calls[:4]:
+        feeds["c"][..., 1::3] = -np.inf
+    assert_matches(folder, original(model), calls)
+    for feeds, message in (
+        (feeds_of((2, 5, 3, 8), (2, 7, 3, 9), (2, 1, 1, 7)), "A's K is 8, and B's is 9"),
+        (feeds_of((2, 5, 3, 8), (2, 7, 3, 8), (2, 1, 1, 6)), "7 and 6 do not broadcast"),
+    ):
+        with pytest.raises(Exception, match=message):
+            opened(folder).run(None, feeds)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "shapes"),
+    [
+        ({}, [((70,), (2, 70, 9), (9,)), ((0,), (1, 0, 3), (3,)), ((5,), (3, 5, 1), (4,))]),
+        ({}, [((2, 9, 70), (70,), (2, 1)), ((1, 1, 3), (3,), (4, 7))]),
+        ({}, [((33,), (33,), ())]),
+        ({}, [((40, 300), (300, 90), (2, 1, 90)), ((3, 4), (4, 1), (1, 3, 70)), ((4, 0), (0, 5), (1, 4, 5))]),
+        ({"transB": 1, "transBatchA": 1, "transBatchB": 1}, [((7, 2, 3, 20), (18, 2, 3, 20), (18,))]),
+        ({"transBatchB": 1}, [((2, 7, 20), (20, 2, 18), (7, 18))]),
+    ],
+)
+def test_products_of_activations_keep_onnxs_ranks_and_broadcasts(tmp_path, attributes, shapes):
+    nodes = [node("ms:FusedMatMul", "x z", "h", alpha=-2.0, **attributes), node("Add", "h c", "y")]
+    model, folder, operators = of_activations(tmp_path, nodes, **dict(zip("xzc", shapes[0], strict=True)))
+    assert operators == {"ours": 1}
+    assert_matches(folder, original(model), [feeds_of(*own) for own in shapes])
+
+
+def test_products_of_activations_share_no_node_and_leave_other_types_alone(tmp_path):
+    nodes = [
+        node("Transpose", "z", "turned", perm=(1, 2, 0)),
+        node("MatMul", "x turned", "first"),
+        node("MatMul", "x x", "second"),
+        node("Add", "first second", "both"),
+        node("Transpose", "both", "moved", perm=(1, 0, 2)),
+        node("MatMul", "moved x", "y"),
+        *(node("Cast", name, f"wide_{name}", to=TensorProto.DOUBLE) for name in "xz"),
+        node("MatMul", "wide_x wide_z", "wide"),
+    ]
+    model, folder, operators = of_activations(tmp_path, nodes, outputs="y wide", x=(4, 4, 4), z=(4, 4, 4))
+    assert (operators["ours"], operators["MatMul"], operators["Add"]) == (3, 1, 0)
+    assert_matches(folder, original(model), [feeds_of((n, n, n), (n, n, n)) for n in (4, 19)])
+
+
 def test_what_our_operators_cannot_say_stays(tmp_path):
     nodes = [
         node("MatMul", "x w", "seen"),
@@ -223,13 +302,13 @@ def test_what_our_operators_cannot_say_stays(tmp_path):
     model = saved(tmp_path, nodes, weights, "seen y0 y1 y2 y3 y4 y5 y6", inputs=[overridable])
     folder, operators = exported(model)
     assert operators == {
-        "ours": 3,
+        "ours": 4,
         "Relu": 1,
         "QuickGelu": 1,
         "Add": 1,
         "Gemm": 1,
         "FusedGemm": 1,
-        "MatMul": 2,
+        "MatMul": 1,
     }
     assert_matches(
         folder, original(model), [{"x": floats(5, K), "default": floats(K, N)}, {"x": floats(1, K)}]
@@ -289,7 +368,7 @@ def test_a_winner_gains_on_average_and_loses_little_at_any_shape(tmp_path, ours_
 
     model = onnx_ir.load(linear(tmp_path))
     model.graph[0].name = "theirs"
-    (site,) = run.sites_in(model)
+    (site,) = rewriting.every_site(model, ())
     sides = Scripted("theirs", (50, 50)), Scripted("ours", ours_us)
     (verdict,) = race.race(*sides, [0, 1], [site], {"theirs": ["ours"]}, 2).values()
     assert (verdict.kept, verdict.worst) == (kept, 50 / max(ours_us))

@@ -11,7 +11,7 @@ from typing import Any
 from tilewright.kernel.calling import Array, Kernel, RowKernels
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
-from tilewright.kernel.exporting import CustomOperator, ExportJob, Files
+from tilewright.kernel.exporting import CustomOperator, ExportJob, Files, FreeOperator
 from tilewright.kernel.family import Family
 from tilewright.kernel.measuring import Probes, Timer
 from tilewright.kernel.space import InputSpace
@@ -93,7 +93,9 @@ class Backend(ABC):
         files: Files = self._room("export.files").kernel_files(job)
         return files
 
-    def operator_library(self, operators: Sequence[CustomOperator], domain: str, device: Device) -> bytes:
+    def operator_library(
+        self, operators: Sequence[CustomOperator | FreeOperator], domain: str, device: Device
+    ) -> bytes:
         """A shared library that ONNX Runtime loads. Only a back end that `runs_on_host` makes one."""
         library: bytes = self._room("export.operator_library").build(self, operators, domain, device)
         return library

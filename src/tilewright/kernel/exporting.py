@@ -46,6 +46,48 @@ class CustomOperator:
     case: Case  # Its name is the operator's.
     spans: Sequence[Span]  # From one row on, with no gap.
 
+    @property
+    def name(self) -> str:
+        return self.case.name
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """How a product sees a dense tensor: ONNX's Transpose, then FusedMatMul's transBatch and trans."""
+
+    order: tuple[int, ...] = ()  # With none, the tensor may have any rank.
+    moves_batch: bool = False
+    transposes: bool = False
+
+
+@dataclass(frozen=True)
+class FreeProduct:
+    """Transpose(alpha·A·B + addend) in float32, with ONNX's broadcasts, and every size given at run time.
+
+    A is contiguous along K, and the result's last axis stays last.
+    """
+
+    a: Arrangement
+    b: Arrangement
+    alpha: float = 1.0
+    adds: bool = False
+    out_order: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        transposes = sum(map(bool, (self.a.order, self.b.order, self.out_order)))
+        marks = [
+            "scaled" * (self.alpha != 1),
+            "add" * self.adds,
+            f"transposes: {transposes}" * bool(transposes),
+        ]
+        return ", ".join(["float32 activations", *filter(None, marks)])
+
+
+@dataclass(frozen=True)
+class FreeOperator:
+    name: str
+    product: FreeProduct
+
 
 @dataclass(frozen=True)
 class Entry:

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from statistics import geometric_mean, median
 
+from tilewright.export.onnx.rewriting import AnyProduct, AnySite
 from tilewright.export.onnx.sessions import Feeds, Profile, Session, in_turns
-from tilewright.export.onnx.sites import Product, Site
 from tilewright.report.model_export import Verdict
 
 _MOST_LOST = 0.01  # Of the model's time, by one product at any one shape.
@@ -17,17 +17,17 @@ def race(
     theirs: Session,
     ours: Session,
     samples: Sequence[Feeds],
-    sites: Iterable[Site],
+    sites: Iterable[AnySite],
     replacements: Mapping[str, Sequence[str]],
     nodes: int,
-) -> dict[Product, Verdict]:
+) -> dict[AnyProduct, Verdict]:
     most_rounds = min(25, _MOST_EVENTS // (nodes * len(samples)))
     rounds = [len(in_turns([theirs, ours], feeds, most_rounds)[0]) for feeds in samples]
     by_shape = [
         [list(islice(runs, count))[1:] for count in rounds]
         for runs in map(iter, (theirs.profiles(), ours.profiles()))
     ]
-    groups = defaultdict[Product, list[Site]](list)
+    groups = defaultdict[AnyProduct, list[AnySite]](list)
     for site in sites:
         groups[site.product].append(site)
     verdicts = {}

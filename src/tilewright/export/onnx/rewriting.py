@@ -1,21 +1,28 @@
 """A model's files: as ONNX Runtime's optimiser left it, and with our operators in place of its nodes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 
+from tilewright.export.onnx.free_sites import FreeSite, free_sites_in
 from tilewright.export.onnx.sessions import OPTIMISED_WEIGHTS
 from tilewright.export.onnx.sites import QUANTISED_ROLES, Product, Site, sites_in
-from tilewright.kernel.exporting import MARK
+from tilewright.kernel.exporting import MARK, FreeProduct
 
 MODEL, WEIGHTS = "model.onnx", "model.onnx.data"
 _MOST_INSIDE = 1 << 30  # Protobuf's limit is twice this, and a loader holds the file beside its tensors.
 
 # From a B of shape [K, N] to the bytes that the kernels read.
 Pack = Callable[[Any], Any]
+AnyProduct = Product | FreeProduct
+AnySite = Site | FreeSite
+
+
+def every_site(model: ir.Model, float32_nodes: Container[str]) -> list[AnySite]:
+    return [*sites_in(model), *free_sites_in(model, float32_nodes)]
 
 
 def tidy(path: Path, source: Path) -> None:
@@ -47,12 +54,17 @@ def _fetch_what_stayed(model: ir.Model, folder: Path) -> None:
 
 
 def rewrite(
-    source: Path, folder: Path, operators: Mapping[Product, str], domain: str, pack: Pack
+    source: Path,
+    folder: Path,
+    float32_nodes: Container[str],
+    operators: Mapping[AnyProduct, str],
+    domain: str,
+    pack: Pack,
 ) -> dict[str, list[str]]:
     """Writes MODEL, and WEIGHTS for a large one. Gives the names of the nodes that stand for each site."""
     model = ir.load(source)
     writer = _Writer(model, domain, pack)
-    sites = [site for site in sites_in(model) if site.product in operators]
+    sites = [site for site in every_site(model, float32_nodes) if site.product in operators]
     names = {site.name: writer.replace(site, operators[site.product]) for site in sites}
     weights = []
     for graph in model.graphs():
@@ -79,27 +91,31 @@ class _Writer:
         values += [value for node in nodes for value in node.outputs]
         self._taken = {node.name or "" for node in nodes} | {value.name or "" for value in values}
 
-    def replace(self, site: Site, operator: str) -> list[str]:
-        # An earlier replacement may have given the first node a new input.
-        first, last, signature = site.nodes[0], site.nodes[-1], site.product.signature
-        inputs, new = {**site.inputs, "a": first.inputs[0]}, []
-        if site.quantises:
-            parts = [ir.val(self._name(site, role)) for role in QUANTISED_ROLES]
-            new.append(
-                ir.node(
-                    "DynamicQuantizeLinear", [inputs["a"]], outputs=parts, name=self._name(site, "quantise")
-                )
-            )
-            inputs |= dict(zip(QUANTISED_ROLES, parts, strict=True))
-        if signature.packed:
-            inputs["b"] = self._packed_form(site)
-        ordered = [inputs[role] for role in signature.inputs]
-        new.append(ir.node(operator, ordered, domain=self._domain, name=self._name(site, "tilewright")))
+    def replace(self, site: AnySite, operator: str) -> list[str]:
+        new, last = list[ir.Node](), site.nodes[-1]
+        if isinstance(site, FreeSite):
+            inputs = [node.inputs[place] for node, place in site.readers]
+        else:
+            inputs = self._inputs_of(site, new)
+        new.append(ir.node(operator, inputs, domain=self._domain, name=self._name(site, "tilewright")))
         assert last.graph is not None
         ir.convenience.replace_nodes_and_values(
             last.graph, last, site.nodes, new, last.outputs, new[-1].outputs
         )
         return [node.name or "" for node in new]
+
+    def _inputs_of(self, site: Site, new: list[ir.Node]) -> list[ir.Value | None]:
+        """Any node that makes them is added to `new`."""
+        # An earlier replacement may have given the first node a new input.
+        inputs, signature = {**site.inputs, "a": site.nodes[0].inputs[0]}, site.product.signature
+        if site.quantises:
+            parts = [ir.val(self._name(site, role)) for role in QUANTISED_ROLES]
+            name = self._name(site, "quantise")
+            new.append(ir.node("DynamicQuantizeLinear", [inputs["a"]], outputs=parts, name=name))
+            inputs |= dict(zip(QUANTISED_ROLES, parts, strict=True))
+        if signature.packed:
+            inputs["b"] = self._packed_form(site)
+        return [inputs[role] for role in signature.inputs]
 
     def _packed_form(self, site: Site) -> ir.Value:
         b, trans_b = key = site.inputs["b"], site.product.signature.trans_b
@@ -111,7 +127,7 @@ class _Writer:
             self._model.graph.register_initializer(self._packed[key])
         return self._packed[key]
 
-    def _name(self, site: Site, part: str) -> str:
+    def _name(self, site: AnySite, part: str) -> str:
         return _fresh(f"{site.name}/{part}", self._taken)
 
 

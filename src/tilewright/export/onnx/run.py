@@ -1,7 +1,7 @@
 """One export of a model: optimise it, race its products, keep the winners, and compare the two models."""
 
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,11 +15,11 @@ from tilewright.backends import BACKEND_NAMES, backend_named, find_device
 from tilewright.dispatch.choice import fastest_choice
 from tilewright.export.onnx import destination
 from tilewright.export.onnx.race import race
-from tilewright.export.onnx.rewriting import MODEL, rewrite, tidy
+from tilewright.export.onnx.rewriting import MODEL, AnyProduct, every_site, rewrite, tidy
 from tilewright.export.onnx.sessions import Feeds, Session, in_turns, optimise
-from tilewright.export.onnx.sites import Product, sites_in
+from tilewright.export.onnx.sites import Product
 from tilewright.kernel.device import Device
-from tilewright.kernel.exporting import CustomOperator, Span
+from tilewright.kernel.exporting import CustomOperator, FreeOperator, FreeProduct, Span
 from tilewright.kernel.row_counts import ranges_within
 from tilewright.library.store import Library
 from tilewright.plan.dimensions import sample_shapes
@@ -58,21 +58,20 @@ def export_model(
         model, shapes = ir.load(optimised), sample_shapes(ranges)
         bound = [bound_inputs(model.graph, shape) for shape in shapes]
         samples = [seeded_inputs(inputs) for inputs, _, _ in bound]
-        rows = _rows_by_node(optimised, samples, device)
-        sites = list(sites_in(model))
-        used: dict[Product, list[int]] = {}
+        rows, float32_nodes = _surveyed(optimised, samples, device)
+        sites = every_site(model, float32_nodes)
+        used: dict[AnyProduct, list[int]] = {}
         for site in sites:
             if site.name in rows:
                 used.setdefault(site.product, []).extend(rows[site.name])
         if not used:
             raise UnsupportedError(
-                f"{name}: no product with constant weights runs in it, so there is nothing to export"
+                f"{name}: no product that we can replace runs in it, so there is nothing to export"
             )
         if options.trials is not None or options.time_limit_s is not None:
             _tune(used, options, progress)
-        build = partial(
-            _build, optimised, _operators(used, device, Library(options.library)), library, device
-        )
+        operators = _operators(used, device, Library(options.library))
+        build = partial(_build, optimised, float32_nodes, operators, library, device)
         replacements = build(staging / "all", used)
         verdicts = race(
             Session(optimised, device.units, profiled=True),
@@ -99,24 +98,26 @@ def _host(options: RunOptions) -> Device:
     return find_device(name, options.device, options.threads)
 
 
-def _rows_by_node(model: Path, samples: Sequence[Feeds], device: Device) -> dict[str, list[int]]:
+def _surveyed(model: Path, samples: Sequence[Feeds], device: Device) -> tuple[dict[str, list[int]], set[str]]:
+    """The rows of each node that runs, and those whose result is float32."""
     session, rows = Session(model, device.units, profiled=True), dict[str, list[int]]()
     for feeds in samples:
         session.run(feeds)
-    for profile in session.profiles():
+    for profile in (profiles := session.profiles()):
         for name, count in profile.rows.items():
             rows.setdefault(name, []).append(max(count, 1))
-    return rows
+    return rows, {name for profile in profiles for name in profile.float32}
 
 
-def _tune(used: Mapping[Product, Sequence[int]], options: RunOptions, progress: Progress) -> None:
+def _tune(used: Mapping[AnyProduct, Sequence[int]], options: RunOptions, progress: Progress) -> None:
     cases = [
         product.case(counts[-1], f"{product}, {counts[-1]} rows")
         for product, rows in used.items()
+        if isinstance(product, Product)
         for counts in _covering(rows)
         if counts[0] <= max(rows) and counts[-1] >= min(rows)
     ]
-    if run_cases("tune", cases, options, progress).interrupted:
+    if cases and run_cases("tune", cases, options, progress).interrupted:
         raise KeyboardInterrupt
 
 
@@ -125,8 +126,8 @@ def _covering(rows: Sequence[int]) -> list[range]:
 
 
 def _operators(
-    used: Mapping[Product, Sequence[int]], device: Device, library: Library
-) -> dict[Product, CustomOperator]:
+    used: Mapping[AnyProduct, Sequence[int]], device: Device, library: Library
+) -> dict[AnyProduct, CustomOperator | FreeOperator]:
     def span(product: Product, rows: range) -> Span:
         problem = product.case(rows[-1]).problem
         assert isinstance(problem, Gemm)
@@ -134,30 +135,31 @@ def _operators(
             rows, problem, fastest_choice(backend_named(device.backend), problem, device, library).candidate
         )
 
-    return {
-        product: CustomOperator(
-            product.case(1, f"{product.signature.operator}_{number}"),
-            [span(product, counts) for counts in _covering(rows)],
-        )
-        for number, (product, rows) in enumerate(used.items(), 1)
-    }
+    def operator(product: AnyProduct, number: int) -> CustomOperator | FreeOperator:
+        if isinstance(product, FreeProduct):
+            return FreeOperator(f"MatMul_{number}", product)
+        spans = [span(product, counts) for counts in _covering(used[product])]
+        return CustomOperator(product.case(1, f"{product.signature.operator}_{number}"), spans)
+
+    return {product: operator(product, number) for number, product in enumerate(used, 1)}
 
 
 def _build(
     optimised: Path,
-    operators: Mapping[Product, CustomOperator],
+    float32_nodes: Container[str],
+    operators: Mapping[AnyProduct, CustomOperator | FreeOperator],
     library: str,
     device: Device,
     folder: Path,
-    products: Iterable[Product],
+    products: Iterable[AnyProduct],
 ) -> dict[str, list[str]]:
     # A domain of its own keeps a model from loading with the library of another export.
     backend, domain = backend_named(device.backend), f"tilewright.{uuid.uuid4().hex[:12]}"
     own = {product: operators[product] for product in products}
     folder.mkdir()
     (folder / library).write_bytes(backend.operator_library(list(own.values()), domain, device))
-    names = {product: operator.case.name for product, operator in own.items()}
-    return rewrite(optimised, folder, names, domain, partial(backend.pack, device=device))
+    names = {product: operator.name for product, operator in own.items()}
+    return rewrite(optimised, folder, float32_nodes, names, domain, partial(backend.pack, device=device))
 
 
 def _compared(sessions: Sequence[Session], shape: Mapping[str, int], feeds: Feeds) -> Comparison:

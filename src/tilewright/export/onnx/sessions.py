@@ -12,6 +12,7 @@ from typing import Any
 
 import onnxruntime
 
+from tilewright.kernel import measuring
 from tilewright.problem.errors import InputError
 
 Feeds = Mapping[str, Any]
@@ -52,6 +53,7 @@ class Profile:
 
     times_us: Counter[str] = field(default_factory=Counter)
     rows: dict[str, int] = field(default_factory=dict)  # Of each one's first result.
+    float32: set[str] = field(default_factory=set)  # Those where it has this type.
 
 
 class Session:
@@ -86,7 +88,8 @@ class Session:
                 name, own = event["name"].removesuffix("_kernel_time"), profiles[-1]
                 own.times_us[name] += event["dur"]
                 for result in event["args"].get("output_type_shape", [])[:1]:
-                    (shape,) = result.values()
+                    ((element, shape),) = result.items()
+                    own.float32.update([name] * (element == "float"))
                     own.rows[name] = max(own.rows.get(name, 0), prod(shape[:-1]))
         return profiles[:-1]
 
@@ -96,8 +99,8 @@ def in_turns(sessions: Sequence[Session], feeds: Feeds, most_rounds: int = _MOST
     times: list[list[float]] = [[] for _ in sessions]
     end = time.perf_counter() + _SECONDS_PER_SHAPE
     while len(times[0]) < _FEWEST_ROUNDS or (len(times[0]) < most_rounds and time.perf_counter() < end):
-        for session, own in zip(sessions, times, strict=True):
+        for index in measuring.in_turns(len(sessions), len(times[0])):
             start = time.perf_counter()
-            session.run(feeds)
-            own.append(1e6 * (time.perf_counter() - start))
+            sessions[index].run(feeds)
+            times[index].append(1e6 * (time.perf_counter() - start))
     return times

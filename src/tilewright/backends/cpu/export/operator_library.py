@@ -17,6 +17,7 @@ from tilewright.backends.cpu.backend import CpuBackend
 from tilewright.backends.cpu.codegen.isa import Isa, isa_of, portable_isa
 from tilewright.backends.cpu.codegen.jit import cached_object, compile_object
 from tilewright.backends.cpu.codegen.routine import Routine
+from tilewright.backends.cpu.export import free_products
 from tilewright.backends.cpu.export.processor import processor_facts
 from tilewright.backends.cpu.export.row_tables import runner_of, sections_of
 from tilewright.backends.cpu.gemm.prepacking import Prepack
@@ -24,27 +25,32 @@ from tilewright.backends.cpu.runtime import pool, workspace
 from tilewright.backends.cpu.runtime.program import CALL
 from tilewright.backends.cpu.runtime.row_table import table_words
 from tilewright.kernel.device import Device
-from tilewright.kernel.exporting import MARK, CustomOperator
+from tilewright.kernel.exporting import MARK, CustomOperator, FreeOperator
 from tilewright.kernel.templates import templates_in
-from tilewright.problem.dtypes import UINT8, DType
+from tilewright.problem.dtypes import FLOAT32, UINT8, DType
 from tilewright.problem.errors import UnsupportedError
 from tilewright.problem.lowering import b_matrices
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
-def build(backend: CpuBackend, operators: Sequence[CustomOperator], domain: str, device: Device) -> bytes:
+def build(
+    backend: CpuBackend, every: Sequence[CustomOperator | FreeOperator], domain: str, device: Device
+) -> bytes:
     if sys.platform == "win32":
         raise UnsupportedError("the library of custom operators is built on Linux or macOS")
-    isa = isa_of(device)
+    isa, operators = isa_of(device), [x for x in every if isinstance(x, CustomOperator)]
+    free = [(x, free_products.routines_of(x.product, isa)) for x in every if isinstance(x, FreeOperator)]
     baseline, sections = portable_isa(isa.machine), [sections_of(backend, x.spans, device) for x in operators]
     tables = list(map(table_words, sections))
     runtime = {
         "take_part": pool.TakePart(baseline),
         "run_job": pool.RunJob(baseline),
+        "run": workspace.Run(baseline),
         "run_rows": runner_of((section for own in sections for section in own), baseline),
     }
     words = [*runtime.values(), *(word for table in tables for word in table)]
+    words += [word for _, own in free for word in own.every]
     routines = list(dict.fromkeys(word for word in words if isinstance(word, Routine)))
     templates = templates_in(_TEMPLATES)
     facts = processor_facts(isa.joined(routine.isa for routine in routines))
@@ -54,8 +60,13 @@ def build(backend: CpuBackend, operators: Sequence[CustomOperator], domain: str,
         domain=domain,
         operators=[_described(operator, isa) for operator in operators],
         tables=[[f"(intptr_t){x.symbol}" if isinstance(x, Routine) else str(x) for x in t] for t in tables],
-        routines=[routine.symbol for routine in routines if routine != runtime["run_rows"]],
+        routines=[
+            routine.symbol for routine in routines if routine not in (runtime["run"], runtime["run_rows"])
+        ],
         runtime={name: routine.symbol for name, routine in runtime.items()},
+        free_operators=free,
+        nest=free_products.nest_facts(device),
+        float_type=_onnx_type(FLOAT32),
         threads=device.units,
         pool=pool,
         workspace=workspace,
