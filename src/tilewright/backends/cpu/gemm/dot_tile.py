@@ -100,21 +100,26 @@ class QuantisedDotTile(DotTile):
                 for address, total in zip(own, totals, strict=True):
                     address.store(total.get())
 
+        def look_ahead(column: Value, line: Value, firsts: list[Value]) -> None:
+            if self.prefetch:
+                per_byte = 8 // coding.bits
+                parts.prefetch(column, firsts[0] + _BYTES_AHEAD * per_byte)
+                for first in firsts[:: CACHE_LINE // vector.bytes]:
+                    vectors.prefetch(line + first // per_byte + _BYTES_AHEAD, 2)
+
         with (
             each_column(False) as (column, line, totals),
             f.loop("k", 0, whole, run * self.runs_at_once) as k,
         ):
             firsts = [k + number * run for number in range(self.runs_at_once)]
-            for first in firsts[:: CACHE_LINE // vector.bytes] if self.prefetch else ():
-                vectors.prefetch(line + first // (8 // coding.bits) + _BYTES_AHEAD, 2)
-            if self.prefetch:
-                parts.prefetch(column, k + _BYTES_AHEAD * (8 // coding.bits))
+            look_ahead(column, line, firsts)
             words = [read_words(self.isa, coding, line, first, None) for first in firsts]
             self.add_runs(x_rows, k, words, parts, column, totals)
 
         def add_rest(done: Value, count: Value | None) -> None:
             """The columns are the inner loop here, so that they share the work on the masks."""
             with each_column(True) as (column, line, totals):
+                look_ahead(column, line, [whole + done])
                 words = read_words(self.isa, coding, line, whole + done, count)
                 self.add_run(x_rows, whole + done, words, parts.of_run(column, whole + done, count), totals)
 
