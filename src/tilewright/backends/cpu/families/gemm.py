@@ -65,14 +65,7 @@ class NestFamily(Family[Gemm, Blocking]):
     def configs(self, problem: Gemm, device: Device) -> Iterator[Blocking]:
         for view, swap in self._views(problem, self.isa(problem, device)):
             counts = thread_counts(device, vector_steps(view), _VECTOR_STEPS_PER_THREAD)
-            # The hardware follows the long runs of a packed B by itself.
-            can_prefetch = not (self.method == "direct" and view.y_order == "panels")
-            large = can_prefetch and problem.bytes_moved > device.cache_bytes[1] // 2
-            # A model's layers come from memory however small each is, and here prefetching costs nothing.
-            is_layer = self.method == "dot" and view.coding is not None
-            # A GEMV's speed turns on its prefetching, and it has few other choices.
-            prefetches = (True, False) if large and self.method != "packed" and view.m <= 2 else (large,)
-            prefetches = (True,) if is_layer else prefetches
+            is_settled = self._prefetches_always(view) is not None
             pack_x = self._must_pack_x(view) or (
                 view.x_order != "depth" and view.m * view.k * view.word_bytes > device.cache_bytes[0]
             )
@@ -81,7 +74,7 @@ class NestFamily(Family[Gemm, Blocking]):
                 for tile in dict.fromkeys(self.tiles(view))
                 for depth, widest in dict.fromkeys(_with_legal_depths(view, self.blocks(view, tile, device)))
                 for threads in counts
-                for prefetch in prefetches
+                for prefetch in self._prefetches(view, device)
                 for rows, columns, slices in _splits(
                     view, tile, depth, widest, threads, self.method == "packed"
                 )
@@ -90,9 +83,22 @@ class NestFamily(Family[Gemm, Blocking]):
             if found:
                 # Variations are tried on the most promising blocking alone, to keep the space small.
                 best = min(found, key=lambda config: estimate_cycles(view, self.method, config, device))
-                if can_prefetch and not is_layer:
+                if not is_settled:
                     yield replace(best, prefetch=not best.prefetch)
                 yield replace(best, pack_x=not pack_x)
+
+    def _prefetches_always(self, view: Oriented) -> bool | None:
+        """For a model's weights, which come from memory however small each is. None leaves it open."""
+        if self.method == "direct" and view.y_order == "panels":
+            return view.math.is_integer  # Floats' runs are so long that the hardware follows them.
+        return True if self.method == "dot" and view.coding else None
+
+    def _prefetches(self, view: Oriented, device: Device) -> tuple[bool, ...]:
+        if (always := self._prefetches_always(view)) is not None:
+            return (always,)
+        large = view.gemm.bytes_moved > device.cache_bytes[1] // 2
+        # A GEMV's speed turns on its prefetching, and it has few other choices.
+        return (True, False) if large and self.method != "packed" and view.m <= 2 else (large,)
 
     def _must_pack_x(self, view: Oriented) -> bool:
         if view.gemm.is_grouped:  # A tile may reach past the last row.

@@ -53,6 +53,8 @@ class OuterTile(Tile):
                 return [(first + j * size).load(math.vector, "y") for j in range(self.vectors)]
             if self.y_order == "panels":
                 first = place.y + word * stored.bytes
+                for j in range(self.vectors * self.prefetch):  # What the next tile reads at this depth.
+                    vectors.prefetch(first + y_vector * (self.vectors + j), 2)
                 return [math.y_words((first + y_vector * j).load(stored, "y")) for j in range(self.vectors)]
             first = place.y + word * group * y_depth
             if self.prefetch and self.y_order == "across":
