@@ -204,6 +204,43 @@ def test_weights_in_blocks(tmp_path, zero_points, level):
     assert_matches(folder, original(model), tolerance=2e-2 if level else 1e-5)
 
 
+@pytest.mark.parametrize("kind", ["floats", "blocks", "bytes"])
+def test_a_residual_is_added_in_the_product_whatever_its_shape(tmp_path, kind):
+    depth = 2000 if kind == "floats" else K  # So long that partial sums are kept.
+    first = {
+        "floats": node("MatMul", "x w", "h"),
+        "blocks": node("ms:MatMulNBits", "x blocks scales", "h", K=K, N=N, bits=4, block_size=32),
+        "bytes": node("ms:DynamicQuantizeMatMul", "x bytes scale", "h"),
+    }[kind]
+    quantised = tw.quantize(floats(K, N))
+    weights = {
+        "w": floats(depth, N) / 4,
+        "blocks": quantised.blocks,
+        "scales": quantised.scales,
+        "c": floats(N),
+    }
+    weights |= {"bytes": RANDOM.integers(-60, 60, (K, N), np.int8), "scale": np.float32(0.01)}
+    nodes = [first, node("Add", "h c", "g"), node("Relu", "g", "r"), node("Add", "z r", "y")]
+    other = helper.make_tensor_value_info("z", TensorProto.FLOAT, ("p", "q", "n"))
+    model = saved(tmp_path, nodes, weights, shape=("batch", "rows", depth), inputs=[other])
+    folder, operators = exported(model, shape=f"batch=1,rows=1..8,p=1,q=1..8,n={N}")
+    assert (operators["ours"], operators["Add"]) == (1, 0)
+    shapes = [((1, rows), (1, rows, N)) for rows in (1, 7, 33, 600)]
+    shapes += [((2, 300), (1, 300, N)), ((2, 9), (2, 1, 1)), ((1, 9), (3, 1, N)), ((2, 1), (1, 0, N))]
+    calls = [{"x": floats(*x, depth), "z": floats(*z)} for x, z in shapes]
+    assert_matches(folder, original(model), calls)
+    with pytest.raises(Exception, match="do not broadcast"):
+        opened(folder).run(None, {"x": floats(1, 3, depth), "z": floats(1, 4, N)})
+
+
+def test_two_products_that_are_added_do_not_both_take_the_addition(tmp_path):
+    nodes = [node("MatMul", "x w", "h"), node("MatMul", "x v", "g"), node("Add", "h g", "y")]
+    model = saved(tmp_path, nodes, {"w": floats(K, N), "v": floats(K, N)}, shape=(2, "rows", K))
+    folder, operators = exported(model)
+    assert operators == {"ours": 2}
+    assert_matches(folder, original(model), [{"x": floats(2, rows, K)} for rows in (1, 20)])
+
+
 def of_activations(folder, nodes, element=TensorProto.FLOAT, outputs="y", **shapes):
     """Each axis of x, z and c is free, and so named by a letter."""
     rank = {name: [f"{name}{axis}" for axis in range(len(shape))] for name, shape in shapes.items()}

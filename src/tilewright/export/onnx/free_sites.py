@@ -6,6 +6,7 @@ from math import isfinite
 
 import onnx_ir as ir
 
+from tilewright.export.onnx.sites import only_reader
 from tilewright.kernel.exporting import Arrangement, FreeProduct
 from tilewright.plan.onnx.nodes import RUNTIME_DOMAIN
 
@@ -50,7 +51,7 @@ def _site_of(node: ir.Node, taken: Container[ir.Node]) -> FreeSite | None:
 
     before, readers, arrangements = list[ir.Node](), [], []
     for place, (side, value) in enumerate(zip("AB", node.inputs, strict=True)):
-        maker = value.producer() if value and _only_reader(value) is node else None
+        maker = value.producer() if value and only_reader(value) is node else None
         order = _order(maker, last_stays=side == "A") if may_join(maker, "Transpose") else ()
         if maker and order:
             before.append(maker)
@@ -58,20 +59,16 @@ def _site_of(node: ir.Node, taken: Container[ir.Node]) -> FreeSite | None:
         flags = (bool(options.get(f"{name}{side}")) for name in ("transBatch", "trans"))
         arrangements.append(Arrangement(order, *flags))
 
-    nodes, follower = [*before, node], _only_reader(node.outputs[0])
+    nodes, follower = [*before, node], only_reader(node.outputs[0])
     if follower and may_join(follower, "Add"):
         readers.append((follower, int(follower.inputs[0] is node.outputs[0])))
         nodes.append(follower)
-        follower = _only_reader(follower.outputs[0])
+        follower = only_reader(follower.outputs[0])
     out_order = _order(follower, last_stays=True) if may_join(follower, "Transpose") else ()
     if follower and out_order:
         nodes.append(follower)
     a, b = arrangements
     return FreeSite(tuple(nodes), FreeProduct(a, b, alpha, len(readers) > 2, out_order), tuple(readers))
-
-
-def _only_reader(value: ir.Value) -> ir.Node | None:
-    return value.consumers()[0] if len(value.uses()) == 1 and not value.is_graph_output() else None
 
 
 def _order(transpose: ir.Node | None, last_stays: bool) -> tuple[int, ...]:

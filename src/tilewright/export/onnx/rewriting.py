@@ -22,7 +22,8 @@ AnySite = Site | FreeSite
 
 
 def every_site(model: ir.Model, float32_nodes: Container[str]) -> list[AnySite]:
-    return [*sites_in(model), *free_sites_in(model, float32_nodes)]
+    free = list(free_sites_in(model, float32_nodes))
+    return [*sites_in(model, (node for site in free for node in site.nodes)), *free]
 
 
 def tidy(path: Path, source: Path) -> None:
@@ -113,6 +114,8 @@ class _Writer:
             name = self._name(site, "quantise")
             new.append(ir.node("DynamicQuantizeLinear", [inputs["a"]], outputs=parts, name=name))
             inputs |= dict(zip(QUANTISED_ROLES, parts, strict=True))
+        if site.residual_place is not None:
+            inputs["residual"] = site.nodes[-1].inputs[site.residual_place]
         if signature.packed:
             inputs["b"] = self._packed_form(site)
         return [inputs[role] for role in signature.inputs]

@@ -1,7 +1,7 @@
 """The nodes of an optimised model that one of our products can stand for: one with constant weights, and any
-bias and activation that follow it."""
+bias, activation and residual that follow it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -31,11 +31,14 @@ class Product:
     beta: float = 1.0
 
     def case(self, rows: int, name: str = "") -> Case:
-        return Case(name, self.signature, alpha=self.alpha, beta=self.beta).with_rows(rows)
+        own = self.signature
+        residual = own.residual and Layout.dense(own.residual.dtype, (rows, own.residual.shape[-1]))
+        return Case(name, replace(own, residual=residual), alpha=self.alpha, beta=self.beta).with_rows(rows)
 
     def __str__(self) -> str:
         own, sizes = self.signature, self.case(1).lowered
-        marks = ["bias" * bool(own.bias), own.activation, "accuracy level 4" * (own.precision == "int8")]
+        marks = ["bias" * bool(own.bias), own.activation, "add" * bool(own.residual)]
+        marks.append("accuracy level 4" * (own.precision == "int8"))
         return ", ".join([f"{own.factor_types} N={sizes.n} K={sizes.k}", *filter(None, marks)])
 
 
@@ -45,13 +48,16 @@ class Site:
     product: Product
     inputs: Mapping[Role, ir.Value]
     quantises: bool = False  # Its `a` holds floats, from which QUANTISED_ROLES are still to be made.
+    residual_place: int | None = None  # Among the last node's inputs.
 
     @property
     def name(self) -> str:
         return self.nodes[0].name or ""
 
 
-def sites_in(model: ir.Model) -> Iterator[Site]:
+def sites_in(model: ir.Model, taken: Iterable[ir.Node] = ()) -> Iterator[Site]:
+    """No node belongs to two of them, or is one that is `taken`."""
+    additions = set(taken)
     for node in model.graph.all_nodes():
         if read := _READERS.get((node.domain, node.op_type)):
             with suppress(InputError):
@@ -59,6 +65,9 @@ def sites_in(model: ir.Model) -> Iterator[Site]:
                 with suppress(InputError):
                     while True:
                         site = _valid(_with_follower(site))
+                with suppress(InputError):
+                    site = _valid(_with_residual(site, additions))
+                    additions.add(site.nodes[-1])
                 yield site
 
 
@@ -175,12 +184,33 @@ _READERS: dict[tuple[str, str], Callable[[ir.Node], Site]] = {
 }
 
 
+def _follower(site: Site) -> ir.Node:
+    node = only_reader(site.nodes[-1].outputs[0])
+    if node is None or node.graph is not site.nodes[0].graph or not site.product.signature.extended:
+        raise InputError("nothing after it can be fused")
+    return node
+
+
+def only_reader(value: ir.Value) -> ir.Node | None:
+    return value.consumers()[0] if len(value.uses()) == 1 and not value.is_graph_output() else None
+
+
+def _with_residual(site: Site, taken: Container[ir.Node]) -> Site:
+    """With the addition of another activation. Its shape is known only when the model runs."""
+    node, out = _follower(site), site.product.case(1).lowered.out
+    _need((node.domain, node.op_type) == ("", "Add") and node not in taken and out.shape[-1] > 1)
+    place = int(node.inputs[0] is site.nodes[-1].outputs[0])
+    _need((other := node.inputs[place]) and other.const_value is None)
+    signature = replace(site.product.signature, residual=Layout.dense(out.dtype, out.shape))
+    product = replace(site.product, signature=signature)
+    return replace(site, nodes=(*site.nodes, node), product=product, residual_place=place)
+
+
 def _with_follower(site: Site) -> Site:
     """With the one node that reads its result, if that adds a bias, activates, or does both."""
     result, signature = site.nodes[-1].outputs[0], site.product.signature
-    _need(len(result.uses()) == 1 and not result.is_graph_output())
-    (node,) = result.consumers()
-    _need(node.graph is site.nodes[0].graph and signature.extended and signature.activation is None)
+    node = _follower(site)
+    _need(signature.activation is None)
     activation, inputs = _activation_of(node), dict(site.inputs)
     _need(activation is None or node.inputs[0] is result)
     for bias in (value for value in node.inputs if value is not None and value is not result):
