@@ -7,7 +7,7 @@ from tilewright.backends.cpu.gemm.blocking import Cut, cut
 from tilewright.backends.cpu.gemm.oriented import Oriented
 from tilewright.backends.cpu.gemm.parameters import Blocking, Method
 from tilewright.kernel.device import Device
-from tilewright.kernel.sizes import ceil_div
+from tilewright.kernel.sizes import ceil_div, round_up
 
 
 class Level(NamedTuple):
@@ -24,6 +24,7 @@ _MEMORY_FEED_OF_ALL_CORES = 70
 _TASK_CYCLES = 200
 _TILE_CYCLES = 25
 _SHARED_LINE_CYCLES = 10
+_SHORT_RUN_BYTES = 512  # A shorter run of memory takes as long as this one.
 _STALL_CYCLES_PER_WORD = 0.4  # When a strip of X is first read, if nothing has prefetched it.
 # To pack one vector of words.
 _PACK_X = {"depth": 1.5, "across": 6.0, "strided": 30.0}
@@ -174,7 +175,13 @@ def _copy_cycles(view: Oriented, method: Method, config: Blocking, blocks: Cut, 
             copies = min(copies, sharers + 0.1)
         each = _PACK_Y[view.y_order] + 2 * (view.group > 1)
         copy = words * ceil_div(view.n, lanes) * max(each, _EXPANDING[view.rounds][0] if view.coding else 0)
-        cycles += copies * max(copy, view.n * view.k * size / level.feed * 1.3)
+        reading = view.n * view.k * size / level.feed * 1.3
+        if view.y_order == "across" and view.math.is_integer and blocks.panels > 1:
+            # A vector of bytes fills several of words, even past a panel's edge. And their rows are short.
+            vectors = config.tile_columns // lanes
+            copy *= round_up(vectors, view.group) / vectors
+            reading *= max(1, _SHORT_RUN_BYTES / blocks.columns) if blocks.column_blocks > 1 else 1
+        cycles += copies * max(copy, reading)
     if not view.tiles_write or blocks.slices > 1:
         cycles += view.m * ceil_div(view.n, lanes) * (4 + 2 * blocks.slices)
         cycles += view.m * view.n * view.out.dtype.size / level.feed
@@ -196,7 +203,7 @@ def _streaming_cycles(
     if method != "packed":
         # Memory is fast only in long runs.
         if method == "dot" or view.y_order == "panels" or blocks.panels == 1:
-            run = blocks.depth * size
+            run = blocks.depth * size * (view.lanes if view.y_order == "panels" else 1)
         else:
             run = size * (min(blocks.columns, view.n) if blocks.depth <= 32 else config.tile_columns)
         slowness = 1 + (100 if level is _LEVEL_2 else 600) / run
