@@ -8,7 +8,7 @@ import pytest
 from cpu.drawn import HOST
 from threadpoolctl import threadpool_info
 
-from tilewright.backends.cpu.measure.timer import HostTimer, wait_until_idle
+from tilewright.backends.cpu.measure.timer import FEWEST_ROUNDS, HostTimer, wait_until_idle
 from tilewright.kernel.measuring import OperandSet
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import DTYPES
@@ -122,7 +122,7 @@ def test_contenders_take_turns_at_the_same_thread_count():
         time.sleep(0.002)
 
     timings = HostTimer(replace(HOST, units=1)).time_interleaved([[ours], [peer]])
-    assert sum(first != second for first, second in itertools.pairwise(log)) >= 5
+    assert sum(first != second for first, second in itertools.pairwise(log)) >= FEWEST_ROUNDS
     assert threads <= {1}
     assert timings[0].median_us >= 2000
 

@@ -5,6 +5,17 @@ import pytest
 torch = pytest.importorskip("torch")
 
 
+@pytest.fixture(autouse=True)
+def enabled_for_one_test():
+    """What `enable` has met would show in a later test's `explain` and `tune`."""
+    from tilewright.torch import disable, overrides
+
+    yield
+    disable()
+    for mode in overrides.MODES:
+        mode.forget()
+
+
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
     """Tensors of the test are made there."""

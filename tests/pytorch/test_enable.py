@@ -33,10 +33,7 @@ def ours(monkeypatch):
 
     monkeypatch.setattr(eager, "LAUNCHER", SimpleNamespace(run=run))
     RECORDS.clear()  # Those of earlier tests' graphs.
-    yield calls
-    disable()
-    for mode in overrides.MODES:
-        mode.forget()
+    return calls
 
 
 @pytest.fixture
