@@ -9,7 +9,7 @@ import pytest
 from array_helpers import launch
 
 from tilewright.backends.cpu.backend import BACKEND
-from tilewright.backends.cpu.codegen.isa import ISAS, portable_isa
+from tilewright.backends.cpu.codegen.isa import ISAS, portable_isa, runs
 from tilewright.problem.blocks import Blocks
 from tilewright.problem.dtypes import DTYPES
 from tilewright.problem.lowering import lower
@@ -28,7 +28,7 @@ def device_with(isa, threads=3):
 
 
 def runs_here(isa):
-    return {isa.machine, *isa.features} <= {*HOST.features, *HOST.extensions}
+    return runs(HOST, isa)
 
 
 def skip_unless_it_runs(isa):

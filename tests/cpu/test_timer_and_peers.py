@@ -8,7 +8,7 @@ import pytest
 from cpu.drawn import HOST
 from threadpoolctl import threadpool_info
 
-from tilewright.backends.cpu.measure.timer import FEWEST_ROUNDS, HostTimer, wait_until_idle
+from tilewright.backends.cpu.measure.timer import HostTimer, wait_until_idle
 from tilewright.kernel.measuring import OperandSet
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import DTYPES
@@ -110,7 +110,8 @@ def test_pytorch_is_a_peer_where_it_is_installed(signature, ways):
         assert sample.check_peer(peer.bind(OperandSet(sample.inputs, sample.out))).fault is None, peer.name
 
 
-def test_contenders_take_turns_at_the_same_thread_count():
+def test_contenders_take_turns_at_the_same_thread_count(monkeypatch):
+    monkeypatch.setattr("tilewright.backends.cpu.measure.timer.STEADY", 0)  # So that no round is spared.
     log, threads = [], set()
 
     def peer():
@@ -122,7 +123,7 @@ def test_contenders_take_turns_at_the_same_thread_count():
         time.sleep(0.002)
 
     timings = HostTimer(replace(HOST, units=1)).time_interleaved([[ours], [peer]])
-    assert sum(first != second for first, second in itertools.pairwise(log)) >= FEWEST_ROUNDS
+    assert sum(first != second for first, second in itertools.pairwise(log)) >= 5
     assert threads <= {1}
     assert timings[0].median_us >= 2000
 

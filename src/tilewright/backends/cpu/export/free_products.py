@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from tilewright.backends.cpu.codegen.isa import Isa, isa_of, portable_isa
 from tilewright.backends.cpu.codegen.routine import Routine
+from tilewright.backends.cpu.families.gemm import VECTOR_STEPS_PER_THREAD
 from tilewright.backends.cpu.gemm.nest import Block
 from tilewright.backends.cpu.gemm.oriented import oriented
 from tilewright.backends.cpu.gemm.packing import PackY
@@ -18,7 +19,6 @@ from tilewright.problem.problem import Gemm
 from tilewright.problem.signature import Layout, Signature
 
 _TILE_ROWS = 6
-_STEPS_PER_THREAD = 6000  # Multiply-adds of vectors. Less does not pay for sharing.
 _Y_ORDERS: tuple[Order, ...] = ("depth", "across", "strided")
 
 
@@ -43,7 +43,7 @@ def nest_facts(device: Device) -> dict[str, object]:
         **{"job": JOB, "stage": STAGE, "parameters": PARAMETERS, "axis": AXIS},
         **{"tile_rows": _TILE_ROWS, "tile_vectors": _tile_vectors(isa_of(device))},
         "packed_bytes": device.cache_bytes[1] // 4,
-        "steps_per_thread": _STEPS_PER_THREAD,
+        "steps_per_thread": VECTOR_STEPS_PER_THREAD,
     }
 
 

@@ -24,7 +24,7 @@ from tilewright.problem.problem import Gemm
 
 # The most memory that any one buffer takes, whatever the problem's size.
 BUFFER_LIMIT = 4 << 20
-_VECTOR_STEPS_PER_THREAD = 6000  # Less work than this does not pay for sharing it.
+VECTOR_STEPS_PER_THREAD = 6000  # Less work than this does not pay for sharing it.
 _STEPS_PER_TASK = 40_000
 _INVARIANT_DEPTH = 256
 FEW_ROWS = 16
@@ -64,7 +64,7 @@ class NestFamily(Family[Gemm, Blocking]):
 
     def configs(self, problem: Gemm, device: Device) -> Iterator[Blocking]:
         for view, swap in self._views(problem, self.isa(problem, device)):
-            counts = thread_counts(device, vector_steps(view), _VECTOR_STEPS_PER_THREAD)
+            counts = thread_counts(device, vector_steps(view), VECTOR_STEPS_PER_THREAD)
             is_settled = self._prefetches_always(view) is not None
             pack_x = self._must_pack_x(view) or (
                 view.x_order != "depth" and view.m * view.k * view.word_bytes > device.cache_bytes[0]

@@ -100,28 +100,24 @@ class QuantisedDotTile(DotTile):
                 for address, total in zip(own, totals, strict=True):
                     address.store(total.get())
 
-        def look_ahead(column: Value, line: Value, firsts: list[Value]) -> None:
+        def step(
+            column: Value, line: Value, totals: list[Variable], firsts: list[Value], count: Value | None
+        ) -> None:
             if self.prefetch:
                 per_byte = 8 // coding.bits
                 parts.prefetch(column, firsts[0] + _BYTES_AHEAD * per_byte)
                 for first in firsts[:: CACHE_LINE // vector.bytes]:
                     vectors.prefetch(line + first // per_byte + _BYTES_AHEAD, 2)
+            runs = [read_words(self.isa, coding, line, first, count) for first in firsts]
+            self.add_runs(x_rows, firsts[0], runs, parts.of_run(column, firsts[0], count, len(runs)), totals)
 
-        with (
-            each_column(False) as (column, line, totals),
-            f.loop("k", 0, whole, run * self.runs_at_once) as k,
-        ):
-            firsts = [k + number * run for number in range(self.runs_at_once)]
-            look_ahead(column, line, firsts)
-            words = [read_words(self.isa, coding, line, first, None) for first in firsts]
-            self.add_runs(x_rows, k, words, parts, column, totals)
+        with each_column(False) as own, f.loop("k", 0, whole, run * self.runs_at_once) as k:
+            step(*own, [k, *(k + number * run for number in range(1, self.runs_at_once))], None)
 
         def add_rest(done: Value, count: Value | None) -> None:
             """The columns are the inner loop here, so that they share the work on the masks."""
-            with each_column(True) as (column, line, totals):
-                look_ahead(column, line, [whole + done])
-                words = read_words(self.isa, coding, line, whole + done, count)
-                self.add_run(x_rows, whole + done, words, parts.of_run(column, whole + done, count), totals)
+            with each_column(True) as own:
+                step(*own, [whole + done], count)
 
         in_steps(depth - whole, run, "k", add_rest)
         columns = ([(row + j * vector.bytes).load(vector) for j in range(self.columns)] for row in sums)
@@ -131,30 +127,24 @@ class QuantisedDotTile(DotTile):
     def runs_at_once(self) -> int:
         return 1
 
-    def add_runs(
-        self,
-        x_rows: list[Value],
-        k: Value,
-        words: list[Value],
-        parts: Parts,
-        column: Value,
-        totals: list[Variable],
-    ) -> None:
-        self.add_run(x_rows, k, words[0], parts.of_run(column, k, None), totals)
-
     @property
     def shrunk_by(self) -> int:
         """Sums are this much too small until the end, so that none overflows before its scale is applied."""
         return self.coding.per_lane << self.coding.bits
 
-    def add_run(
-        self, x_rows: list[Value], k: Value, words: Value, parts: tuple[Value, Value], totals: list[Variable]
+    def add_runs(
+        self,
+        x_rows: list[Value],
+        k: Value,
+        runs: list[Value],
+        parts: tuple[Value, Value],
+        totals: list[Variable],
     ) -> None:
-        """One vector of a column's bytes, with its scales and zero points, times each row."""
-        vector, (scales, zeros) = self.math.vector, parts
-        runs, sums = [row + k * vector.element_bytes for row in x_rows], list[Value]()
+        """Vectors of a column's bytes, with their scales and zero points, times each row. Here it is one."""
+        vector, (scales, zeros), [words] = self.math.vector, parts, runs
+        starts, sums = [row + k * vector.element_bytes for row in x_rows], list[Value]()
         for number, y in enumerate(self.coding.levels(words, zeros, 1 / self.shrunk_by)):
-            xs = [(run + number * vector.bytes).load(vector, "x") for run in runs]
+            xs = [(start + number * vector.bytes).load(vector, "x") for start in starts]
             sums = [x.times_plus(y, sums[i]) if number else x * y for i, x in enumerate(xs)]
         for total, part in zip(totals, sums, strict=True):
             total.set(part.times_plus(scales, total.get()))

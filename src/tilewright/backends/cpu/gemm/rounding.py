@@ -16,7 +16,7 @@ from tilewright.backends.cpu.codegen.isa import Isa
 from tilewright.backends.cpu.codegen.routine import Routine
 from tilewright.backends.cpu.codegen.types import ROUNDER, TYPES
 from tilewright.backends.cpu.gemm.arithmetic import Arithmetic
-from tilewright.backends.cpu.gemm.dequantising import Coding, PackQuantised, Parts
+from tilewright.backends.cpu.gemm.dequantising import Coding, PackQuantised
 from tilewright.backends.cpu.gemm.dot_tile import QuantisedDotTile
 from tilewright.backends.cpu.gemm.outer_tile import OuterTile
 from tilewright.backends.cpu.gemm.packing import in_steps
@@ -152,22 +152,6 @@ class RoundedDotTile(QuantisedDotTile):
         return runs_gathered(self.isa, self.coding)
 
     def add_runs(
-        self,
-        x_rows: list[Value],
-        k: Value,
-        words: list[Value],
-        parts: Parts,
-        column: Value,
-        totals: list[Variable],
-    ) -> None:
-        self._add(x_rows, k, words, parts.of_run(column, k, None, len(words)), totals)
-
-    def add_run(
-        self, x_rows: list[Value], k: Value, words: Value, parts: tuple[Value, Value], totals: list[Variable]
-    ) -> None:
-        self._add(x_rows, k, [words], parts, totals)
-
-    def _add(
         self,
         x_rows: list[Value],
         k: Value,

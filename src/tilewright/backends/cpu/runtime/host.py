@@ -78,6 +78,7 @@ def _control_groups(root: Path, controller: str) -> Iterator[Path]:
             yield from (mount / folder for folder in (group, *group.parents))
 
 
+@cache
 def features() -> tuple[str, ...]:
     machine, present = _reported()
     return (machine, *sorted(present & FEATURES))
