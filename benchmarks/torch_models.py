@@ -23,6 +23,7 @@ from threading import Barrier
 
 import torch
 import transformers
+from kernel_profile import longest_kernels
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 ON_GPU = torch.cuda.is_available()
@@ -130,10 +131,11 @@ def speed_row(work: str, mode: str, explain: bool, turn: AbstractContextManager,
         with turn:
             error = max(float((call() - expected).norm() / expected.norm()) for call in calls[1:])
             rounds = [list(map(microseconds, calls)) for _ in range(ROUNDS)]
+            kernels = longest_kernels(calls[1]) if explain and ON_GPU and mode != "default" else ""
         theirs, *ours = map(median, zip(*rounds, strict=True))
         live, frozen, *_ = *(f"{own:.0f} | {theirs / own:.2f}×" for own in ours), " | "
         line = f"| {work} | {mode} | {theirs:.0f} | {live} | {frozen} | {error:.0e} |"
-        return f"{line}\n{tilewright.torch.explain()}" if explain else line
+        return f"{line}\n{tilewright.torch.explain()}\n{kernels}" if explain else line
 
 
 def cold_row(work: str, mode: str, side: str) -> str:

@@ -12,11 +12,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
 import torch
+from kernel_profile import longest_kernels
 from torch import Tensor, nn
 
 import tilewright.torch
@@ -120,7 +122,7 @@ class Side:
         return f"{(torch.cuda.max_memory_allocated() - before) / 1e6:.0f}"
 
 
-def rows(name: str, steps: int) -> Iterator[str]:
+def rows(name: str, steps: int, profile: bool) -> Iterator[str]:
     torch.manual_seed(0)
     work = WORKS[name]()
     sides = {"eager": Side(work), "`enable()`": Side(work, tilewright.torch.enable)}
@@ -142,19 +144,22 @@ def rows(name: str, steps: int) -> Iterator[str]:
         speed = f"{times[label]:.2f} | {times['eager'] / times[label]:.2f}× | {side.peak()}"
         drift = f"{max(drifts[label]):.0e}" if steps else ""
         yield f"| {name} | {label} | {speed} | {max(errors[label]):.1e} | {share:.2f} | {drift} |"
+    if profile:
+        yield longest_kernels(partial(sides["`enable()`"].milliseconds, 1))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("works", nargs="*", default=list(WORKS))
     parser.add_argument("--steps", type=int, default=0)
+    parser.add_argument("--profile", action="store_true")
     arguments = parser.parse_args()
     print(torch.cuda.get_device_name() if ON_GPU else f"{torch.get_num_threads()} threads")
     print("\nEach gradient's limit is twice eager's error, or 3e-7 if that is more.\n")
     print("| Work | Side | ms a step | Against eager | Peak, MB | Worst error | Share of the limit | Loss |")
     print("|---|---|" + "--:|" * 6)
     for name in arguments.works:
-        for row in rows(name, arguments.steps):
+        for row in rows(name, arguments.steps, arguments.profile):
             print(row, flush=True)
 
 

@@ -7,7 +7,7 @@ what the recordings say nothing about stays as it is. Problems that are held bac
 """
 
 import argparse
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import astuple, fields, is_dataclass, replace
 from importlib import import_module
 from pathlib import Path
@@ -57,9 +57,19 @@ def fit(problems: Mapping[Problem, Times], device: Device) -> dict[str, object]:
         vars(cost).update(rates)
         return rates
 
-    def residuals(shifts: np.ndarray) -> np.ndarray:
+    def estimates(shifts: np.ndarray, places: Iterable[int]) -> np.ndarray:
         apply(shifts)
-        estimated = np.log([family.estimate_us(p, config, device) for p, family, config, _ in kernels])
+        own = map(kernels.__getitem__, places)
+        return np.log([family.estimate_us(p, config, device) for p, family, config, _ in own])
+
+    # A step of the fit changes one rate, which few kernels have.
+    owners, last, everyone = np.array([name for name, _ in free]), np.zeros(len(free)), range(len(kernels))
+    estimated = estimates(last, everyone)
+    depends = {name: estimates(0.1 * (owners == name), everyone) != estimated for name in present}
+
+    def residuals(shifts: np.ndarray) -> np.ndarray:
+        stale = np.any([np.zeros(len(kernels)), *(depends[name] for name in owners[shifts != last])], axis=0)
+        estimated[stale], last[:] = estimates(shifts, np.flatnonzero(stale)), shifts
         parts = [PULL * shifts]
         for guess, truth in zip(np.split(estimated, ends[:-1]), np.split(measured, ends[:-1]), strict=True):
             level, misses, weights = levelled(guess, truth)

@@ -2,15 +2,16 @@
 
     python benchmarks/replay/record.py cuda benchmarks/replay/h100.json.gz
 
-With `--trials N`, it records searches of other problems instead, for `fit.py`. With `--layers` too, those
-are shaped as the products of models are. Trials go to the kernel library, so a run that is cut off goes on
-where it stopped.
+With `--trials N`, it records searches of other problems instead, for `fit.py`. With `--layers` or
+`--serving` too, those are shaped as the products of models are. Trials go to the kernel library, so a run
+that is cut off goes on where it stopped.
 """
 
 import argparse
 import random
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from statistics import median
@@ -24,7 +25,7 @@ from tilewright.measure.worker import Worker
 from tilewright.measure.worker_service import Equipment
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import dtype_named
-from tilewright.problem.signature import Layout, Signature
+from tilewright.problem.signature import Layout, Precision, Signature
 from tilewright.tuning.options import RunOptions
 from tilewright.tuning.run import run_cases
 
@@ -63,19 +64,51 @@ def varied_cases(most_flops: float, seed: int) -> Iterator[Case]:
         yield Case(f"{number}-{kind}-{m}x{n}x{k}", signature)
 
 
+class Sizes(random.Random):
+    """They are drawn, and are no model's."""
+
+    def between(self, least: int, most: int, unit: int = 1) -> int:
+        return round(least * (most / least) ** self.random() / unit) * unit
+
+    def layer(self) -> tuple[int, int]:
+        width, wide = (width := self.between(768, 6144, 128)), self.between(2 * width, 4 * width, 256)
+        return self.choice([(width, width), (width // 4, width), (wide, width), (width, wide)])
+
+    def few(self) -> int:
+        return self.choice([1, 1, 2, 4, 8, 12, 16, 24, 32, 32, 48, 64])
+
+
+def serving_cases(seed: int) -> Iterator[Case]:
+    """What a language model's server asks for, and float64."""
+    draw = Sizes(seed)
+
+    def many() -> int:
+        return draw.choice([draw.between(128, 8192, 64), 128 << draw.randrange(6)])
+
+    def float8(rows: int, precision: Precision) -> Case:
+        case = shorthand.scaled_float8("e4m3", rows, *draw.layer(), draw.choice([None, 128]))
+        return replace(case, signature=replace(case.signature, precision=precision))
+
+    def experts() -> Case:
+        count, sides = draw.between(8, 128, 4), (draw.between(768, 4096, 128), draw.between(512, 3072, 128))
+        return shorthand.grouped(shorthand.gemm("bf16", count * draw.between(2, 512), *sides), count)
+
+    while True:
+        yield from (
+            shorthand.gemm("bf16", rows(), *draw.layer(), "nt") for rows in (*[many] * 5, *[draw.few] * 2)
+        )
+        yield from (float8(rows(), precision) for rows in (draw.few, many) for precision in ("full", "fp8"))
+        yield from (shorthand.quantised("bf16", rows(), *draw.layer(), 4, 128) for rows in (draw.few, many))
+        yield experts()
+        yield shorthand.gemm(
+            "f64", *(draw.between(512, 3072, 64) for _ in range(3)), draw.choice(["nt", "nn"])
+        )
+
+
 def layer_cases(seed: int) -> Iterator[Case]:
-    """What decoding, training and simulation ask for. The sizes are drawn, and are no model's."""
-    draw = random.Random(seed)
-
-    def between(least: int, most: int, unit: int = 1) -> int:
-        return round(least * (most / least) ** draw.random() / unit) * unit
-
-    def layer() -> tuple[int, int]:
-        width, wide = (width := between(768, 6144, 128)), between(2 * width, 4 * width, 256)
-        return draw.choice([(width, width), (width // 4, width), (wide, width), (width, wide)])
-
-    def few() -> int:
-        return draw.choice([1, 1, 2, 4, 8, 12, 16, 24, 32, 32, 48, 64])
+    """What decoding, training and simulation ask for."""
+    draw = Sizes(seed)
+    between, layer, few = draw.between, draw.layer, draw.few
 
     def weights(rows: int) -> Case:
         return shorthand.quantised("bf16", rows, *layer(), 4, draw.choice([128, 128, 128, 64, 32]))
@@ -117,11 +150,12 @@ def main() -> None:
     parser.add_argument("output", type=Path)
     parser.add_argument("--problems", type=int, default=24)
     parser.add_argument("--trials", type=int)
-    parser.add_argument("--layers", action="store_true")
+    parser.add_argument("--layers", dest="drawn", action="store_const", const=layer_cases)
+    parser.add_argument("--serving", dest="drawn", action="store_const", const=serving_cases)
     arguments = parser.parse_args()
     exhaustive = arguments.trials is None
     drawn = varied_cases(MOST_FLOPS[arguments.backend], SEEDS["exhaustive" if exhaustive else "searched"])
-    drawn = layer_cases(SEEDS["searched"]) if arguments.layers else drawn
+    drawn = arguments.drawn(SEEDS["searched"]) if arguments.drawn else drawn
     cases = list(islice(drawn, arguments.problems))
     run = run_cases(
         "tune", cases, RunOptions(arguments.backend, exhaustive=exhaustive, trials=arguments.trials)

@@ -45,14 +45,18 @@ class Recording:
 def _tables(times: Times) -> dict[str, dict[str, list]]:
     tables = {}
     for candidate, time_us in times.items():
-        table = tables.setdefault(candidate.family, {"settings": list(candidate.config), "rows": []})
+        name, settings = candidate.family, list(candidate.config)
+        # A setting may be left out at its default, and such kernels get a table of their own.
+        while tables.get(name, {}).get("settings", settings) != settings:
+            name += "+"
+        table = tables.setdefault(name, {"settings": settings, "rows": []})
         table["rows"].append([*candidate.config.values(), time_us and float(f"{time_us:.4g}")])
     return tables
 
 
 def _times(tables: dict[str, dict[str, list]]) -> Times:
     return {
-        Candidate.of(family, dict(zip(table["settings"], settings, strict=True))): time_us
+        Candidate.of(family.rstrip("+"), dict(zip(table["settings"], settings, strict=True))): time_us
         for family, table in tables.items()
         for *settings, time_us in table["rows"]
     }

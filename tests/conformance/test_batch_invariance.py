@@ -87,3 +87,17 @@ def test_quantised_operands(target):
 def test_a_complex_product_is_refused(target):
     with pytest.raises(tw.InputError, match="cannot be batch-invariant"):
         target.call("matmul", data("complex64", 2, 3), data("complex64", 3, 2), batch_invariant=True)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("dtype", ["float16", "float8_e4m3fn"])
+def test_rows_of_a_layer_keep_their_bits_in_whatever_tile(target, dtype):
+    a, b = (target.native(data(dtype, lines, 1040)) for lines in (1500, 1200))
+    options = {"trans_b": True, "batch_invariant": True, "out_dtype": "float32"}
+    whole = as_numpy(tw.gemm(a, b, **options, backend=target.name))
+    for rows in (np.s_[:1], np.s_[5:37], np.s_[100:400], np.s_[3:]):
+        layouts = layout_of(a[rows]), layout_of(b)
+        signature = Signature("Gemm", *layouts, trans_b=True, extended=True, precision="invariant")
+        for candidate in target.candidates(lower(signature).problem):
+            result = as_numpy(Dispatcher(candidate, target.device).gemm(a[rows], b, **options))
+            assert result.tobytes() == whole[rows].tobytes(), (rows, candidate)

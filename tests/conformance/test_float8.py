@@ -1,5 +1,7 @@
 """8-bit floats, which are widened exactly and summed in float32."""
 
+from dataclasses import replace
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ import tilewright as tw
 from tilewright.dispatch.arrays import as_numpy
 from tilewright.dispatch.dispatcher import Dispatcher
 from tilewright.dispatch.launcher import Options
+from tilewright.formats.shorthand import scaled_float8
 from tilewright.problem.dtypes import dtype_named
 from tilewright.problem.lowering import lower
 from tilewright.problem.signature import Layout, Signature
@@ -132,3 +135,19 @@ def test_a_result_of_8_bits_is_rounded_to_even_and_saturates(target, dtype):
     )
     expected = values.clip(-largest, largest).astype(dtype).astype(np.float32)
     np.testing.assert_array_equal(as_numpy(result)[0].astype(np.float32), expected)
+
+
+@pytest.mark.parametrize("block", [None, 128])
+def test_the_8_bit_tensor_cores_are_within_their_own_bound(target, block):
+    target.check(replace(scaled_float8("e4m3", 70, 144, 400, block).signature, precision="fp8"))
+
+
+@pytest.mark.in_process
+def test_unless_they_are_asked_for_a_sum_keeps_every_bit(target):
+    """Beside 448², those tensor cores would drop each 1."""
+    a = np.ones((300, 256), ml_dtypes.float8_e4m3fn)
+    a[:, 0] = 448
+    factor = tw.Scaled(target.native(a), 1.0)
+    np.testing.assert_array_equal(target.call("gemm", factor, factor, trans_b=True), 448**2 + 255)
+    coarse = target.call("gemm", factor, factor, trans_b=True, precision="fp8")
+    np.testing.assert_allclose(coarse, 448**2 + 255, atol=127)

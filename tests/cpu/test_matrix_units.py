@@ -143,7 +143,8 @@ def test_a_unit_is_a_default_only_where_it_was_measured(isa, architecture):
     problem = draw_product(np.random.default_rng(0), isa in BYTE_ISAS, (300, 300, 300), BF16).problem
     families = [candidate.family for candidate in BACKEND.ranked(problem, device)]
     assert FAMILIES[isa.matrix_unit] in families
-    assert (families[0] in FAMILIES.values()) == ((isa.name, architecture) == ("avx512_bf16", "znver4"))
+    is_measured = isa.matrix_unit == "amx" or (isa.name, architecture) == ("avx512_bf16", "znver4")
+    assert (families[0] in FAMILIES.values()) == is_measured
 
 
 def test_a_library_s_winners_still_apply_where_a_matrix_unit_is_now_known():

@@ -9,6 +9,7 @@ import sys
 from itertools import pairwise
 
 from cuda_devices import GPUS, dense, gemm, quantised, shared_left, trilu
+from pipeline_kinds import PIPELINED, one_of_each_kind
 from recorded_launches import launches_as_triton_does
 
 from tilewright.backends.cuda.backend import BACKEND
@@ -63,8 +64,8 @@ ON_HOPPER = {
 
 def serialised(kernel):
     """Whether ptxas gave up overlapping the tensor cores' instructions, and made each wait for the last."""
-    steps = re.findall(r"\b[HI](GMMA)|WARPGROUP\.(DEPBAR)", kernel.asm["sass"])
-    return not any(first[0] and second[0] for first, second in pairwise(steps))
+    steps = re.findall(r"\b[HIQ](GMMA)|WARPGROUP\.(DEPBAR)", kernel.asm["sass"])
+    return bool(steps) and not any(first[0] and second[0] for first, second in pairwise(steps))
 
 
 def compile_complex_passes(device):
@@ -86,24 +87,31 @@ def compiled(device):
     compile_complex_passes(device)
     for name, problem in (EVERYWHERE | (ON_HOPPER if device.architecture == "sm_90" else {})).items():
         best = {candidate.family: candidate for candidate in reversed(BACKEND.ranked(problem, device))}
-        for family, candidate in best.items():
-            launches = [
-                triton_kernel(x, device) for x in BACKEND.program(problem, candidate, device).launches
-            ]
-            kernels = [launch.compile(device.architecture) for launch in launches]
-            code = "".join(kernel.asm.get("ptx") or kernel.asm["amdgcn"] for kernel in kernels)
-            yield {
-                "problem": name,
-                "family": family,
-                "shared_bytes": max(kernel.metadata.shared for kernel in kernels),
-                "tensor_memory": max(getattr(kernel.metadata, "tmem_size", 0) or 0 for kernel in kernels),
-                "tensor_cores": bool(re.search(r"wgmma\.mma_async|mma\.sync|tcgen05\.mma|v_mfma", code)),
-                "flushes": bool(re.search(r"v_(mfma|dot2)\w*f16", code)) and device.architecture == "gfx90a",
-                "serialised": any(serialised(kernel) for kernel in kernels if kernel.name == "pipelined"),
-                "launches_as_triton_does": not device.architecture.startswith("sm_")
-                or all(map(launches_as_triton_does, launches, kernels)),
-            }
+        yield from (report(name, problem, candidate, device) for candidate in best.values())
+
+
+def forms(name, device):
+    problem = PIPELINED[name].problem
+    return (report(name, problem, candidate, device) for candidate in one_of_each_kind(problem, device))
+
+
+def report(name, problem, candidate, device):
+    launches = [triton_kernel(x, device) for x in BACKEND.program(problem, candidate, device).launches]
+    kernels = [launch.compile(device.architecture) for launch in launches]
+    code = "".join(kernel.asm.get("ptx") or kernel.asm["amdgcn"] for kernel in kernels)
+    return {
+        "problem": name,
+        "family": candidate.family,
+        "shared_bytes": max(kernel.metadata.shared for kernel in kernels),
+        "tensor_memory": max(getattr(kernel.metadata, "tmem_size", 0) or 0 for kernel in kernels),
+        "tensor_cores": bool(re.search(r"wgmma\.mma_async|mma\.sync|tcgen05\.mma|v_mfma", code)),
+        "flushes": bool(re.search(r"v_(mfma|dot2)\w*f16", code)) and device.architecture == "gfx90a",
+        "serialised": any(serialised(kernel) for kernel in kernels if kernel.name == "pipelined"),
+        "launches_as_triton_does": not device.architecture.startswith("sm_")
+        or all(map(launches_as_triton_does, launches, kernels)),
+    }
 
 
 if __name__ == "__main__":
-    print(json.dumps(list(compiled(GPUS[sys.argv[1]]))))
+    device = GPUS[sys.argv[1]]
+    print(json.dumps(list(forms(sys.argv[2], device) if sys.argv[2:] else compiled(device))))

@@ -46,7 +46,7 @@ def test_the_forest_was_fitted_to_the_traits_that_it_is_given():
         (gemm("f32", 1, 1, 50000), math.e),
         (gemm("f32", 64, 64, 0), math.e),
         (gemm("f32", 64, 64, 64, precision="tf32"), 1),
-        (gemm("f64", 64, 64, 64), 1),
+        (gemm("f64", 64, 64, 64), math.e),
     ],
 )
 def test_the_forest_scales_the_estimates_of_recorded_types_only(monkeypatch, problem, factor):

@@ -168,7 +168,7 @@ REFUSED = {
     "k is 1.5": lambda: tw.trilu(A, 1.5),
     "upper is True or False": lambda: tw.trilu(A, upper="lower"),
     "trans_a is True or False": lambda: tw.gemm(A, B, trans_a=[1]),
-    "precision is 'full' or 'tf32'": lambda: tw.gemm(A, B, precision="half"),
+    "precision is 'full', 'tf32' or 'fp8'": lambda: tw.gemm(A, B, precision="half"),
     "unknown back end 'tpu'": lambda: tw.gemm(A, B, backend="tpu"),
     "out is a list": lambda: tw.trilu(A, out=A.tolist()),
     "out is read-only": lambda: tw.trilu(A, out=read_only(A)),

@@ -121,7 +121,7 @@ REFUSED = {
     "NBits stand for K×N as they are": lambda: tw.gemm(A, valid(), trans_b=True),
     "a Scaled as a or b, and NBits as b": lambda: tw.matmul(valid(), A),
     "gemm and matmul take quantised": lambda: tw.matmul_integer(BYTES.T, tw.Scaled(BYTES, 2.0)),
-    "precision is 'full' or 'tf32', not 'int8'": lambda: tw.matmul(A, A.T, precision="int8"),
+    "precision is 'full', 'tf32' or 'fp8', not 'int8'": lambda: tw.matmul(A, A.T, precision="int8"),
     "NaN or beyond float32": lambda: tw.quantize(A / 0),
     "quantize takes a matrix of floats": lambda: tw.quantize(A[0]),
     "Scaled takes int8, uint8 or 8-bit floats": lambda: tw.Scaled(A, 1.0),

@@ -1,6 +1,7 @@
 """PyTorch's own samples for the operators that `enable` replaces, with our kernels forced.
 
-It runs as a process of its own, because importing them changes PyTorch's global settings.
+It runs as a process of its own, because importing them changes PyTorch's global settings. Its arguments are
+the device and, to share out the compiling on a GPU, which part of how many to take.
 """
 
 import sys
@@ -52,8 +53,8 @@ def check(call, leaves, dtype):
 
 
 if __name__ == "__main__":
-    count = 0
-    for op, dtype in ((op, dtype) for op in op_db if op.name in NAMES for dtype in DTYPES):
+    count, (part, parts) = 0, map(int, sys.argv[2:])
+    for op, dtype in [(op, dtype) for op in op_db if op.name in NAMES for dtype in DTYPES][part::parts]:
         overrides.FORCED.forget()
         for call, leaves in calls_of(op, sys.argv[1], dtype):
             check(call, leaves, dtype)

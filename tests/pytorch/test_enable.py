@@ -312,6 +312,12 @@ def test_it_needs_no_compiler():
 def test_pytorchs_own_samples(device):
     pytest.importorskip("expecttest")
     command = [sys.executable, Path(__file__).with_name("opinfo_samples.py"), device]
-    run = subprocess.run(command, capture_output=True, text=True)
-    assert run.returncode == 0, run.stderr[-4000:]
-    assert int(run.stdout) > 500
+    parts = 11 if device == "cuda" else 1
+
+    def count(part):
+        run = subprocess.run([*command, str(part), str(parts)], capture_output=True, text=True)
+        assert run.returncode == 0, run.stderr[-4000:]
+        return int(run.stdout)
+
+    with ThreadPoolExecutor(parts) as threads:
+        assert sum(threads.map(count, range(parts))) > 500

@@ -124,5 +124,10 @@ def test_the_back_end_takes_over_scaled_mm_in_blocks(compiled, device):
     a_scale, b_scale = torch.rand(4, 16, device=device).T, torch.rand(2, 4, device=device).T
     fast = compiled(lambda *given: torch._scaled_mm(*given, out_dtype=BF16))
     expected = in_blocks(a, a_scale, 1, 128) @ in_blocks(b, b_scale, 128, 128)
-    assert_close(fast(a, b, a_scale, b_scale), expected.to(BF16))
+    # On a GPU both sides use the 8-bit tensor cores, whose sums have 14 bits.
+    theirs = (
+        torch._scaled_mm(a, b, a_scale, b_scale, out_dtype=torch.float32) if device == "cuda" else expected
+    )
+    allowed = max(2 * float((theirs - expected).abs().max()), 1e-5)
+    assert_close(fast(a, b, a_scale, b_scale), expected.to(BF16), rtol=1.6e-2, atol=allowed)
     assert len(compiled.ours) == 1

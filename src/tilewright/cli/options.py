@@ -34,7 +34,7 @@ _SPACE = (
 _MAX_SIZES = (
     "Of a shape list, only the N costliest. A Tensile config is sampled above N sizes, by default 2000."
 )
-_PRECISION = "tf32 lets float32 products lose precision, and int8 those with quantised weights."
+_PRECISION = "Allows less precision: tf32 for float32, int8 for quantised weights, fp8 for 8-bit floats."
 _LIBRARY = "The kernel library. The default is TILEWRIGHT_LIBRARY, or a file in your data folder."
 
 # Each one's type, default, placeholder and help.
@@ -58,7 +58,7 @@ _OPTIONS: dict[str, tuple[Any, object, str | None, str]] = {
     "case": (list[str], None, "GLOB", "Only cases with such a name. Repeatable."),
     "preset": (list[str], None, "NAME", "Only cases of this preset. Repeatable."),
     "primary": (bool, False, None, "Only cases that are marked as primary."),
-    "precision": (str, "full", "full|tf32|int8", _PRECISION),
+    "precision": (str, "full", "full|tf32|int8|fp8", _PRECISION),
     "batch_invariant": (bool, False, None, "A row's bits must not depend on the other rows."),
     "packed": (bool, False, None, "Pack B beforehand, as for constant weights."),
     "max_sizes": (int, None, "N", _MAX_SIZES),

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from tilewright.kernel.calling import Array, Kernel, RowKernels
-from tilewright.kernel.candidate import Candidate
+from tilewright.kernel.candidate import Candidate, settings_of
 from tilewright.kernel.device import Device
 from tilewright.kernel.exporting import CustomOperator, ExportJob, Files, FreeOperator
 from tilewright.kernel.family import Family
@@ -161,7 +161,7 @@ class Backend(ABC):
     def ranked(self, problem: Problem, device: Device) -> list[Candidate]:
         """Every legal candidate, the most promising first. The first is the default."""
         estimates = [
-            (self.config_us(problem, family, config, device), Candidate.of(family.name, vars(config)))
+            (self.config_us(problem, family, config, device), Candidate.of(family.name, settings_of(config)))
             for family in self.families
             if family.takes(problem, device)
             for config in family.configs(problem, device)

@@ -2,9 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 Setting = int | bool | str
+
+
+def settings_of(config: Any) -> dict[str, Setting]:
+    """A keyword-only field came after a release. At its default it is left out, so stored names match."""
+    known = config.__dataclass_fields__
+    return {
+        name: x for name, x in vars(config).items() if not known[name].kw_only or x != known[name].default
+    }
 
 
 @dataclass(frozen=True, slots=True)

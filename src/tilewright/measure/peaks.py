@@ -24,7 +24,7 @@ class Peaks:
 
 
 def roof_name(dtype: str, precision: str) -> str:
-    return precision if precision in ("tf32", "int8") else dtype
+    return precision if precision in ("tf32", "int8", "fp8") else dtype
 
 
 def arithmetic_of(problems: Iterable[Problem]) -> list[Arithmetic]:

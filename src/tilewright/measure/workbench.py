@@ -89,7 +89,8 @@ class Workbench:
         trial = self._check(candidate, random=True)
         if trial.outcome != "ok":
             return trial
-        calls = self._calls(candidate, self._rotating(random=True))
+        # Random groups are very uneven, and would favour other kernels than the case's own.
+        calls = self._calls(candidate, self._rotating(random=not self._case.signature.offsets))
         try:
             return replace(trial, timing=timer.time_trial(calls, leader_us))
         except Exception as error:

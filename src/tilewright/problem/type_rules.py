@@ -48,13 +48,15 @@ def _result_types(signature: Signature) -> tuple[DType, tuple[DType, ...]]:
 
 
 def check_precision(precision: object, in_blocks: bool) -> None:
-    if not (isinstance(precision, str) and precision in ("full", "tf32", "invariant", *["int8"] * in_blocks)):
-        known = "'full', 'tf32' or 'int8'" if in_blocks else "'full' or 'tf32'"
-        raise InputError(f"precision is {known}, not {precision!r}")
+    known = ("full", "tf32", "fp8", *["int8"] * in_blocks)
+    if not (isinstance(precision, str) and precision in (*known, "invariant")):
+        raise InputError(
+            f"precision is {', '.join(map(repr, known[:-1]))} or {known[-1]!r}, not {precision!r}"
+        )
 
 
 def asked_precision(precision: Precision, batch_invariant: object) -> Precision:
-    """TF32 and int8 are only ever allowed, so an invariant product does without them."""
+    """A lower precision is only ever allowed, so an invariant product does without it."""
     if getattr(batch_invariant, "ndim", 0) or batch_invariant not in (False, True):
         raise InputError(f"batch_invariant is True or False, not {batch_invariant!r}")
     check_precision(precision, in_blocks=True)

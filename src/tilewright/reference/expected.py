@@ -28,6 +28,8 @@ from tilewright.reference.toolkit import Toolkit, word_size
 _TF32_ERROR = 2.0**-9
 # What rounding to int8 costs: a value, as a share of its block's largest, and a result on random data.
 _INT8_ERROR, _INT8_LIMIT = 1 / 254, 0.02
+# The 8-bit tensor cores cut each of a block's 128 products to 13 bits below the block's sum so far.
+_FP8_ERROR = 128 * 2.0**-13
 # Relative Frobenius errors past which a peer is wrong. Libraries may add partial sums in the output's type.
 _PEER_LIMITS = {"float16": 1e-2, "bfloat16": 5e-2, "float32": 1e-4, "float64": 1e-12}
 # How far a float moves on becoming an integer: int8 is rounded, and int32 is cut.
@@ -103,7 +105,9 @@ class ExpectedFloats(Expected):
         accumulator = np.finfo(np.float64 if dtype == FLOAT64 else np.float32)
         tf32 = signature.a.dtype.part == FLOAT32 and signature.precision == "tf32"
         self._largest = float(output.max)
-        self._peer_limit = _PEER_LIMITS.get("float16" if tf32 else dtype.name, 0.0)
+        fp8 = signature.precision == "fp8" and signature.has_float8
+        self._peer_limit = _PEER_LIMITS.get(dtype.name, 0.0)
+        self._peer_limit = max(self._peer_limit, (tf32 or fp8) * _PEER_LIMITS["float16"])
         int8 = signature.precision == "int8"
         self._peer_limit += int8 * _INT8_LIMIT
         self._limit = math.inf
@@ -113,6 +117,7 @@ class ExpectedFloats(Expected):
         # The worst case is K, but the epilogue's roundings keep it from falling below the other bound.
         share = (4 * math.sqrt(k) if random else max(k, 4 * math.sqrt(k))) * float(accumulator.eps) / 2
         share += (tf32 * _TF32_ERROR + int8 * _INT8_ERROR) * (min(1, 8 / math.sqrt(k)) if random else 1)
+        share += fp8 * _FP8_ERROR * (0.5 / math.sqrt(k) if random else 1)
         share += len(signature.rare_parts) * float(accumulator.eps) / 2  # Each may round once more.
         for function in map(ALL_FUNCTIONS.__getitem__, activations_in(signature.epilogue)):
             share = share * function.slope + function.roundings * float(accumulator.eps) / 2

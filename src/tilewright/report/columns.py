@@ -101,7 +101,7 @@ def notes_of(case: CaseResult, *, name_peer: bool = True) -> list[str]:
         (case.peer_caveat, f"{case.peer}: {case.peer_caveat}"),
         (case.fits_cache, "the data fits in the cache, so these are warm times"),
         (case.packed, "B was packed beforehand, and the packing is not in the time"),
-        (case.precision in ("tf32", "int8"), f"lower precision ({case.precision}) was allowed"),
+        (case.precision in ("tf32", "int8", "fp8"), f"lower precision ({case.precision}) was allowed"),
         (case.precision == "invariant", "ours is batch-invariant, and the peer is not"),
         *((True, note) for note in case.notes),
     )

@@ -84,6 +84,7 @@ def _is_int4_buffer(node: Node) -> bool:
 def _with_precision(site: Site, invariant: bool) -> Site:
     if site.b is None:
         return site
-    precision: Precision = "invariant" if invariant else torchs_precision(example_of(site))
-    signature = replace(site.case.signature, precision=precision)
+    # PyTorch's own product of 8-bit floats is on their tensor cores.
+    usual: Precision = "fp8" if site.case.signature.has_float8 else torchs_precision(example_of(site))
+    signature = replace(site.case.signature, precision="invariant" if invariant else usual)
     return replace(site, case=replace(site.case, signature=signature))

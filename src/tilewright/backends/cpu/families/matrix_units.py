@@ -56,6 +56,9 @@ class Amx(MatrixFamily):
     name = "amx"
     unit = "amx"
 
+    def is_proven(self, device: Device) -> bool:
+        return True
+
     def tiles(self, view: Oriented) -> Iterable[Shape]:
         return [(AMX_SIDE << (view.m > AMX_SIDE), AMX_SIDE << (view.n > AMX_SIDE))]
 

@@ -1,7 +1,8 @@
-"""Rough times that rank configs. The rates are fitted to trials on Hopper; other GPUs get the same order."""
+"""Rough times that rank configs. The rates are fitted to an H100, and slowed to another card's limits."""
 
 from dataclasses import dataclass
 
+from tilewright.backends.cuda.codegen.card_limits import limits_of, memory_share
 from tilewright.backends.cuda.codegen.factors import Factor, Factors
 from tilewright.kernel.device import Device
 from tilewright.kernel.overlap import overlapped
@@ -27,23 +28,28 @@ class Rates:
     narrow: float  # The exponent by which loads slow down as they get narrower than 16 bytes.
 
 
-POINTER_16 = Rates(470, 690, 12, 560, 8.7, 11, 0, 0.19, 39, 1.2)
-POINTER_INT8 = Rates(1800, 42, 230, 530, 5.9, 6, 91, 0.19, 4.8, 1.2)
-POINTER_F32 = Rates(33, 32, 63, 810, 8.2, 58, 1.4, 3.4, 82, 1.6)
-POINTER_SPLIT = Rates(770, 600, 280, 1400, 6.9, 2, 0, 1.3, 63, 0.6)
-SLICED_16 = Rates(1000, 110, 58, 1200, 8.3, 3.3, 0, 2.6, 120, 1.3)
-SLICED_F32 = Rates(990, 300, 38, 320, 15, 14, 5.4, 5.2, 59, 1.1)
-STAGED_F32 = Rates(58, 65, 600, 480, 16, 13, 0, 1.3, 74, 0.48)
-STAGED_INT8 = Rates(1100, 300, 160, 540, 3.5, 19, 11, 0.94, 7.8, 1.3)
-TMA = Rates(520, 530, 25, 150, 7.9, 2.4, 0, 0.26, 31, 0)
-TMA_INT8 = Rates(720, 700, 23, 680, 7.2, 0.99, 0, 0.21, 6.4, 0)
-TMA_REGISTERS = Rates(470, 1300, 47, 290, 9.3, 1.9, 10, 0.2, 9.9, 0)
-TMA_SPLIT = Rates(77, 61, 130, 360, 11, 1.8, 0, 0.99, 20, 0)
-TMA_FOUR_BITS = Rates(350, 580, 150, 150, 4, 11, 0, 0.32, 37, 0)
-POINTER_QUANTISED = Rates(370, 480, 380, 500, 7.4, 34, 0, 1.8, 22, 1.2)
-GEMV_QUANTISED = Rates(270, 320, 44, 610, 4.5, 44, 0, 5, 25, 0.6)
-FEW_ROWS = Rates(350, 400, 180, 480, 11, 13, 0, 1.2, 180, 0)
-GEMV = Rates(690, 1000, 24, 510, 4.6, 24, 0, 5, 25, 0.6)
+POINTER_16 = Rates(450, 900, 9.7, 560, 8.2, 11, 0, 0.25, 33, 1.3)
+POINTER_INT8 = Rates(1900, 39, 230, 490, 5.4, 5.3, 94, 0.2, 4.8, 1.3)
+POINTER_F32 = Rates(210, 1200, 83, 790, 6.1, 46, 0.75, 3.9, 48, 1.8)
+POINTER_SPLIT = Rates(440, 2300, 260, 1300, 6.9, 2, 0, 1.5, 31, 0.6)
+SLICED_16 = Rates(690, 510, 50, 700, 8.2, 2.5, 0, 2, 140, 1.3)
+SLICED_F32 = Rates(1900, 370, 30, 320, 14, 6, 2.1, 3.8, 86, 1.1)
+STAGED_F32 = Rates(61, 920, 570, 300, 20, 12, 0, 1.5, 50, 0.36)
+STAGED_INT8 = Rates(910, 610, 120, 580, 4.4, 18, 13, 0.99, 6.9, 1.2)
+TMA = Rates(420, 460, 10, 770, 7.4, 6.4, 0, 0.25, 35, 0)
+TMA_INT8 = Rates(620, 850, 17, 650, 7.2, 0.85, 0, 0.21, 9.4, 0)
+TMA_REGISTERS = Rates(270, 1500, 42, 230, 9.4, 1.4, 10, 0.19, 11, 0)
+TMA_SPLIT = Rates(84, 1000, 120, 730, 10, 1.7, 0, 1.1, 19, 0)
+TMA_FOUR_BITS = Rates(230, 580, 130, 150, 1.6, 12, 0, 0.32, 49, 0)
+TMA_FLOAT8 = Rates(240, 270, 85, 1500, 9.5, 5.2, 0, 0.057, 64, 0)
+TMA_WIDENING = Rates(710, 620, 160, 370, 12, 2.5, 0, 0.13, 63, 0)
+TMA_FLOAT64 = Rates(460, 570, 35, 290, 11, 74, 0, 3.8, 23, 0)
+POINTER_FLOAT64 = Rates(550, 1100, 34, 480, 5.5, 46, 0, 4.7, 37, 1.2)
+POINTER_FLOAT8 = Rates(220, 320, 120, 450, 6.5, 15, 0, 0.68, 78, 1.2)
+POINTER_QUANTISED = Rates(380, 490, 420, 440, 6.6, 33, 0, 1.8, 18, 1.2)
+GEMV_QUANTISED = Rates(150, 270, 220, 330, 4.4, 41, 0, 5, 25, 0.6)
+FEW_ROWS = Rates(300, 300, 210, 390, 11, 12, 0, 1.1, 270, 0)
+GEMV = Rates(410, 150, 150, 170, 3.9, 23, 0, 5.3, 26, 0.6)
 GEMV_INT8 = Rates(260, 250, 630, 590, 8.8, 13, 0, 6.7, 26, 0.6)
 
 
@@ -62,9 +68,10 @@ class Passes:
     unstaged_store: float
     left_transpose: float  # What transposing the left factor costs, beside the right one.
     late_refill: float  # TMA refills a stage this many steps after its use.
+    margin_columns: float  # The product of a margin costs as if it were this much wider.
 
 
-PASSES = Passes(0.93, 0.076, 0.6, 0.98, 0.83, 1.1, 1.4, 0.42, 3.6, 1.7, 0.13)
+PASSES = Passes(0.7, 0.059, 0.82, 0.92, 0.83, 1.2, 1.1, 0.57, 2.9, 1.8, 0.018, 75)
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +92,7 @@ class Loop:
 def loop_us(factors: Factors, loop: Loop, device: Device, split: int = 1) -> float:
     """With the reduction, if K is split."""
     rates, m, n = loop.rates, factors.left.lines, factors.right.lines
+    limits, bandwidth = limits_of(device), MEMORY_BYTES_PER_US * memory_share(device)
     programs = ceil_div(m, loop.rows) * ceil_div(n, loop.columns) * factors.batches * split
     per_unit = ceil_div(programs, device.units)
     together = min(per_unit, max(loop.resident, 1))
@@ -100,6 +108,7 @@ def loop_us(factors: Factors, loop: Loop, device: Device, split: int = 1) -> flo
     # With few warps, a multiprocessor cannot hide its instructions' latencies.
     converting *= 1 + 4 / (loop.warps * together)
     multiplying = loop.rows * loop.columns * rates.multiply * loop.multiply_scale
+    multiplying /= limits.float64 if factors.given.bits == 64 else limits.products
     per_k = overlapped(loading, converting, multiplying) / 1000
     waiting = rates.latency / (loop.steps_ahead * together) * (steps > loop.steps_ahead)
     step = overlapped(loop.step * per_k + rates.step / together, waiting)
@@ -113,14 +122,14 @@ def loop_us(factors: Factors, loop: Loop, device: Device, split: int = 1) -> flo
         f.lines * f.stored_share * f.matrices(factors.batch) for f in (factors.left, factors.right)
     )
     moved = read_lines * factors.k * size + outputs * factors.out.dtype.size
-    time = LAUNCH_US + rates.start / 1000 + overlapped(busy / 1000, moved / MEMORY_BYTES_PER_US)
+    time = LAUNCH_US + rates.start / 1000 + overlapped(busy / 1000, moved / bandwidth)
     if split > 1:
         partials = PASSES.reduce_traffic * split * outputs * factors.sum_type.size
-        time += PASSES.reduce_us + PASSES.part_us * split + partials / MEMORY_BYTES_PER_US
+        time += PASSES.reduce_us + PASSES.part_us * split + partials / bandwidth
     return time
 
 
-def preparation_us(factors: Factors, prepared: list[Factor]) -> float:
+def preparation_us(factors: Factors, prepared: list[Factor], device: Device) -> float:
     if not prepared:
         return 0.0
     moved = sum(
@@ -130,4 +139,4 @@ def preparation_us(factors: Factors, prepared: list[Factor]) -> float:
         * (PASSES.prepare_traffic if f.along_k else PASSES.transposed_traffic)
         for f in prepared
     )
-    return PASSES.prepare_us + 2 * factors.k * moved / MEMORY_BYTES_PER_US
+    return PASSES.prepare_us + 2 * factors.k * moved / (MEMORY_BYTES_PER_US * memory_share(device))

@@ -72,7 +72,7 @@ class EpilogueSource(Visitor[str]):
         if dtype == BFLOAT16 and self.launch.settings["emulated"]:
             return "\n".join([*self.lines, _EMULATED_TO_BFLOAT16.format(value)])
         if dtype in FLOAT8:
-            return "\n".join([*self.lines, *narrowing(value, FLOAT8[dtype])])
+            return "\n".join([*self.lines, *narrowing(value, FLOAT8[dtype], self.tl)])
         if dtype.is_integer and self.factors.epilogue_type.is_float:
             return "\n".join([*self.lines, _TO_INTEGER[dtype].format(value=value, tl=self.tl)])
         return "\n".join([*self.lines, f"result = ({value}).to({self.tl}.{dtype})"])
@@ -88,8 +88,8 @@ class EpilogueSource(Visitor[str]):
             address = Addresses(self.launch).at(role, keep_shape=True, **indices)
             self.lines.append(_LOAD.format(role=role, tl=self.tl, address=address))
         if form := FLOAT8.get(operand.dtype):
-            self.lines += widening(f"{role}_values", f"{role}_halves", form, by_hardware=False)
-            return f"{role}_halves.to(tl.float32)"
+            self.lines += widening(f"{role}_values", f"{role}_halves", form, by_hardware=False, tl=self.tl)
+            return f"{role}_halves.to({self.tl}.float32)"
         return widened(self.launch, f"{role}_values", operand.dtype, self.factors.epilogue_type)
 
     def scaled(self, scalar: str, x: str) -> str:

@@ -154,7 +154,7 @@ class Factor:
         data = Lines(arena.take(dtype, count * width), tuple(first * width for first in firsts), width, 1)
         fields = 2 if split else 0 if dtype != INT8 else self._sum_chunks(padded_k)
         notes = Lines(arena.take(INT32, fields * count), firsts, 1, count) if fields else None
-        return replace(self, data=data, notes=notes, fields=fields, padded_k=padded_k)
+        return replace(self, data=data, notes=notes, fields=fields, padded_k=padded_k, widened=None)
 
     def _sum_chunks(self, padded_k: int) -> int:
         # A transposing program covers many lines, so K is cut too, or there would be too few programs.
@@ -208,6 +208,16 @@ class Factors:
     @property
     def scale_depth(self) -> int:
         return max((x.covers[1] for x in (self.left, self.right) if x.block_scales), default=0)
+
+    @property
+    def is_coarse(self) -> bool:
+        """Whether 8-bit floats go to the tensor cores as they are, which then keep only 14 bits of a sum."""
+        return self.left.dtype in FLOAT8
+
+    @property
+    def sums_blocks(self) -> bool:
+        """Whether each step's sums are added to the total outside the tensor cores, scaled or not."""
+        return self.is_coarse or self.scale_depth > 0
 
     @property
     def output_operands(self) -> dict[Role, Operand]:

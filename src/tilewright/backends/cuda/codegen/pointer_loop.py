@@ -22,7 +22,7 @@ LONGEST_INTEGER_SUM = 2**17 - 1
 _DEEPEST = {"split_tf32": 32, "split_f16": 64, "plain_f32": 32}
 # Triton gives a thread eight neighbours of what was loaded as 4 bits, and a shorter step comes out wrong.
 _SHORTEST_QUANTISED_STEP = 32
-_SLOWER_THAN_16_BITS = {"tf32": 2, "plain_f32": 12, "f64": 12}
+_SLOWER_THAN_16_BITS = {"tf32": 2, "plain_f32": 12}
 
 
 @dataclass(frozen=True)
@@ -153,10 +153,14 @@ def why_sum_too_long(factors: Factors, split: int, step: int) -> str | None:
     return None
 
 
-def _rates(arithmetic: str, sliced: bool) -> cost.Rates:
+def _rates(factors: Factors, arithmetic: str, sliced: bool) -> cost.Rates:
+    if arithmetic == "native" and factors.quantised:
+        return cost.POINTER_QUANTISED
+    if arithmetic == "native" and factors.has_float8 and not sliced:
+        return cost.POINTER_FLOAT8
     if arithmetic == "split_tf32":
         return cost.SLICED_F32 if sliced else cost.POINTER_F32
-    special = {"int8": cost.POINTER_INT8, "split_f16": cost.POINTER_SPLIT}
+    special = {"int8": cost.POINTER_INT8, "split_f16": cost.POINTER_SPLIT, "f64": cost.POINTER_FLOAT64}
     return special.get(arithmetic, cost.SLICED_16 if sliced else cost.POINTER_16)
 
 
@@ -170,9 +174,8 @@ def estimate_us(factors: Factors, tiling: Tiling, device: Device, split: int = 1
     ahead = tiling.stages - 1 if min(factors.left.vector_bytes, factors.right.vector_bytes) >= 4 else 1
     # Warpgroup instructions need 64 rows, and two warpgroups on 64 rows halve each other's width.
     wide_enough = HOPPER not in device.features or tiling.sliced or tiling.rows >= 16 * max(tiling.warps, 4)
-    scale = _SLOWER_THAN_16_BITS.get(arithmetic, 1) * (1 if wide_enough else 1.6)
-    is_unpacked = factors.quantised and arithmetic == "native"
-    rates = cost.POINTER_QUANTISED if is_unpacked else _rates(arithmetic, tiling.sliced)
+    scale = _SLOWER_THAN_16_BITS.get(arithmetic, 1) * (1 if wide_enough or arithmetic == "f64" else 1.6)
+    rates = _rates(factors, arithmetic, tiling.sliced)
     loop = cost.Loop(rates, tiling.rows, tiling.columns, tiling.step, tiling.warps, ahead, resident, scale)
     return cost.loop_us(factors, loop, device, split)
 

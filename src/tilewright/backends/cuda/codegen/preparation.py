@@ -6,6 +6,7 @@ from math import prod
 from tilewright.backends.cuda.codegen import cost
 from tilewright.backends.cuda.codegen.factors import Factor, Factors
 from tilewright.backends.cuda.codegen.program import NARROW_LIMIT, Arena, Argument, Launch, Size
+from tilewright.backends.cuda.codegen.scheduler import card_settings
 from tilewright.backends.cuda.codegen.thread_layout import BlockLayouts, block_layouts
 from tilewright.backends.cuda.runtime.devices import HOPPER
 from tilewright.kernel.device import Device
@@ -53,7 +54,7 @@ def prepare_launch(
         jobs.append(job)
         programs += blocks * job.chunks * prod(extents)
         wide |= max(given.reach(batch, k), prepared.reach(batch, k)) >= NARROW_LIMIT
-    settings = {"jobs": jobs, "batch_axes": len(batch)}
+    settings = {"jobs": jobs, "batch_axes": len(batch), **card_settings(device)}
     # Gluon's explicit layouts transpose in registers, where plain Triton goes through shared memory.
     gluon = HOPPER in device.features
     return Launch(
@@ -106,8 +107,8 @@ class Preparation:
     def workspace(self) -> Arena:
         return Arena("workspace", self.workspace_bytes)
 
-    def estimate_us(self) -> float:
-        return cost.preparation_us(self.factors, [given for given, _ in self.pairs.values()])
+    def estimate_us(self, device: Device) -> float:
+        return cost.preparation_us(self.factors, [given for given, _ in self.pairs.values()], device)
 
     def launches(self, device: Device) -> list[Launch]:
         if not self.pairs:

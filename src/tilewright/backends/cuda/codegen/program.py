@@ -32,6 +32,7 @@ class TensorMap:
     shape: tuple[int, int]
     row_stride: int
     block: tuple[int, int]
+    typed: bool = False  # 8-bit floats come as such, and not as bytes.
 
     @property
     def swizzle_bytes(self) -> int:

@@ -34,12 +34,17 @@ def triton_kernel(launch: Launch, device: Device) -> TritonKernel:
         launch = launch.holding(doubles | {name: x.held_as for name, x in values.items() if x.held_as})
     rendered = render(launch)
     options: dict[str, object] = {"num_warps": launch.warps, "num_stages": launch.stages}
-    options["enable_fp_fusion"] = True  # Triton is about to change its default.
+    options["enable_fp_fusion"] = _may_fuse(launch)
     options |= {"launch_pdl": True} if launch.follows else {}
     if launch.most_registers and device.architecture.startswith("sm_"):
         options["maxnreg"] = launch.most_registers
     parameters = {name: _parameter(name, x, launch.wide) for name, x in rendered.parameters.items()}
     return TritonKernel(launch.kernel, rendered.source, launch.grid, options, parameters)
+
+
+def _may_fuse(launch: Launch) -> bool:
+    """Which of two products joins a sum is the compiler's choice, and may differ from kernel to kernel."""
+    return "factors" not in launch.settings or launch.settings["factors"].precision != "invariant"
 
 
 def render(launch: Launch) -> Rendered:
@@ -57,7 +62,7 @@ def render(launch: Launch) -> Rendered:
             varies=addresses.varies,
             type_of=lambda dtype: f"{language}.{dtype.name}",
             widen=partial(widened, launch),
-            float8_widening=widening,
+            float8_widening=partial(widening, tl=language),
             epilogue_of=lambda sums: EpilogueSource(launch, sums).text(),
             held=_held_values(launch),
         )
@@ -79,8 +84,8 @@ def _parameter(name: str, argument: Argument, wide: bool) -> Parameter:
     match argument:
         case Pointer():
             return _address(argument)
-        case TensorMap(start=start, shape=shape, row_stride=row_stride, block=block):
-            return Descriptor(_address(start), shape, row_stride, block, argument.swizzle_bytes)
+        case TensorMap(start=start, shape=shape, row_stride=row_stride, block=block, typed=typed):
+            return Descriptor(_address(start, typed), shape, row_stride, block, argument.swizzle_bytes)
         case Value(held_as=DType() as dtype):
             return Address(element_type(dtype), name)
         case Value(dtype=dtype):
@@ -89,10 +94,9 @@ def _parameter(name: str, argument: Argument, wide: bool) -> Parameter:
     return Number("i64" if wide else "i32", argument.value, argument.multiple_of)
 
 
-def _address(pointer: Pointer) -> Address:
-    return Address(
-        element_type(pointer.dtype), pointer.buffer, pointer.byte_offset, 16 if pointer.aligned else 1
-    )
+def _address(pointer: Pointer, typed: bool = False) -> Address:
+    element = element_type(pointer.dtype, typed=typed)
+    return Address(element, pointer.buffer, pointer.byte_offset, 16 if pointer.aligned else 1)
 
 
 def _tidied(source: str) -> str:
@@ -105,7 +109,7 @@ def _tidied(source: str) -> str:
 def _header(launch: Launch, parameters: dict[str, Argument]) -> str:
     facts = [f"num_warps={launch.warps}", f"num_stages={launch.stages}", f"launch_pdl={launch.follows}"]
     facts += [f"maxnreg={launch.most_registers}"] * bool(launch.most_registers)
-    facts += ["64-bit sizes"] * launch.wide
+    facts += ["64-bit sizes"] * launch.wide + ["enable_fp_fusion=False"] * (not _may_fuse(launch))
     for name, argument in parameters.items():
         if isinstance(argument, Size) and argument.multiple_of > 1:
             facts.append(f"{name}%{argument.multiple_of}=0")

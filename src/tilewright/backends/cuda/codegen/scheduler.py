@@ -66,5 +66,8 @@ def tile_settings(
 ) -> dict[str, Any]:
     """What the template of every kernel that writes tiles is given."""
     tile = {"tile_rows": rows, "tile_columns": columns}
-    card = {"emulated": device.emulated, "converts_float8": HOPPER in device.features and not device.emulated}
-    return {"factors": factors, "scheduler": scheduler, **card, **tile}
+    return {"factors": factors, "scheduler": scheduler, **card_settings(device), **tile}
+
+
+def card_settings(device: Device) -> dict[str, bool]:
+    return {"emulated": device.emulated, "converts_float8": HOPPER in device.features and not device.emulated}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tilewright.backends.cuda.codegen.factors import Factors
 from tilewright.backends.cuda.codegen.line_values import addend_values
+from tilewright.backends.cuda.codegen.preparation import Preparation
 from tilewright.backends.cuda.codegen.program import (
     NARROW_LIMIT,
     Arena,
@@ -65,10 +66,17 @@ def reduce_launch(factors: Factors, split: Split, device: Device) -> Launch:
 
 
 def split_program(
-    factors: Factors, parts: int, step: int, device: Device, loop: Callable[[Split | None], Launch]
+    factors: Factors,
+    parts: int,
+    step: int,
+    device: Device,
+    loop: Callable[[Split | None], Launch],
+    preparation: Preparation | None = None,
 ) -> Program:
     """A main loop and, if K has several parts, their reduction."""
-    workspace = Arena("workspace")
+    workspace = preparation.workspace() if preparation else Arena("workspace")
     split = split_k(factors, parts, step, workspace) if parts > 1 else None
     launches = [loop(split), *([reduce_launch(factors, split, device)] if split else [])]
-    return Program.chain(launches, workspace, device)
+    return Program.chain(
+        [*(preparation.launches(device) if preparation else ()), *launches], workspace, device
+    )

@@ -11,11 +11,11 @@ class CudaType(NamedTuple):
     summed: DType
     arithmetic: str | None = None  # None where the precision and the card decide.
     narrow: bool = True  # The fast tensor-core instructions take it as it is.
-    transposes: bool = False  # wgmma reads it across K too.
+    transposes: bool = False  # The tensor cores get it from shared memory across K too.
 
 
 TYPES = {
-    FLOAT64: CudaType("fp64", FLOAT64, FLOAT64, "f64", narrow=False),
+    FLOAT64: CudaType("fp64", FLOAT64, FLOAT64, "f64", narrow=False, transposes=True),
     FLOAT32: CudaType("fp32", FLOAT32, FLOAT32, narrow=False),
     FLOAT16: CudaType("fp16", FLOAT16, FLOAT32, "native", transposes=True),
     BFLOAT16: CudaType("bf16", BFLOAT16, FLOAT32, "native", transposes=True),
@@ -23,8 +23,13 @@ TYPES = {
     UINT8: CudaType("u8", INT8, INT32, "int8"),
 }
 
+# The 8-bit floats that Hopper converts and multiplies, by their `specials`.
+HARDWARE_FLOAT8 = {"fn": "e4nv", "ieee": "e5"}
 
-def element_type(dtype: DType) -> str:
+
+def element_type(dtype: DType, *, typed: bool = False) -> str:
+    if dtype in FLOAT8 and typed:
+        return f"fp8{HARDWARE_FLOAT8[FLOAT8[dtype].specials]}"
     if dtype in FLOAT8:
         return "u8"  # Triton has each of them on some cards only.
     return TYPES[dtype].triton if dtype.is_float else f"{'i' if dtype.kind == 'signed' else 'u'}{dtype.bits}"

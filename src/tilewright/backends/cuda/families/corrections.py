@@ -3,17 +3,18 @@
 benchmarks/replay/fit_corrections.py fits the forest to recorded trials.
 """
 
+from dataclasses import replace
 from functools import cache
 from math import ceil, exp, log2
 from pathlib import Path
 from typing import Any
 
+from tilewright.backends.cuda.codegen.card_limits import is_fitted
 from tilewright.backends.cuda.codegen.factors import factors_of
 from tilewright.backends.cuda.families.forest import Forest
 from tilewright.kernel.device import Device
 from tilewright.kernel.family import Family, Tile
 from tilewright.kernel.sizes import ceil_div
-from tilewright.problem.dtypes import FLOAT64
 from tilewright.problem.problem import Gemm
 
 FOREST = Path(__file__).with_name("corrections.npz")
@@ -25,11 +26,10 @@ _FITTED_AS = {name: name for name in _FAMILIES} | {"split_f16_joined": "split_f1
 
 
 def is_corrected(problem: Gemm, family: str) -> bool:
-    """The recordings have no TF32, float64 or 8-bit floats, and of quantised weights only 4 bits by 16."""
+    """The recordings have no TF32, and of quantised weights only 4 bits by 16."""
     if problem.b.blocks and (problem.b.blocks.bits, problem.dtype.bits) != (4, 16):
         return False
-    recorded = problem.precision != "tf32" and problem.dtype != FLOAT64 and not problem.has_float8
-    return recorded and not problem.is_grouped and family in _FITTED_AS and not problem.is_empty
+    return problem.precision != "tf32" and family in _FITTED_AS and not problem.is_empty
 
 
 def traits(
@@ -39,13 +39,14 @@ def traits(
     tile = family.tile(problem, config) or Tile.swapped_if(
         problem.n < problem.m, 1, config.columns, config.split
     )
-    factors, waves = factors_of(problem), tile.count(problem) / device.units
+    typical = replace(problem, m=problem.typical_m) if problem.is_grouped else problem
+    factors, waves = factors_of(problem), tile.count(typical) / device.units
     left, right, out = factors.left, factors.right, problem.out
     steps, stages = max(ceil_div(problem.k, config.depth * tile.parts), 1), getattr(config, "stages", 2)
     sizes = {
         "estimate": estimate_us,
         "flops": max(problem.flops, 1),
-        "short_side": min(problem.m, problem.n, 64),
+        "short_side": min(problem.typical_m, problem.n, 64),
         "element": problem.dtype.size,
         "rows": tile.rows,
         "columns": tile.columns,
@@ -58,6 +59,8 @@ def traits(
         "parts": tile.parts,
         "waves": waves,
         "batches": problem.batches,
+        "column_tiles": ceil_div(problem.n, tile.columns),
+        "row_tiles": ceil_div(typical.m, tile.rows),
         "block": problem.b.blocks.size if problem.b.blocks else 1,
     }
     return {
@@ -65,18 +68,23 @@ def traits(
         **{name: name == _FITTED_AS[family.name] for name in _FAMILIES},
         **{x: getattr(config, x, False) for x in ("sliced", "swap", "persistent", "bulk_store", "prepare_a")},
         "short_loop": min(stages / steps, 2),
-        "useful": tile.useful(problem),
+        "useful": tile.useful(typical),
         "idle_in_last_wave": (1 - waves / ceil(waves)) * (waves > 1),
         "across_k": 2 - left.along_k - right.along_k,
         "narrow_loads": min(left.vector_bytes, right.vector_bytes) < 16,
         "narrow_stores": out.row_stride * out.dtype.size % 16 != 0,
         "bias": bool(problem.addends),
+        "teams": getattr(config, "teams", 1),
+        "margin": getattr(config, "margin", 0) > 0,
+        "float8": problem.has_float8 + (problem.precision == "fp8"),
+        "block_scales": problem.scale_depth > 0,
+        "grouped": problem.is_grouped,
     }
 
 
 def corrected_us(problem: Gemm, family: Family[Any, Any], config: Any, device: Device) -> float:
     estimate_us = family.estimate_us(problem, config, device)
-    if not is_corrected(problem, family.name):
+    if not (is_fitted(device) and is_corrected(problem, family.name)):
         return estimate_us
     known = traits(problem, family, config, estimate_us, device)
     return estimate_us * exp(_forest().predict(list(known.values())))

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import product
 
-from tilewright.backends.cuda.codegen import cost, tma_loop
+from tilewright.backends.cuda.codegen import cost, pipeline, tma_loop
 from tilewright.backends.cuda.codegen.factors import Factors, factors_of
 from tilewright.backends.cuda.codegen.line_values import line_values
+from tilewright.backends.cuda.codegen.pipeline import Pipeline
 from tilewright.backends.cuda.codegen.pointer_loop import tile_sides
 from tilewright.backends.cuda.codegen.program import Launch, Program, Size
 from tilewright.backends.cuda.codegen.scheduler import schedule, tile_settings
 from tilewright.backends.cuda.codegen.splitting import Split, split_counts, split_program, why_unsplittable
-from tilewright.backends.cuda.codegen.tma_loop import Pipeline
 from tilewright.backends.cuda.codegen.types import TYPES
 from tilewright.backends.cuda.families.base import CudaFamily
 from tilewright.backends.cuda.runtime.devices import HOPPER
@@ -134,28 +134,26 @@ class FourBitTma(CudaFamily[Gemm, SplitPipeline]):
         if not _is_unpackable(problem, device):
             return False
         factors = _weights_left(problem)
-        is_readable = tma_loop.is_readable(factors.left, ceil_div(problem.k, 2))
-        return is_readable and tma_loop.is_readable(factors.right, problem.k)
+        is_readable = pipeline.is_readable(factors.left, ceil_div(problem.k, 2))
+        return is_readable and pipeline.is_readable(factors.right, problem.k)
 
     def configs(self, problem: Gemm, device: Device) -> Iterator[SplitPipeline]:
         factors = _weights_left(problem)
-        for pipeline in tma_loop.pipelines(factors, device):
-            tiles = schedule(factors, pipeline.rows, pipeline.columns, device).tiles
-            for split in (1, *split_counts(tiles, problem.k, pipeline.depth, device.units)):
-                yield SplitPipeline(**vars(pipeline), split=split)
+        for own in pipeline.pipelines(factors, device):
+            tiles = schedule(factors, own.rows, own.columns, device).tiles
+            for split in (1, *split_counts(tiles, problem.k, own.depth, device.units)):
+                yield SplitPipeline(**vars(own), split=split)
 
     def why_illegal(self, problem: Gemm, config: SplitPipeline, device: Device) -> str | None:
         if _block_size(problem) % config.depth:
             return "a step through quantised weights has one scale for each line"
         if not config.persistent:
             return "the warps that unpack have no time to ask for tiles too"
-        if config.split > 1 and config.bulk_store:
-            return "the parts of a split K are stored directly"
         reason = why_unsplittable(problem.k, config.split, config.depth)
-        return reason or tma_loop.why_illegal(_weights_left(problem), config, device)
+        return reason or pipeline.why_illegal(_weights_left(problem), config, device, config.split)
 
     def estimate_us(self, problem: Gemm, config: SplitPipeline, device: Device) -> float:
-        return tma_loop.estimate_us(_weights_left(problem), config, device, config.split)
+        return pipeline.estimate_us(_weights_left(problem), config, device, config.split)
 
     def program(self, problem: Gemm, config: SplitPipeline, device: Device) -> Program:
         factors = _weights_left(problem)

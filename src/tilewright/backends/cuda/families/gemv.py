@@ -37,7 +37,7 @@ class Gemv(CudaFamily[Gemm, Strip]):
     dequantises = widens_float8 = True
 
     def applies(self, problem: Gemm, device: Device) -> bool:
-        return _vectors_left(problem).left.lines <= _MOST_VECTORS
+        return _vectors_left(problem).left.lines <= _MOST_VECTORS and not problem.scale_depth
 
     def configs(self, problem: Gemm, device: Device) -> Iterator[Strip]:
         factors = _vectors_left(problem)

@@ -42,7 +42,7 @@ class Repacked(CudaFamily[Gemm, Tiling]):
 
     def estimate_us(self, problem: Gemm, config: Tiling, device: Device) -> float:
         preparation = _preparation(problem)
-        return preparation.estimate_us() + pointer_loop.estimate_us(preparation.factors, config, device)
+        return preparation.estimate_us(device) + pointer_loop.estimate_us(preparation.factors, config, device)
 
     def program(self, problem: Gemm, config: Tiling, device: Device) -> Program:
         return in_panels(problem, _preparation, lambda panel: self._panel(panel, config, device))

@@ -7,16 +7,16 @@ small for the split could matter. A third computes the flagged tiles again from 
 from collections.abc import Iterator
 from functools import lru_cache
 
-from tilewright.backends.cuda.codegen import cost, pointer_loop, staged_loop, tma_loop
+from tilewright.backends.cuda.codegen import cost, pipeline, pointer_loop, staged_loop, tma_loop
 from tilewright.backends.cuda.codegen.factors import Factors, factors_of
 from tilewright.backends.cuda.codegen.joining import joinable_axis, joined
 from tilewright.backends.cuda.codegen.panels import in_panels
+from tilewright.backends.cuda.codegen.pipeline import Pipeline
 from tilewright.backends.cuda.codegen.pointer_loop import Tiling
 from tilewright.backends.cuda.codegen.preparation import Preparation
 from tilewright.backends.cuda.codegen.program import Arena, Launch, Pointer, Program
 from tilewright.backends.cuda.codegen.scheduler import TileScheduler, schedule
 from tilewright.backends.cuda.codegen.staged_loop import SPLIT_DEPTH, Staging
-from tilewright.backends.cuda.codegen.tma_loop import Pipeline
 from tilewright.backends.cuda.families.base import CudaFamily
 from tilewright.backends.cuda.runtime.devices import HOPPER, WITHOUT_NARROW_DOT
 from tilewright.kernel.device import Device
@@ -75,7 +75,7 @@ class SplitF16(CudaFamily[Gemm, Tiling]):
     def estimate_us(self, problem: Gemm, config: Tiling, device: Device) -> float:
         preparation = _preparation(problem)
         loop = pointer_loop.estimate_us(preparation.factors, config, device)
-        return preparation.estimate_us() + loop + cost.PASSES.repair_us
+        return preparation.estimate_us(device) + loop + cost.PASSES.repair_us
 
     def program(self, problem: Gemm, config: Tiling, device: Device) -> Program:
         return in_panels(problem, _preparation, lambda panel: self._panel(panel, config, device))
@@ -100,17 +100,17 @@ class SplitF16Tma(CudaFamily[Gemm, Pipeline]):
         return _preparation(problem).factors, factors_of(problem)
 
     def configs(self, problem: Gemm, device: Device) -> Iterator[Pipeline]:
-        return tma_loop.pipelines(self.factors(problem)[0], device)
+        return pipeline.pipelines(self.factors(problem)[0], device)
 
     def why_illegal(self, problem: Gemm, config: Pipeline, device: Device) -> str | None:
         halves, given = self.factors(problem)
-        return tma_loop.why_illegal(halves, config, device) or staged_loop.why_illegal(
+        return pipeline.why_illegal(halves, config, device) or staged_loop.why_illegal(
             given, _repair_staging(config), device
         )
 
     def estimate_us(self, problem: Gemm, config: Pipeline, device: Device) -> float:
-        loop = tma_loop.estimate_us(self.factors(problem)[0], config, device)
-        return _preparation(problem).estimate_us() + loop + cost.PASSES.repair_us
+        loop = pipeline.estimate_us(self.factors(problem)[0], config, device)
+        return _preparation(problem).estimate_us(device) + loop + cost.PASSES.repair_us
 
     def program(self, problem: Gemm, config: Pipeline, device: Device) -> Program:
         return in_panels(problem, _preparation, lambda panel: self._panel(panel, config, device))

@@ -79,13 +79,19 @@ def _float8_product(case: Case, operands: OperandSet) -> Call:
     (a, b), inputs = operands.factors(case.signature), operands.inputs
     if case.signature.a_block_scale:
         a_scales, b_scales = (inputs[role].float().T.contiguous().T for role in BLOCK_SCALES)
-        scales = [a_scales, b_scales.contiguous() if b_scales.shape[1] == b.shape[1] else b_scales]
+        scales = [a_scales, b_scales.contiguous() if b_scales.shape[1] == b.shape[1] else _in_fours(b_scales)]
     else:
         scales = [inputs.get(x, torch.ones((), device=a.device)).float() for x in ("scale_a", "scale_b")]
         shapes = [(1, 1)] * 2 if all(x.numel() == 1 for x in scales) else [(len(a), 1), (1, b.shape[1])]
         scales = [x.expand(shape).contiguous() for x, shape in zip(scales, shapes, strict=True)]
     rest: dict[str, Any] = {"bias": inputs.get("bias"), "out_dtype": operands.out.dtype}
-    return partial(torch._scaled_mm, a.contiguous(), b.T.contiguous().T, *scales, **rest)
+    return partial(torch._scaled_mm, a.contiguous(), b.T.contiguous().T, scales[0], scales[1], **rest)
+
+
+def _in_fours(scales: torch.Tensor) -> torch.Tensor:
+    """cuBLAS takes K's blocks to be padded to a multiple of four, whatever strides torch asks for."""
+    padded = torch.nn.functional.pad(scales.T, (0, -len(scales) % 4)).contiguous()
+    return padded.as_strided(scales.shape, (1, len(scales)))
 
 
 def _grouped_product(case: Case, operands: OperandSet) -> Call:

@@ -11,7 +11,7 @@ from tilewright.backends.cuda.runtime.devices import TF32, WITHOUT_NARROW_DOT
 from tilewright.backends.cuda.runtime.kernels import Address, Number, TritonKernel
 from tilewright.kernel.device import Device
 from tilewright.kernel.measuring import Probe
-from tilewright.problem.dtypes import FLOAT16, FLOAT32, DType
+from tilewright.problem.dtypes import FLOAT8, FLOAT16, FLOAT32, INT8, DType
 from tilewright.problem.signature import Precision
 
 _SOURCE = """\
@@ -62,6 +62,8 @@ class Chain:
 
 def chains(device: Device, dtype: DType, precision: Precision) -> list[Chain]:
     """The ways in which our kernels can multiply this type."""
+    if dtype in FLOAT8:  # The tensor cores take as many of them as of int8.
+        dtype = INT8 if precision == "fp8" else FLOAT16
     if device.architecture in WITHOUT_NARROW_DOT and (dtype == FLOAT32 or TYPES[dtype].narrow):
         return [Chain(FLOAT32)]
     if dtype != FLOAT32:

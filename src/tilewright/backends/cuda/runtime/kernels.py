@@ -22,6 +22,7 @@ Step = Callable[[Bindings], None]
 
 _MOST_TENSOR_MAPS = 256  # Addresses that one parameter remembers.
 _TYPE_PREFIXES = {"bf": "bfloat", "fp": "float", "i": "int", "u": "uint"}
+_FLOAT8_TYPES = {"fp8e4nv": "float8_e4m3fn", "fp8e5": "float8_e5m2"}
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,8 @@ class Descriptor:
 
     @property
     def type(self) -> str:
-        layout = f"NVMMASharedLayout({self.swizzle_bytes}, {self.start.element.lstrip('bfpiu')})"
+        bits = self.start.element.lstrip("bfpiu").partition("e")[0]
+        layout = f"NVMMASharedLayout({self.swizzle_bytes}, {bits})"
         return f"tensordesc<{self.start.element}{list(self.block)},{layout}>"
 
     def at(self, buffer_address: int) -> Any:
@@ -175,7 +177,7 @@ def _torch_type(element: str) -> Any:
     import torch
 
     prefix = element.rstrip("0123456789")
-    return getattr(torch, element.replace(prefix, _TYPE_PREFIXES[prefix]))
+    return getattr(torch, _FLOAT8_TYPES.get(element) or element.replace(prefix, _TYPE_PREFIXES[prefix]))
 
 
 def _interpreted(parameter: Parameter, bindings: Bindings) -> Any:
