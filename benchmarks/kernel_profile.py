@@ -14,6 +14,7 @@ def longest_kernels(call: Callable[[], object], count: int = 8) -> str:
         torch.cuda.synchronize()
     times = Counter[str]()
     for event in recording.events():
-        times[event.name[:48]] += event.device_time * (event.device_type == DeviceType.CUDA)
+        if event.device_type == DeviceType.CUDA:
+            times[event.name[:48]] += event.time_range.elapsed_us()
     lines = (f"    {us / times.total():4.0%} {name}" for name, us in times.most_common(count))
     return "\n".join([f"    Of {times.total():.0f} µs in kernels:", *lines])

@@ -144,7 +144,7 @@ def rows(name: str, steps: int, profile: bool) -> Iterator[str]:
         speed = f"{times[label]:.2f} | {times['eager'] / times[label]:.2f}× | {side.peak()}"
         drift = f"{max(drifts[label]):.0e}" if steps else ""
         yield f"| {name} | {label} | {speed} | {max(errors[label]):.1e} | {share:.2f} | {drift} |"
-    if profile:
+    if profile and ON_GPU:
         yield longest_kernels(partial(sides["`enable()`"].milliseconds, 1))
 
 

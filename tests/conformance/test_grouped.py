@@ -83,6 +83,8 @@ def test_each_expert_has_its_own_scales(target):
         factors = (tw.Scaled(*map(target.native, x)) for x in ((a, a_scale), (b, b_scale)))
         result = target.call("grouped_matmul", *factors, np.array([5, 6, 11]))
         assert_groups(result, a.astype("float32") * a_scale, b.astype("float64") * b_scale, [5, 6, 11])
+    with pytest.raises(tw.InputError, match="precision is"):
+        target.call("grouped_matmul", a, tw.Scaled(target.native(b), 1.0), np.arange(3), precision="fp4")
     with pytest.raises(tw.InputError, match="it needs 3 axes"):
         target.call(
             "grouped_matmul", a, tw.Scaled(*map(target.native, (b, data("float32", 3, 9)))), np.arange(3)

@@ -322,3 +322,10 @@ def test_damaged_text_gives_cases_or_an_input_error(tmp_path_factory, text, data
     except InputError as error:
         outcome = str(error)
     assert outcome.startswith(str(folder / "suite.json"))
+
+
+def test_an_entry_that_a_spreadsheet_spelled_as_column_names_is_named(tmp_path):
+    entries = "Gemm Tunable Op Float Tn,Tn 9 3 6 Ld 6 6 9\nGemmTunableOp_float_TN,tn_96_32_64_ld_64_64_96\n"
+    loaded = load(tmp_path, entries)
+    assert rows(loaded) == [("float32", 1, 96, 32, 64, 1)]
+    assert ["line 1 is left out" in notice for notice in loaded.notices] == [True]

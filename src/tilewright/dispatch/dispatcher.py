@@ -80,13 +80,15 @@ class Dispatcher:
         b: Array | Scaled,
         offsets: Array,
         *,
+        precision: Precision = "full",
         out: Array | None = None,
         backend: str | None = None,
         out_dtype: Any = None,
         batch_invariant: bool = False,
     ) -> Array:
         """Each matrix of b multiplies one group of a's rows, up to its offset. Later rows give zeros."""
-        precision = "full" if batch_invariant is False else asked_precision("full", batch_invariant)
+        if batch_invariant is not False:
+            precision = asked_precision(precision, batch_invariant)
         options: tuple[Any, ...] = ("Gemm", backend, False, False, True, precision, True)
         arrays = {"a": a, "b": b, "offsets": as_array(offsets, "offsets"), "out": out}
         if out_dtype is not None:

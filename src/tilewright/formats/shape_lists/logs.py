@@ -19,6 +19,7 @@ class LineFormat(NamedTuple):
 
 LINE_FORMATS = (
     *(LineFormat(mark, tunableop.entry_in, tunableop.read_entry) for mark in ("TunableOp_", "_ld_", "_LD_")),
+    LineFormat("unable Op ", tunableop.words_in, tunableop.read_entry),
     LineFormat("-bench", rocm.command_in, rocm.read_command),
     LineFormat("atmul]", cublaslt.trace_in, cublaslt.read_trace),
     LineFormat("_verbose,", onednn.execution_in, onednn.read_execution),

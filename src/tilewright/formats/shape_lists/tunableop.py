@@ -7,6 +7,8 @@ from tilewright.problem.errors import InputError
 
 # TunableOp's verbose messages have the same words, in parentheses.
 _OPERATOR = re.compile(r"(?i:Gemm(?:AndBias|StridedBatched)?TunableOp)_[\w:<>]++(?![()])")
+# A spreadsheet takes the first entry for its column names, and may spell those as words.
+_AS_WORDS = re.compile(r"Tunable Op \w+ [NT]{2}\b.*", re.IGNORECASE)
 _SIZES = re.compile(r"(?<![\w(])[ntcNTC]{2}_\d\w*+")
 _ENTRY = re.compile(
     r"Gemm(?P<kind>\w*?)TunableOp_(?P<type>Float[48]_[^_]+|[^_]+)\S*_[NT]{2},"
@@ -19,6 +21,11 @@ _ENTRY = re.compile(
 def entry_in(line: str) -> str | None:
     operator, sizes = _OPERATOR.search(line), _SIZES.search(line)
     return f"{operator and operator[0]},{sizes and sizes[0]}" if operator or sizes else None
+
+
+def words_in(line: str) -> str | None:
+    """What `read_entry` then refuses, so that the line is named and not passed over."""
+    return found[0] if (found := _AS_WORDS.search(line)) else None
 
 
 def read_entry(entry: str) -> tuple[Call, int]:
