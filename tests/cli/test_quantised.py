@@ -75,7 +75,7 @@ def test_a_bench_json_that_does_not_fit_gives_the_expected_shape(tmp_path, attrs
         (["--gemm", "1x2x3", "--weights", "int3"], "one of int2, int4, int8"),
         (["--gemm", "1x2x3", "--weights", "int4", "--dtype", "s8"], "f32, f16 or bf16"),
         (["--gemm", "1x2x3", "--block-size", "16"], "needs --weights"),
-        (["--gemm", "1x2x3", "--precision", "int8"], "--precision is 'full' or 'tf32'"),
+        (["--gemm", "1x2x3", "--precision", "int8"], "--precision is 'full', 'tf32' or 'fp8'"),
     ],
 )
 def test_options_that_do_not_fit_are_refused(arguments, message):

@@ -5,10 +5,12 @@ from dataclasses import replace
 
 import pytest
 from cuda_devices import GPUS, H100, dense, gemm, quantised
+from pipeline_kinds import coarse
 
 from tilewright.backends.cuda.backend import BACKEND
 from tilewright.backends.cuda.row_ranges import Rendering
 from tilewright.backends.cuda.runtime.kernels import Number
+from tilewright.formats.shorthand import scaled_float8
 from tilewright.kernel.row_counts import range_of
 from tilewright.problem.lowering import lower
 from tilewright.problem.signature import Signature
@@ -25,6 +27,8 @@ PRODUCTS = {
     "odd f16": lambda m: gemm("f16", m, 1001, 777, trans_b=False),
     "f64": lambda m: gemm("f64", m, 256, 2048),
     "int8": lambda m: quantised(m, 768, 3072),
+    "fp8": lambda m: scaled_float8("e4m3", m, 1024, 2048).problem,
+    "coarse fp8": lambda m: coarse(scaled_float8("e4m3", m, 1024, 2048, 128)).problem,
     "stacked f16": lambda m: stacked("f16", m),
     "stacked f32": lambda m: stacked("f32", m),
 }

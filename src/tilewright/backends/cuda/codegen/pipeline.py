@@ -218,7 +218,9 @@ def _sum_registers(factors: Factors, pipeline: Pipeline) -> int:
 
 
 def why_illegal(factors: Factors, pipeline: Pipeline, device: Device, split: int = 1) -> str | None:
-    if factors.wide or (by_warps(factors) and max(factors.k, factors.left.lines, factors.right.lines) >> 29):
+    if factors.wide or (
+        by_warps(factors) and max(factors.k, factors.left.lines, factors.right.lines) >= 2**29
+    ):
         return "TMA's coordinates are 32-bit"
     if pipeline.stages < 2:
         return "a stage is refilled one step after its use, so there must be two"
