@@ -42,6 +42,13 @@ def without_divisors(kernel):
     return replace(kernel, source=kernel.source[kernel.source.index("import ") :], parameters=parameters)
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_counts_that_take_another_branch_raise_no_warning():
+    problem = gemm("bf16", 3000, 4096, 512)
+    candidate = next(x for x in BACKEND.ranked(problem, H100) if x.config["rows"] == 128)
+    assert BACKEND.row_range(problem, 300, candidate, H100).rendering(1500)
+
+
 @pytest.mark.parametrize("device", [H100, pytest.param(GPUS["sm_80"], marks=pytest.mark.slow)])
 @pytest.mark.parametrize("product", PRODUCTS.values(), ids=PRODUCTS)
 def test_every_family_gives_the_launches_of_each_count(product, device):

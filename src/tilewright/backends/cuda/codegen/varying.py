@@ -31,9 +31,10 @@ class RowPass:
 
 
 def _arithmetic(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    quiet = np.errstate(divide="ignore", invalid="ignore")(function)  # A count that has left may divide by 0.
     return (
-        lambda self, other: Varying(self.owner, function(self.values, _values(other))),
-        lambda self, other: Varying(self.owner, function(other, self.values)),
+        lambda self, other: Varying(self.owner, quiet(self.values, _values(other))),
+        lambda self, other: Varying(self.owner, quiet(other, self.values)),
     )
 
 
