@@ -273,3 +273,16 @@ def test_another_librarys_array_on_a_gpu_stays_there(torch):
         pytest.skip("needs a GPU")
     a, b = torch.tensor(A).cuda(), torch.tensor(B).cuda()
     assert torch.equal(tw.matmul(WithDlpack(a), WithDlpack(b)), a @ b)
+
+
+def test_a_warm_trilu_still_minds_overlap_a_far_diagonal_and_a_read_only_out():
+    memory = np.arange(1, 1 + 3 * 64, dtype=np.float32)
+    x, overlapping, apart = (memory[first : first + 64].reshape(8, 8) for first in (0, 16, 128))
+    for out, k in ((apart, 0), (apart, 1), (apart, -(2**70)), (overlapping, -1), (x, 2)):
+        expected = np.triu(x, max(k, -8))
+        assert tw.trilu(x, k, out=out) is out
+        np.testing.assert_array_equal(out, expected)
+    assert all(tw.trilu(x[:0], out=apart[:0]).shape == (0, 8) for _ in range(2))
+    apart.flags.writeable = False
+    with pytest.raises(tw.InputError, match="read-only"):
+        tw.trilu(x, 0, out=apart)

@@ -119,7 +119,11 @@ class Dispatcher:
         backend: str | None = None,
     ) -> Array:
         """ONNX Trilu: keep the elements on and above (or below) diagonal k, and make the others zero."""
-        return self.run(("Trilu", backend, False, False, upper), {"a": x, "out": out}, {"diagonal": k})
+        options = ("Trilu", backend, False, False, upper)
+        is_plain = type(x) is type(out) is np.ndarray and type(k) is int
+        if is_plain and self._launcher.reran_trilu(options, x, k, out):
+            return out
+        return self.run(options, {"a": x, "out": out}, {"diagonal": k})
 
     def pack(self, b: Array | NBits | Scaled, *, trans_b: bool = False, backend: str | None = None) -> Packed:
         """Lay out a constant b once. The result holds the transpose, and is accepted wherever b is."""

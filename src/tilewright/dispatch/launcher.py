@@ -33,6 +33,7 @@ T = TypeVar("T")
 
 MOST_PREPARED = 4096
 _ABSENT = (None, 0)
+_probe_array = NUMPY_ARRAYS.probe
 _FAR = scalars.FARTHEST_DIAGONAL
 _OPTIONAL = ARGUMENTS.keys() - {"a", "b"}
 _NAMES = {role: argument.spoken for role, argument in ARGUMENTS.items()} | {"out": "out"}
@@ -122,6 +123,20 @@ class Launcher:
                     return out
         prepared.kernel(bindings)
         return out
+
+    def reran_trilu(self, options: tuple[Any, ...], x: Array, diagonal: int, out: Array) -> bool:
+        """The warm, plain case of `run` on NumPy's arrays. The rest of `run` outlasts a small kernel."""
+        (x_part, x_at), (out_part, out_at) = _probe_array(x), _probe_array(out)
+        try:
+            prepared = self._prepared[options, x_part, None, out_part]
+        except (KeyError, TypeError):
+            return False
+        x_bytes = prepared.input_bytes[0][1] if prepared.input_bytes else 0
+        if abs(diagonal) > _FAR or -prepared.out_bytes < out_at - x_at < x_bytes:
+            return False
+        prepared.claim(out)
+        prepared.kernel({"a": x_at, "out": out_at, "diagonal": diagonal})
+        return True
 
     def pack(self, b: Array, trans_b: bool, backend: str | None) -> Packed:
         view, trans_b = view_of(staging.as_array(b, "b"), "b"), staging.flag(trans_b, "trans_b")

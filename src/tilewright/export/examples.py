@@ -95,7 +95,7 @@ class Example:
     def tolerance(self) -> float:
         """Relative to one more than an element's size."""
         out = self.entry.tensors["out"].dtype
-        is_coarse = out in HALF_FLOATS or self.entry.signature.precision == "int8"
+        is_coarse = out in HALF_FLOATS or self.entry.signature.precision in ("int8", "fp8")
         return 0 if not out.is_float else 1e-2 if is_coarse else 1e-5
 
 
