@@ -15,8 +15,8 @@ class Limits(NamedTuple):
     float64: float
 
 
-# From the data sheets of the T4, A100, RTX 3090, RTX 4090, B200, RTX 5090, MI250 and MI300X. None counts as
-# faster than the H100, since the other rates are not known to keep up.
+# Rough nominal peaks of the T4, A100, RTX 3090, RTX 4090, H100, B200, RTX 5090, MI250 and MI300X. None counts
+# as faster than the H100, since the other rates are not known to keep up.
 _LIMITS = {
     "sm_75": Limits(0.31, 0.4, 0.012),
     "sm_80": Limits(0.74, 0.39, 0.36),
