@@ -8,7 +8,7 @@ from tilewright.kernel.device import Device
 from tilewright.kernel.measuring import Probe
 from tilewright.problem.dtypes import FLOAT8, FLOAT16, INT8, DType
 from tilewright.problem.problem import Gemm, Problem
-from tilewright.problem.signature import Precision
+from tilewright.problem.signature import LOWER_PRECISIONS, Precision
 
 Arithmetic = tuple[DType, Precision]
 
@@ -24,7 +24,7 @@ class Peaks:
 
 
 def roof_name(dtype: str, precision: str) -> str:
-    return precision if precision in ("tf32", "int8", "fp8") else dtype
+    return precision if precision in LOWER_PRECISIONS else dtype
 
 
 def arithmetic_of(problems: Iterable[Problem]) -> list[Arithmetic]:

@@ -24,9 +24,11 @@ from tilewright.problem.epilogue import (
 )
 
 Op = Literal["Gemm", "MatMul", "MatMulInteger", "Trilu"]
-# What a kernel may do for speed: cut float32 to TF32, or round A to int8 in the blocks of a quantised B.
+# What a kernel may do for speed: cut float32 to TF32, round A to int8 in the blocks of a quantised B, or sum
+# 8-bit floats in fewer bits.
 # An invariant one may not even choose the order of its sums by M, so a row's bits never depend on the others.
 Precision = Literal["full", "tf32", "int8", "fp8", "invariant"]
+LOWER_PRECISIONS = ("tf32", "int8", "fp8")
 Role = str  # A key of ARGUMENTS.
 
 ALIGNMENT = 16

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tilewright.backends import unit_of
 from tilewright.kernel.device import Device
 from tilewright.problem.lowering import sizes_text
+from tilewright.problem.signature import LOWER_PRECISIONS
 from tilewright.report.summary import Summary, speedup, workload_of
 from tilewright.report.units import counted, duration, figure, size
 from tilewright.tuning.results import CaseResult
@@ -101,7 +102,7 @@ def notes_of(case: CaseResult, *, name_peer: bool = True) -> list[str]:
         (case.peer_caveat, f"{case.peer}: {case.peer_caveat}"),
         (case.fits_cache, "the data fits in the cache, so these are warm times"),
         (case.packed, "B was packed beforehand, and the packing is not in the time"),
-        (case.precision in ("tf32", "int8", "fp8"), f"lower precision ({case.precision}) was allowed"),
+        (case.precision in LOWER_PRECISIONS, f"lower precision ({case.precision}) was allowed"),
         (case.precision == "invariant", "ours is batch-invariant, and the peer is not"),
         *((True, note) for note in case.notes),
     )

@@ -23,7 +23,8 @@ def in_panels(
     def prepared_bytes(part: Gemm) -> int:
         return preparation(part).workspace_bytes
 
-    if prepared_bytes(problem) > MOST_PREPARED_BYTES and not problem.scale_depth:
+    # Groups and blocks of scales are counted from the first row and column, so such a product stays whole.
+    if prepared_bytes(problem) > MOST_PREPARED_BYTES and not (problem.scale_depth or problem.is_grouped):
         halves = min(_halvings(problem), key=lambda own: prepared_bytes(own[0]), default=None)
         # Each half prepares the other factor again, which only a real saving is worth.
         if halves and 10 * prepared_bytes(halves[0]) < 9 * prepared_bytes(problem):

@@ -112,6 +112,10 @@ def _widths(factors: Factors, rows: int, device: Device) -> list[int]:
     ]
 
 
+def _block_depth(factors: Factors) -> int:
+    return min(factors.scale_depth or FLOAT8_DEPTH, FLOAT8_DEPTH)
+
+
 def _depths(factors: Factors) -> list[int]:
     size = factors.left.dtype.size
     if factors.is_split:
@@ -119,7 +123,7 @@ def _depths(factors: Factors) -> list[int]:
     if factors.quantised:
         return [min(factors.quantised.blocks.size, 128)]
     if factors.sums_blocks:
-        return [min(factors.scale_depth or FLOAT8_DEPTH, FLOAT8_DEPTH)]
+        return [_block_depth(factors)]
     return [x for x in tile_sides(factors.k, (128 // size, 256 // size, 512 // size)) if x <= 256]
 
 
@@ -243,7 +247,7 @@ def why_illegal(factors: Factors, pipeline: Pipeline, device: Device, split: int
     registers, most = _sum_registers(factors, pipeline), REGISTERS[pipeline.teams][0]
     if registers + _REGISTERS_BESIDE_SUMS > most:
         return f"its sums alone take {registers} of a thread's {most} registers"
-    if factors.sums_blocks and min(factors.scale_depth or FLOAT8_DEPTH, FLOAT8_DEPTH) % pipeline.depth:
+    if factors.sums_blocks and _block_depth(factors) % pipeline.depth:
         return "a step lies within one block of K"
     return why_sum_too_long(factors, 1, pipeline.depth)
 

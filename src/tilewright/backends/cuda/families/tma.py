@@ -100,8 +100,6 @@ class Tma(CudaFamily[Gemm, FedPipeline]):
         return preparation.estimate_us(device) + loop_us
 
     def program(self, problem: Gemm, config: FedPipeline, device: Device) -> Program:
-        if problem.is_grouped:
-            return self._panel(problem, config, device)
         preparation = partial(_preparation, prepare_a=config.prepare_a, swap=config.swap)
         return in_panels(problem, preparation, lambda panel: self._panel(panel, config, device))
 
