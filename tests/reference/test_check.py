@@ -126,6 +126,19 @@ class TestPlantedFaults:
         assert verdict.fault == "memory outside the output was written"
 
 
+def test_only_two_8_bit_factors_have_the_bound_of_their_tensor_cores():
+    def coarse(scalars, a, b):
+        return gemm(scalars, a, b) * (1 + 2.0**-14)
+
+    def fault(a_type):
+        a, b, out = dense(a_type, 24, 16), dense("e4m3", 16, 40), dense("f32", 24, 40)
+        signature = Signature("Gemm", a, b, out=out, extended=True, precision="fp8")
+        return verdict_on(HostToolkit(), Case("", signature), coarse).fault
+
+    assert fault("e4m3") is None
+    assert "are wrong" in fault("bf16")
+
+
 @pytest.mark.parametrize("k", DEPTHS)
 def test_tf32_in_place_of_f32_is_caught_unless_asked_for(toolkit, k):
     assert verdict_on(toolkit, gemm_case("f32", k), tf32_gemm).fault

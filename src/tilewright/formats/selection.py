@@ -114,7 +114,7 @@ def _shaped(case: Case | Refused, selection: Selection) -> Case | Refused:
         signature = replace(signature, precision="tf32")
     if selection.precision == "int8" and signature.blocks:
         signature = replace(signature, precision="int8")
-    if selection.precision == "fp8" and signature.has_float8:
+    if selection.precision == "fp8" and signature.is_all_float8:
         signature = replace(signature, precision="fp8")
     if selection.batch_invariant and not signature.a.dtype.is_complex:
         signature = replace(signature, precision="invariant")

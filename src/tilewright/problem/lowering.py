@@ -7,7 +7,7 @@ from math import prod
 from tilewright.problem.as_real import AsReal, as_real
 from tilewright.problem.block_scales import covered
 from tilewright.problem.blocks import Blocks
-from tilewright.problem.dtypes import FLOAT8, FLOAT32, DType
+from tilewright.problem.dtypes import FLOAT32, DType
 from tilewright.problem.errors import InputError
 from tilewright.problem.problem import Gemm, Operand, Problem, Trilu
 from tilewright.problem.signature import ARGUMENTS, BLOCK_SCALES, Layout, Signature
@@ -111,7 +111,7 @@ def _lower_product(signature: Signature) -> Lowered:
         merged, operands = _merge_batch_axes(batch, operands)
         merged, rows, operands = _fold_batch_into_rows(merged, m, operands)
     matters = {"tf32": a.dtype.part == FLOAT32, "invariant": not a.dtype.is_integer}
-    matters["fp8"] = a.dtype in FLOAT8 and b.dtype in FLOAT8
+    matters["fp8"] = signature.is_all_float8
     precision = signature.precision if matters.get(signature.precision, True) else "full"
     problem = Gemm.of(merged, rows, n, k, operands, signature.epilogue, precision, signature.packed)
     form = as_real(problem, signature.conjugate_a, signature.conjugate_b) if a.dtype.is_complex else None

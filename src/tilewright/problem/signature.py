@@ -202,6 +202,10 @@ class Signature:
         return self.b is not None and (self.a.dtype in FLOAT8 or self.b.dtype in FLOAT8)
 
     @property
+    def is_all_float8(self) -> bool:
+        return self.b is not None and self.a.dtype in FLOAT8 and self.b.dtype in FLOAT8
+
+    @property
     def is_integer(self) -> bool:
         """Whether it is a product that is computed in integers throughout."""
         return self.op != "Trilu" and self.a.dtype.is_integer and not is_floated(self.epilogue)

@@ -105,7 +105,7 @@ class ExpectedFloats(Expected):
         accumulator = np.finfo(np.float64 if dtype == FLOAT64 else np.float32)
         tf32 = signature.a.dtype.part == FLOAT32 and signature.precision == "tf32"
         self._largest = float(output.max)
-        fp8 = signature.precision == "fp8" and signature.has_float8
+        fp8 = signature.precision == "fp8" and signature.is_all_float8
         self._peer_limit = _PEER_LIMITS.get(dtype.name, 0.0)
         self._peer_limit = max(self._peer_limit, (tf32 or fp8) * _PEER_LIMITS["float16"])
         int8 = signature.precision == "int8"
