@@ -20,6 +20,7 @@ PIPELINED = {
     "margins-across": Case(
         "", Signature("Gemm", dense("f16", 3, 700, 256), dense("f16", 3, 256, 1528), **_RESIDUAL)
     ),
+    "f32-parts": gemm("f32", 390, 330, 9100, "tn", bias=True),
     "f64-nt": gemm("f64", 390, 330, 2100, "nt", bias=True),
     "f64-tn": gemm("f64", 1500, 1330, 110, "tn"),
     "fp8-lines": scaled_float8("e4m3", 330, 2200, 1104),

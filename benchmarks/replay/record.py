@@ -2,9 +2,9 @@
 
     python benchmarks/replay/record.py cuda benchmarks/replay/h100.json.gz
 
-With `--trials N`, it records searches of other problems instead, for `fit.py`. With `--layers` or
-`--serving` too, those are shaped as the products of models are. Trials go to the kernel library, so a run
-that is cut off goes on where it stopped.
+With `--trials N`, it records searches of other problems instead, for `fit.py`. With `--layers`,
+`--serving` or `--few-tiles` too, those are shaped as the products of models are. Trials go to the kernel
+library, so a run that is cut off goes on where it stopped.
 """
 
 import argparse
@@ -105,6 +105,22 @@ def serving_cases(seed: int) -> Iterator[Case]:
         )
 
 
+def few_tile_cases(seed: int) -> Iterator[Case]:
+    """The gradients of weights, the last layer of a decoder's block, and an encoder's layers for one text."""
+    draw, encoder = Sizes(seed), Sizes(seed + 1)
+    while True:
+        for layout in ("tn", "tn", draw.choice(["tn", "nt", "nn"])):
+            m, n = draw.between(96, 1536, 32), draw.between(96, 1536, 32)
+            yield shorthand.gemm("f32", m, n, draw.between(2000, 80_000_000 // (m + n), 8), layout)
+        for _ in range(2):
+            n = draw.between(768, 6144, 128)
+            yield shorthand.gemm("bf16", draw.between(12, 64, 4), n, draw.between(2 * n, 5 * n, 256), "nt")
+        for _ in range(2):
+            rows, width = encoder.between(32, 512, 16), encoder.between(256, 1024, 64)
+            for n, k in encoder.sample([(1, 1), (3, 1), (4, 1), (1, 4)], 2):
+                yield shorthand.gemm("f32", rows, n * width, k * width, "nt", bias=True)
+
+
 def layer_cases(seed: int) -> Iterator[Case]:
     """What decoding, training and simulation ask for."""
     draw = Sizes(seed)
@@ -151,6 +167,7 @@ def main() -> None:
     parser.add_argument("--problems", type=int, default=24)
     parser.add_argument("--trials", type=int)
     parser.add_argument("--layers", dest="drawn", action="store_const", const=layer_cases)
+    parser.add_argument("--few-tiles", dest="drawn", action="store_const", const=few_tile_cases)
     parser.add_argument("--serving", dest="drawn", action="store_const", const=serving_cases)
     arguments = parser.parse_args()
     exhaustive = arguments.trials is None

@@ -4,9 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from array_helpers import launch
+from array_helpers import launch, layout_of
 from conformance.target import Target, data, near_product
 from cuda_devices import gemm
+
+from tilewright.dispatch.dispatcher import Dispatcher
+from tilewright.kernel.candidate import Candidate
+from tilewright.problem.lowering import lower
+from tilewright.problem.signature import Signature
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("triton")
@@ -92,3 +97,24 @@ def test_the_error_of_a_split_product_does_not_grow_with_a_long_k(target):
     exact = a.astype(np.float64) @ b
     for result in split_products(target, a, b):
         assert np.linalg.norm(result - exact) < 2.5e-7 * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize("across_k", [False, True])
+def test_each_part_of_k_has_its_own_scales_and_its_own_repairs(target, across_k):
+    a, b = data("float32", 2, 20, 8300), data("float32", 2, 24, 8300, seed=1)
+    a[..., 4096:] *= 1e20
+    b[..., 4096:] *= 1e-20
+    a[0, 3, 70], a[0, 4, [10, 8299]] = np.inf, (np.inf, -np.inf)
+    a[1, 5, 5000], b[1, 6] = 1, 0  # Too small for the halves of its part, and all of one output.
+    b[1, 6, 5000] = 1
+    a, b = (np.ascontiguousarray(x.swapaxes(1, 2)).swapaxes(1, 2) if across_k else x for x in (a, b))
+    factors = target.native(a), target.native(b.swapaxes(1, 2))
+    problem = lower(Signature("MatMul", *map(layout_of, factors))).problem
+    ranked = target.backend.ranked(problem, target.device)
+    for parts in (3, 9):
+        parted = (Candidate.of(x.family, x.config | {"split": parts}) for x in ranked if "f16" in x.family)
+        legal = {x.family: x for x in parted if not target.backend.why_illegal(problem, x, target.device)}
+        assert legal
+        for candidate in legal.values():
+            result = Dispatcher(candidate, target.device).matmul(*factors, backend="cuda")
+            near_product(a, b.swapaxes(1, 2))(result.cpu().numpy())

@@ -28,7 +28,7 @@ from tilewright.problem.signature import Precision, Role
 
 LINE_BYTES = 128  # A prepared line is padded with zeros to whole cache lines.
 MOST_CHUNKS = 8
-_CHUNK_K = 4096
+CHUNK_K = 4096
 
 
 def _reach(extents: tuple[int, ...], strides: tuple[int, ...]) -> int:
@@ -70,7 +70,7 @@ class Factor:
     data: Lines
     unsigned: bool = False  # Tensor cores get u8 as s8, less 128.
     zero: Lines | None = None
-    # A prepared factor's fields per line: sums of int8, or the scale's root and the loss of split f32.
+    # A prepared factor's fields per line: sums of int8, or each part's scale root and loss of split f32.
     notes: Lines | None = None
     fields: int = 0
     padded_k: int = 0  # Set once prepared. A split line holds this many high halves, then as many low ones.
@@ -142,8 +142,11 @@ class Factor:
             arguments |= lines.arguments(f"{name}_{suffix}")
         return arguments
 
-    def prepared(self, batch: tuple[int, ...], k: int, arena: Arena, *, split: bool = False) -> "Factor":
-        """This factor as the `prepare` kernel writes it: dense, aligned and contiguous along K."""
+    def prepared(self, batch: tuple[int, ...], k: int, arena: Arena, *, split: int = 0) -> "Factor":
+        """This factor as the `prepare` kernel writes it: dense, aligned and contiguous along K.
+
+        float32 becomes halves if `split` gives the number of parts of K, which are each scaled alone.
+        """
         dtype = FLOAT16 if split else TYPES[self.dtype].prepared
         padded_k = round_up(max(k, 1), LINE_BYTES // dtype.size)
         width = 2 * padded_k if split else padded_k
@@ -152,7 +155,7 @@ class Factor:
         firsts = tuple(self.lines * prod(extents[i + 1 :]) * (e > 1) for i, e in enumerate(extents))
         count = self.lines * prod(extents)
         data = Lines(arena.take(dtype, count * width), tuple(first * width for first in firsts), width, 1)
-        fields = 2 if split else 0 if dtype != INT8 else self._sum_chunks(padded_k)
+        fields = 2 * split if split else 0 if dtype != INT8 else self._sum_chunks(padded_k)
         notes = Lines(arena.take(INT32, fields * count), firsts, 1, count) if fields else None
         return replace(self, data=data, notes=notes, fields=fields, padded_k=padded_k, widened=None)
 
@@ -245,7 +248,8 @@ class Factors:
     @property
     def chunk_k(self) -> int:
         """Over a long K, a split product restarts its sums this often, to bound their rounding. Else 0."""
-        return _CHUNK_K if self.is_split and 2 * self.k > 3 * _CHUNK_K else 0
+        is_whole = self.is_split and self.left.fields == 2
+        return CHUNK_K if is_whole and 2 * self.k > 3 * CHUNK_K else 0
 
     @property
     def sum_type(self) -> DType:
@@ -310,7 +314,7 @@ def packed_forms(b: Factor, batch: tuple[int, ...], k: int) -> PackedForms:
     # The layout must not depend on the strides that B had before it was packed.
     b = replace(b, data=replace(b.data, step=1))
     plain = b.prepared(batch, k, arena)
-    split = b.prepared(batch, k, arena, split=True) if b.dtype == FLOAT32 else None
+    split = b.prepared(batch, k, arena, split=1) if b.dtype == FLOAT32 else None
     return PackedForms(plain, split, arena.size)
 
 

@@ -49,14 +49,5 @@ def line_values(factors: Factors, *, summed: str = "", with_addends: bool = True
             values.append(LineValue(f"{side}_sums", side, notes, fields=tuple(range(own.fields))))
         if factors.is_split:
             values.append(LineValue(f"{side}_root", side, notes, cast=FLOAT32, bitcast=True))
-            values.append(
-                LineValue(
-                    f"{side}_lost",
-                    side,
-                    notes,
-                    fields=(1,),
-                    cast=FLOAT32,
-                    bitcast=True,
-                )
-            )
+            values.append(LineValue(f"{side}_lost", side, notes, fields=(1,), cast=FLOAT32, bitcast=True))
     return values

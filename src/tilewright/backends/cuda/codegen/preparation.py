@@ -41,7 +41,8 @@ def prepare_launch(
         extents = [e if step else 1 for e, step in zip(batch, prepared.data.batch_strides, strict=True)]
         job = _job(name, given, prepared, prod(extents), k, device)
         blocks = ceil_div(given.lines, job.lines)
-        chunk_k = round_up(ceil_div(prepared.padded_k, job.chunks), job.depth)
+        unit = part_length(k, job.chunks) if job.split and job.chunks > 1 else job.depth
+        chunk_k = round_up(ceil_div(prepared.padded_k, job.chunks), unit)
         arguments |= given.data.arguments(name) | prepared.arguments(f"{name}_ready")
         arguments |= {f"{name}_batch{axis}_extent": Size(extent) for axis, extent in enumerate(extents)}
         arguments |= {
@@ -62,25 +63,32 @@ def prepare_launch(
     )
 
 
+def part_length(k: int, parts: int) -> int:
+    """Of a split product's K. Being a power of two, it holds whole steps of this pass and of any loop."""
+    return power_of_two(ceil_div(k, parts))
+
+
 def _job(name: str, given: Factor, prepared: Factor, matrices: int, k: int, device: Device) -> _Job:
     split = prepared.dtype.size != given.dtype.size
     size = given.dtype.size
-    span = power_of_two(prepared.padded_k)
+    chunks = prepared.fields // 2 if split else 1
+    span = part_length(prepared.padded_k, chunks)
     if given.along_k:
         depth = min(span, 4096)
         lines = max(4096 // max(size, 2) * 2 // depth, 1)
-        chunks = 1
     else:
         # Reads of whole 32-byte sectors at least, and wider where that still leaves enough programs.
-        chunks = 1 if split else prepared.fields or ceil_div(prepared.padded_k, 512)
+        chunks = chunks if split else prepared.fields or ceil_div(prepared.padded_k, 512)
         plenty = given.lines * matrices * chunks * size // 64 >= device.units // 2
         lines = (64 if plenty else 32) // size
         if split and span >= _SPLIT_BLOCK // 8:
             # Lines that one step holds are read once. Longer ones are read twice, as widely as they may be.
-            is_wide = span > _SPLIT_BLOCK // 8 and given.lines * matrices // 32 >= device.units // 3
+            is_wide = span > _SPLIT_BLOCK // 8 and given.lines * matrices * chunks // 32 >= device.units // 3
             lines = 32 if is_wide else 8
-        depth = min(
-            span, (_SPLIT_BLOCK if split else 16384 // size) // lines, power_of_two(ceil_div(span, chunks))
+        depth = (
+            min(span, _SPLIT_BLOCK // lines)
+            if split
+            else min(part_length(span, chunks), 16384 // size // lines)
         )
     layouts = block_layouts(given, lines, depth, _WARPS, prepared.dtype.size)
     single_step, ragged = depth * chunks >= prepared.padded_k, k % (depth * chunks) > 0
@@ -96,7 +104,7 @@ class Preparation:
     workspace_bytes: int
 
     @classmethod
-    def of(cls, given: Factors, *, left: bool, right: bool, split: bool = False) -> "Preparation":
+    def of(cls, given: Factors, *, left: bool, right: bool, split: int = 0) -> "Preparation":
         workspace = Arena("workspace")
         chosen = {"a": given.left} if left else {}
         chosen |= {"b": given.right} if right else {}
