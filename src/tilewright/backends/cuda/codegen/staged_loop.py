@@ -20,6 +20,7 @@ from tilewright.kernel.device import Device
 
 SPLIT_DEPTH = 32  # Four tensor-core instructions, as in the pointer loop.
 _SCRATCH_BYTES = 4096
+_PREFETCHED_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,7 @@ def loop_launch(
     settings = tile_settings(factors, scheduler, rows, columns, device) | {
         "depth": depth,
         "stages": stages,
+        "prefetched_steps": _PREFETCHED_STEPS,
         "ragged": factors.k % depth > 0,
         "layouts": [block_layouts(f, lines, depth, warps, size) for f, lines in factors.sides(rows, columns)],
         "line_values": line_values(factors, summed="ab", with_addends=not split),

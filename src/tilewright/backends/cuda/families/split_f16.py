@@ -85,7 +85,9 @@ def _repair_tiling(config: Tiling) -> Tiling:
 
 
 def _repair_staging(config: PartedPipeline) -> Staging:
-    return Staging(config.rows, config.columns, SPLIT_DEPTH, config.warps, swap=False, split=config.split)
+    # With four warps, a tile that large would spill.
+    warps = max(config.warps, 8 * (config.rows * config.columns >= 8192))
+    return Staging(config.rows, config.columns, SPLIT_DEPTH, warps, swap=False, split=config.split)
 
 
 def _program(
