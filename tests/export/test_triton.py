@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -92,6 +93,36 @@ def test_a_result_that_needs_gradients_refuses_them_and_out_counts_as_changed(tm
     tuned.gemm(x.detach(), x.detach(), out=saved)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         product.sum().backward()
+
+
+def test_a_repeated_call_is_as_careful_as_the_first(tmp_path):
+    import torch
+
+    device, place = (H100, "cpu") if INTERPRETING else (find_device("cuda"), "cuda")
+    export_kernels([gemm("f32", 40, 40, 40, bias=True)], device, tmp_path)
+    tuned, draw = imported(tmp_path), partial(torch.randn, device=place)
+
+    def assert_right(a, b, out=None, **options):
+        c = draw(40)
+        expected = options.get("alpha", 1) * a.double() @ b.double() + c
+        result = tuned.gemm(a, b, c, out=out, **options)
+        assert out is None or result is out
+        torch.testing.assert_close(result.double(), expected, atol=1e-4, rtol=1e-5)
+        return result
+
+    for alpha in (1.0, 2, -0.5, torch.tensor(3.0)):
+        a, b, out = draw(40, 40), draw(40, 40), draw(40, 40)
+        assert_right(a, b, alpha=alpha)
+        assert assert_right(a, b, out)._version == 1
+        assert_right(a.T, b)
+        assert_right(a._neg_view(), b)
+        assert_right(draw(1601)[1:].view(40, 40), b)
+        assert_right(a, b, out=b)
+        assert_right((both := draw(60, 40))[:40], b, out=both[20:])
+        assert assert_right(a.clone().requires_grad_(), b).requires_grad
+    a.untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match="freed"):
+        tuned.gemm(a, b, draw(40))
 
 
 @pytest.mark.skipif(INTERPRETING, reason="needs a GPU")
