@@ -1,5 +1,6 @@
 """Models that are exported for ONNX Runtime, and run there."""
 
+import json
 import pickle
 import platform
 import shutil
@@ -470,6 +471,27 @@ def test_bad_models_and_a_missing_compiler_are_explained(tmp_path, monkeypatch):
     assert "nothing to export" in command(saved(tmp_path, [node("Relu", "x", "y")], {})).stderr
     monkeypatch.setenv("CC", str(tmp_path / "no-compiler"))
     assert "needs a C compiler" in command(linear(tmp_path)).stderr
+
+
+def has_node_binding():
+    asked = ["node", "-e", "require.resolve('onnxruntime-node')"]
+    return shutil.which("node") and subprocess.run(asked, capture_output=True).returncode == 0
+
+
+@pytest.mark.skipif(not has_node_binding(), reason="needs onnxruntime-node on NODE_PATH")
+def test_node_loads_the_export(tmp_path):
+    folder, left = exported(model := linear(tmp_path))
+    x = floats(7, K)
+    given = json.dumps({"dims": x.shape, "data": x.ravel().tolist()})
+    done = subprocess.run(
+        ["node", USER.with_suffix(".js"), given], cwd=folder, capture_output=True, text=True
+    )
+    assert (done.returncode, left) == (0, {"ours": 1}), done.stderr
+    too_early, unregistered, *results = json.loads(done.stdout)
+    assert "import onnxruntime-node before" in too_early
+    assert "not a registered" in unregistered
+    (expected,) = original(model).run(None, {"x": x})
+    np.testing.assert_allclose(results, [expected.ravel()] * 2, 1e-5, 1e-5)
 
 
 def test_a_wrong_depth_or_another_exports_library_is_an_error(tmp_path):

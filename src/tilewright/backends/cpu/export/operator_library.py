@@ -104,6 +104,8 @@ def _linked(files: Mapping[str, bytes]) -> bytes:
         for name, contents in files.items():
             Path(folder, name).write_bytes(contents)
         command = [*compiler, "-shared", "-fPIC", "-O2", "-o", "library.so", *files]
+        # Node.js would unload the library with the worker thread that loaded it.
+        command += ["-ldl", "-Wl,-z,nodelete"] if sys.platform == "linux" else []
         try:
             ended = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
         except OSError as error:
