@@ -6,7 +6,7 @@ from onnx_plans import checked, summary
 
 from tilewright.backends import find_device
 from tilewright.dispatch.dispatcher import Dispatcher
-from tilewright.plan.dimensions import bind_dimensions, parse_shape
+from tilewright.plan.dimensions import bind_dimensions, parse_ranges, sample_shapes
 from tilewright.plan.onnx import check
 from tilewright.plan.run import importance_of
 from tilewright.plan.sources import open_model
@@ -47,7 +47,8 @@ def test_an_unbound_dimension_is_named(attention_file, onnx_file):
 
 def test_names_bind_by_their_first_words_and_sums_follow():
     names = ["batch_size", "sequence_length", "past_sequence_length", "past_sequence_length + 1"]
-    sizes, notices = bind_dimensions(names, parse_shape(["batch=2, sequence=3", "past=9,heigth=4"]))
+    (given,) = sample_shapes(parse_ranges(["batch=2, sequence=3", "past=9,heigth=4"]))
+    sizes, notices = bind_dimensions(names, given)
     assert list(sizes.values()) == [2, 3, 9, 10]
     assert ["'heigth'" in notice for notice in notices] == [True]
 
@@ -55,7 +56,7 @@ def test_names_bind_by_their_first_words_and_sums_follow():
 @pytest.mark.parametrize("text", ["batch", "batch=-1", "batch=1.5", "=3", "batch=1,batch=2"])
 def test_a_malformed_shape_is_refused(text):
     with pytest.raises(InputError, match="--shape"):
-        parse_shape([text])
+        parse_ranges([text])
 
 
 def test_a_weight_stays_constant_through_other_nodes(onnx_file):

@@ -19,7 +19,7 @@ ModelName = Annotated[
 ]
 Shape = Annotated[
     list[str] | None,
-    Option("--shape", metavar="NAME=SIZE,...", help="The model's free dimensions: batch=1,sequence=128."),
+    Option("--shape", metavar="NAME=SIZE,...", help="The model's free dimensions: batch=1,sequence=1..512."),
 ]
 Config = Annotated[
     str | None,
@@ -48,7 +48,8 @@ def plan(
     from tilewright.cli.output import Output, tell
     from tilewright.formats.selection import select
     from tilewright.library.store import Library
-    from tilewright.plan.dimensions import parse_shape
+    from tilewright.plan.dimensions import parse_ranges
+    from tilewright.plan.ranges import over_ranges
     from tilewright.plan.sources import open_model
     from tilewright.problem.case import Case
     from tilewright.report.destination import Destination
@@ -62,7 +63,7 @@ def plan(
     saved = None if output in (None, "-") else Destination(output, keep, "--output")
     # Tracing takes seconds, so what can fail first does.
     find_device(options.backend, options.device, options.threads)
-    opened = open_model(model, parse_shape(shape or ()), dtype)
+    opened = over_ranges(parse_ranges(shape or ()), partial(open_model, model, dtype=dtype))
     shaped = select(opened.operators, selection_of(given))
     opened = replace(opened, operators=tuple(case for case in shaped if isinstance(case, Case)))
     result = _planned(opened, config, options, check=not no_check)
@@ -74,7 +75,7 @@ def plan(
             tell("note", f"the plan is not complete, so {output} was not written")
         elif saved:
             saved.write(document)
-    exit_after(result.run)
+    exit_after(replace(result.run, cases=(*result.run.cases, *result.shorter)))
 
 
 def _planned(model: "Model", config: str | None, options: "RunOptions", *, check: bool) -> "PlanResult":

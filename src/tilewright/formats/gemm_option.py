@@ -13,7 +13,7 @@ from tilewright.formats.shorthand import (
     short_type,
     type_pair,
 )
-from tilewright.kernel.row_counts import ranges_within
+from tilewright.kernel.row_counts import counts_between, covering
 from tilewright.problem.blocks import BITS, SCALE_TYPES
 from tilewright.problem.case import Case, Ranged
 from tilewright.problem.dtypes import (
@@ -28,7 +28,6 @@ from tilewright.problem.type_rules import result_type
 
 _SIZES = re.compile(r"\s*([0-9]{1,40})\s*[xX×*,]\s*([0-9]{1,40})\s*[xX×*,]\s*([0-9]{1,40})\s*")
 _RANGE = re.compile(r"\s*([0-9]{1,40})\s*\.\.\s*([0-9]{1,40})(\s*[xX×*,].*)")
-_LONGEST_RANGE = 1 << 16  # The GPUs' exports list the sizes of each count's launches.
 _WEIGHTS = {f"int{bits}": bits for bits in BITS}
 
 
@@ -48,17 +47,12 @@ def cases_from_sizes(
         raise InputError(f"--gemm {sizes}: a grouped product takes no range")
     first, last = int(match[1]), int(match[2])
     whole = _giving(case_from_sizes(f"{last}{match[3]}", dtype, weights, block_size), out_dtype)
-    if not 1 <= first <= last < first + _LONGEST_RANGE:
-        raise InputError(
-            f"--gemm {sizes}: a range goes upwards from at least 1, and has at most {_LONGEST_RANGE} counts"
-        )
+    with at(f"--gemm {sizes}"):
+        counts = counts_between(first, last)
     if whole.signature.a.dtype.is_complex:
         raise InputError(f"--gemm {sizes}: a complex product takes no range")
     name = whole.name.replace(f"-{last}x", f"-{first}..{last}x", 1)
-    return [
-        replace(whole.with_rows(rows[-1]), name=f"{name}-at-{rows[-1]}", ranged=Ranged(name, rows))
-        for rows in ranges_within(range(first, last + 1))
-    ]
+    return covering(replace(whole, ranged=Ranged(name, counts)))
 
 
 def _giving(case: Case, out_dtype: str | None) -> Case:

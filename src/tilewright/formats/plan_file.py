@@ -2,15 +2,18 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import partial
 
-from tilewright.formats.fields import Fields, as_integer, as_is, as_text
+from tilewright.formats.fields import Fields, as_integer, as_is, as_list, as_text
 from tilewright.formats.lenient_json import parse_json
 from tilewright.formats.loaded import Loaded
 from tilewright.formats.saved_call import read_call, read_device
 from tilewright.kernel.device import Device
+from tilewright.kernel.row_counts import counts_between, covering
 from tilewright.problem.asked import AskedKernel
-from tilewright.problem.case import Case
+from tilewright.problem.case import Case, Ranged
 from tilewright.problem.errors import InputError
+from tilewright.problem.problem import Gemm
 
 VERSION = 1
 
@@ -28,8 +31,11 @@ class SavedPlan:
         """Operators that are alike make one case, named after the first."""
         distinct: dict[object, Case] = {}
         for case in self.operators:
-            distinct.setdefault((case.signature, case.alpha, case.beta, case.diagonal, case.asked), case)
-        return Loaded(tuple(distinct.values()))
+            rows = case.ranged and case.ranged.rows
+            distinct.setdefault(
+                (case.signature, case.alpha, case.beta, case.diagonal, case.asked, rows), case
+            )
+        return Loaded(tuple(part for case in distinct.values() for part in covering(case)))
 
 
 def is_plan(text: str) -> bool:
@@ -52,10 +58,21 @@ def read_plan(text: str, source: str) -> SavedPlan:
 
 def _operator(entry: Fields, backend: str, source: str) -> Case:
     case = read_call(entry, source)
+    if entry.has("rows"):
+        case = replace(case, ranged=Ranged(case.name, entry.need("rows", partial(_as_rows, case))))
     if entry.get("status", as_is, None) != "ok" or not entry.has("kernel"):
         return case
     kernel = AskedKernel(backend, entry.need("kernel", as_text), entry.need("config", _as_settings))
     return replace(case, asked=kernel)
+
+
+def _as_rows(case: Case, value: object) -> range:
+    if len(ends := as_list(value)) != 2 or not isinstance(case.problem, Gemm):
+        raise InputError("expected the fewest and the most rows of a product")
+    counts = counts_between(*map(as_integer, ends))
+    if case.with_rows(counts[-1]).problem != case.problem:
+        raise InputError(f"the call does not have {counts[-1]} rows that can vary")
+    return counts
 
 
 def _as_settings(value: object) -> tuple[tuple[str, int | bool | str], ...]:

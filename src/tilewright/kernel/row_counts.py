@@ -1,7 +1,12 @@
 """The ranges of row counts that one kernel each serves."""
 
-from tilewright.kernel.sizes import power_of_two
+from dataclasses import replace
 
+from tilewright.kernel.sizes import power_of_two
+from tilewright.problem.case import Case, Ranged
+from tilewright.problem.errors import InputError
+
+_LONGEST_RANGE = 1 << 16  # The GPUs' exports list the sizes of each count's launches.
 _FIRST_RANGE, _HALVED_FROM = range(2, 5), 256
 
 
@@ -22,3 +27,21 @@ def ranges_within(rows: range) -> list[range]:
         ranges.append(range(first, min(range_of(first).stop, rows.stop) if first > 1 else 2))
         first = ranges[-1].stop
     return ranges
+
+
+def counts_between(first: int, last: int) -> range:
+    if not 1 <= first <= last < first + _LONGEST_RANGE:
+        raise InputError(f"a range goes upwards from at least 1, and has at most {_LONGEST_RANGE} counts")
+    return range(first, last + 1)
+
+
+def covering(case: Case) -> list[Case]:
+    """Of a case whose rows vary, one for each kernel that serves a part of them."""
+    if case.ranged is None:
+        return [case]
+    name, counts = case.ranged
+    parts = [
+        replace(case.with_rows(rows[-1]), name=f"{name}-at-{rows[-1]}", ranged=Ranged(name, rows), asked=None)
+        for rows in ranges_within(counts)
+    ]
+    return [*parts[:-1], replace(parts[-1], asked=case.asked)]

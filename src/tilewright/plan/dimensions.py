@@ -23,15 +23,6 @@ def parse_ranges(texts: Iterable[str]) -> dict[str, range]:
     return given
 
 
-def parse_shape(texts: Iterable[str]) -> dict[str, int]:
-    given = parse_ranges(texts)
-    if ranged := [name for name, sizes in given.items() if len(sizes) > 1]:
-        raise InputError(
-            f"--shape: a plan is for one size of {ranged[0]}; export --format onnxruntime takes a range"
-        )
-    return {name: sizes[0] for name, sizes in given.items()}
-
-
 def sample_shapes(given: Mapping[str, range]) -> list[dict[str, int]]:
     """From the smallest sizes to the largest. Ranges of one length keep their distance, as sums need."""
     steps = math.ceil(math.log(max(map(len, given.values()), default=1), _SAMPLE_RATIO))

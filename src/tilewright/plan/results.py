@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tilewright.problem.case import Case
-from tilewright.tuning.results import RunResult
+from tilewright.tuning.results import CaseResult, RunResult
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +33,7 @@ class PlanResult:
     operators: tuple[Operator, ...]
     run: RunResult  # With one case for each operator.
     checks: tuple[ModelCheck, ...] = ()
+    shorter: tuple[CaseResult, ...] = ()  # The problems with fewer rows, which ranges of sizes bring.
 
     def total_us(self, column: str) -> float | None:
         """Of a time that every operator has, apart from those that are empty."""

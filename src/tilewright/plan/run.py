@@ -11,6 +11,7 @@ from tilewright.backends import backend_named, find_device
 from tilewright.kernel.asked import asked_candidate
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
+from tilewright.kernel.row_counts import covering
 from tilewright.plan.configs import Assignment, described, listed
 from tilewright.plan.model import Model
 from tilewright.plan.results import ModelCheck, Operator, PlanResult
@@ -32,14 +33,15 @@ def tune_model(
 ) -> PlanResult:
     device = find_device(options.backend, options.device, options.threads)
     counts = Counter(case.problem for case in model.operators)
-    importance = importance_of(counts, device)
+    shorter = [part for case in model.operators for part in covering(case)[:-1]]
+    importance = importance_of(counts + Counter(part.problem for part in shorter), device)
     cases = [
         replace(case, importance=importance[case.problem], asked=own.asked if own else None)
         for place, case in enumerate(model.operators)
         for own in [assignments.get(place)]
     ]
     firsts: dict[object, Case] = {}
-    for case in cases:
+    for case in (*cases, *(replace(part, importance=importance[part.problem]) for part in shorter)):
         firsts.setdefault(_kind(case), case)
     run = run_cases("tune", list(firsts.values()), options, progress)
     measured = dict(zip(firsts, run.cases, strict=True))
@@ -52,9 +54,12 @@ def tune_model(
         *(f"{config}: {fault}" for fault in _unusable_entries(operators, rows, run.device)),
         *run.notices,
     )
-    return PlanResult(
-        model.name, model.shape, config, operators, replace(run, cases=tuple(rows), notices=notices)
+    others = [measured[kind] for kind in firsts.keys() - map(_kind, cases)]
+    notices += tuple(
+        sorted(f"{row.name} is {row.status}: {row.reason}" for row in others if row.status != "ok")
     )
+    run = replace(run, cases=tuple(rows), notices=notices)
+    return PlanResult(model.name, model.shape, config, operators, run, shorter=tuple(others))
 
 
 def importance_of(counts: Mapping[Problem, int], device: Device) -> dict[Problem, float]:

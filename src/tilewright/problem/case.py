@@ -163,11 +163,11 @@ class Case:
         return lower(self.signature)
 
     def with_rows(self, rows: int) -> "Case":
-        """Of a product in which only A and its scales have rows, as dense matrices."""
+        """Of a product in which only A, its scales and the residual have rows, as dense matrices."""
         own = self.signature.inputs
         resized: dict[str, Any] = {
             role: Layout.dense(own[role].dtype, (rows, own[role].shape[-1]))
-            for role in ("a", "scale_a", "a_block_scale")
+            for role in ("a", "scale_a", "a_block_scale", "residual")
             if role in own and (role == "a" or len(own[role].shape) > 1)
         }
         return replace(self, signature=replace(self.signature, **resized))

@@ -1,6 +1,7 @@
 """What `plan` prints, and its JSON, which is also the saved plan."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -30,6 +31,7 @@ def plan_document(result: PlanResult, library: Path | None) -> str:
             "share": row.time_us / spent_us if row.time_us and spent_us else None,
             "entry": operator.entry,
             "call": call_members(operator.case),
+            **({"rows": [own.rows[0], own.rows[-1]]} if (own := operator.case.ranged) else {}),
         }
         for operator, row in zip(result.operators, run.cases, strict=True)
     ]
@@ -60,7 +62,7 @@ def plan_lines(result: PlanResult, width: int | None) -> list[str]:
     headings = ["operator", "batch×M×N×K", "type", ">count", "kernel"]
     headings += [">file", ">tuned", ">share", ">peer", ">vs file", ">vs peer", ""]
     sentences = [_legend(result), *(f"{mark}: {note}" for note, mark in marks.items())]
-    endings = [*map(_check_sentence, result.checks), _counts(result)]
+    endings = [*map(_check_sentence, result.checks), *_ranges(result), _counts(result)]
     return [
         *paragraph(heading, width),
         "",
@@ -142,11 +144,20 @@ def _expectation(check: ModelCheck) -> str:
     return f"which is to be expected: in this model, rounding explains up to {limit}"
 
 
+def _ranges(result: PlanResult) -> list[str]:
+    counts = Counter(own.rows for operator in result.operators if (own := operator.case.ranged))
+    spans = ", ".join(f"{rows[0]} to {rows[-1]} in {counted(n, 'operator')}" for rows, n in counts.items())
+    tuned = counted(sum(row.status == "ok" for row in result.shorter), "problem")
+    return [f"Rows go from {spans}. The table has the most; for fewer, {tuned} more got a kernel."] * bool(
+        counts
+    )
+
+
 def _counts(result: PlanResult) -> str:
     run = result.run
     problems = len({operator.case.problem for operator in result.operators})
     unwell = sum(row.status != "ok" for row in run.cases)
-    timed = counted(sum(row.trials for row in run.cases), "candidate")
+    timed = counted(sum(row.trials for row in (*run.cases, *result.shorter)), "candidate")
     return (
         f"{counted(len(run.cases), 'operator')}{f' ({unwell} not ok)' * bool(unwell)}, "
         f"{counted(problems, 'distinct problem')}; {timed} timed. "

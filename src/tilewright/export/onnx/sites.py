@@ -31,9 +31,7 @@ class Product:
     beta: float = 1.0
 
     def case(self, rows: int, name: str = "") -> Case:
-        own = self.signature
-        residual = own.residual and Layout.dense(own.residual.dtype, (rows, own.residual.shape[-1]))
-        return Case(name, replace(own, residual=residual), alpha=self.alpha, beta=self.beta).with_rows(rows)
+        return Case(name, self.signature, alpha=self.alpha, beta=self.beta).with_rows(rows)
 
     def __str__(self) -> str:
         own, sizes = self.signature, self.case(1).lowered
