@@ -71,6 +71,12 @@ def test_activations_match_their_definitions(target, activation):
     assert (abs(result[finite] - expected[finite]) <= 8 * 2.0**-24 * abs(x[finite])).all()
 
 
+def test_gelu_has_no_bias_where_most_of_a_layers_values_lie(target):
+    x = np.linspace(-4, -3, 1000, dtype="float32")
+    result = target.extended(np.ones((1, 1), "float32"), x[None], activation="gelu")[0]
+    assert abs(np.mean(result - list(map(BY_DEFINITION["gelu"], x.tolist())))) < 4e-8
+
+
 @pytest.mark.parametrize(
     ("given", "result", "m", "activation", "strides"),
     [

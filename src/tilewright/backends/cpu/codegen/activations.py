@@ -6,10 +6,8 @@ from collections.abc import Callable, Sequence
 from tilewright.backends.cpu.codegen.ir import F32, I32, Function, Type, Value
 from tilewright.backends.cpu.codegen.types import ROUNDER
 from tilewright.backends.cpu.codegen.vectors import call_helper
+from tilewright.kernel.erfc_fit import ERFC_SLOPE, ERFC_TERMS
 
-# Abramowitz and Stegun, 7.1.26: erfc(z) is t·P(t)·exp(−z²) within 1.5e-7, with t = 1 / (1 + slope·z).
-_ERFC_SLOPE = 0.3275911
-_ERFC_TERMS = (0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
 # Taylor's series of 2^x, which is within float32's rounding for |x| ≤ 1/2.
 _EXP2_TERMS = tuple(math.log(2) ** power / math.factorial(power) for power in range(8))
 _LOG2_E = 1 / math.log(2)
@@ -21,8 +19,8 @@ def _called(helper: Callable[[Function, Type], None]) -> Callable[[Value], Value
 
 def _gelu(f: Function, type: Type) -> None:
     (x,) = f.parameters(x=type)
-    t = f.constant(type, 1) / _magnitude(x).times_plus(_ERFC_SLOPE / math.sqrt(2), 1)
-    tail = t * _polynomial(t, [term / 2 for term in _ERFC_TERMS]) * _exp2(x * x * (-_LOG2_E / 2))
+    t = f.constant(type, 1) / _magnitude(x).times_plus(ERFC_SLOPE / math.sqrt(2), 1)
+    tail = t * _polynomial(t, [term / 2 for term in ERFC_TERMS]) * _exp2(x * x * (-_LOG2_E / 2))
     f.leave(_weighted(x, tail))
 
 

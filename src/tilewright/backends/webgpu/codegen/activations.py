@@ -1,5 +1,7 @@
 """Activations, each as a function `activated` of one number. $T is its type; $p and $q are the arguments."""
 
+from tilewright.kernel.erfc_fit import ERFC_SLOPE, ERFC_TERMS
+
 _SIGMOID = """
         fn sigmoid(x: f32) -> f32 {
             // By its bits, since clamp may lose NaN.
@@ -16,6 +18,10 @@ def _formula(expression: str) -> str:
     return _SIGMOID * ("sigmoid" in expression) + function
 
 
+def _in_powers_of_t(first: float, *rest: float) -> str:
+    return f"t * ({first} + {_in_powers_of_t(*rest)})" if rest else f"t * {first}"
+
+
 ACTIVATIONS = {
     "relu": """
         fn activated(x: f32) -> f32 {
@@ -23,16 +29,15 @@ ACTIVATIONS = {
             let bits = bitcast<u32>(x);
             return select(x, 0.0, bits >= 0x80000000u && bits <= 0xFF800000u);
         }""",
-    "gelu": """
-        // The normal tail is formula 7.1.26 of Abramowitz and Stegun, within 8e-8.
-        fn activated(x: f32) -> f32 {
+    "gelu": f"""
+        // The normal tail is a polynomial in t, times exp(-z * z).
+        fn activated(x: f32) -> f32 {{
             let z = min(abs(x), 10.0) * 0.70710678;
-            let t = 1.0 / (1.0 + 0.3275911 * z);
-            let series = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741
-                + t * (-1.453152027 + t * 1.061405429))));
+            let t = 1.0 / (1.0 + {ERFC_SLOPE} * z);
+            let series = {_in_powers_of_t(*ERFC_TERMS)};
             let tail = select(0.5 * series * exp(-z * z), 0.0, abs(x) >= 10.0);
             return x * select(1.0 - tail, tail, x < 0.0);
-        }""",
+        }}""",
     "gelu_tanh": """
         // (1 + tanh(u)) / 2 is 1 / (1 + exp(-2u)), which needs no difference of close numbers.
         fn activated(x: f32) -> f32 {
