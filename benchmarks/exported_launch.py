@@ -28,9 +28,8 @@ def main(folder: str) -> None:
     subprocess.run(command, check=True, capture_output=True)
     sys.path.insert(0, folder)
     tuned = importlib.import_module("tuned")
-    print(
-        f"{torch.cuda.get_device_name()}\n\n| Call | With `out`: ours, exported, µs | Without |\n|---|--:|--:|"
-    )
+    print(torch.cuda.get_device_name(), end="\n\n")
+    print("| Call | With `out`: ours, exported, µs | Without |\n|---|--:|--:|")
     for name, dtype, side in CALLS:
         a, b, out = (torch.randn(side, side, dtype=dtype, device="cuda") for _ in range(3))
         calls = [partial(own.gemm, a, b, out=target) for target in (out, None) for own in (tw, tuned)]
