@@ -77,18 +77,21 @@ class Workbench:
         self._toolkit = toolkit_for(device)
         self._samples: dict[bool, _Data] = {}  # By whether the data is random.
         self._dispatchers: dict[Candidate, Dispatcher] = {}
+        self._tried: set[Candidate] = set()  # Those whose trial here passed on the random data.
         self._data(random=True)
 
     def check(self, candidate: Candidate) -> Trial:
         """On random data, then on the case's own, whose error is the one reported."""
-        trial = self._check(candidate, random=True)
-        return self._check(candidate, random=False) if trial.outcome == "ok" else trial
+        if candidate not in self._tried and (trial := self._check(candidate, random=True)).outcome != "ok":
+            return trial
+        return self._check(candidate, random=False)
 
     def trial(self, candidate: Candidate, leader_us: float | None) -> Trial:
         timer = self._timer
         trial = self._check(candidate, random=True)
         if trial.outcome != "ok":
             return trial
+        self._tried.add(candidate)
         # Random groups are very uneven, and would favour other kernels than the case's own.
         calls = self._calls(candidate, self._rotating(random=not self._case.signature.offsets))
         try:

@@ -23,6 +23,9 @@ from tilewright.problem.errors import UnsupportedError
 
 _log = logging.getLogger(__name__)
 
+# Each turn waits for idle threads, and OpenBLAS's would spin for 2^28 cycles. 2^25 still bridge its calls.
+_SHORT_SPIN = {"OPENBLAS_THREAD_TIMEOUT": "25"}
+
 
 class CaseRefused(Exception):
     """The case cannot be set up, through no fault of a candidate."""
@@ -200,7 +203,7 @@ class Worker:
         return self._equipment.timeouts.candidate_s(case, self._device, self._runs_on_host)
 
     def _new_process(self) -> ServiceProcess:
-        return ServiceProcess(partial(BenchService, self._equipment, self._device))
+        return ServiceProcess(partial(BenchService, self._equipment, self._device), _SHORT_SPIN)
 
     def _time_left(self) -> float:
         left = self._cutoff - time.monotonic()
