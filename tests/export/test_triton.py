@@ -120,6 +120,11 @@ def test_a_repeated_call_is_as_careful_as_the_first(tmp_path):
         assert_right(a, b, out=b)
         assert_right((both := draw(60, 40))[:40], b, out=both[20:])
         assert assert_right(a.clone().requires_grad_(), b).requires_grad
+    for shrunk in ("a", "out"):
+        own = {"a": draw(40, 40), "out": draw(40, 40)}
+        own[shrunk].untyped_storage().resize_(4 * 40 * 40 - 4)
+        with pytest.raises(RuntimeError, match="too small"):
+            tuned.gemm(own["a"], b, draw(40), out=own["out"])
     a.untyped_storage().resize_(0)
     with pytest.raises(RuntimeError, match="freed"):
         tuned.gemm(a, b, draw(40))
