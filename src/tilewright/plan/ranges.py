@@ -21,7 +21,7 @@ def over_ranges(ranges: Mapping[str, range], model_at: Callable[[Mapping[str, in
     operators, fixed = [], []
     for case in model.operators:
         small = smallest.get(case.name)
-        if small and small.signature != case.signature and _grows_by_rows(small, case):
+        if small and _grows_by_rows(small, case):
             with at(f"--shape: the rows of {case.name}"):
                 counts = counts_between(max(_rows(small), 1), _rows(case))
             case = replace(case, ranged=Ranged(case.name, counts))

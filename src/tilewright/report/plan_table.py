@@ -146,11 +146,11 @@ def _expectation(check: ModelCheck) -> str:
 
 def _ranges(result: PlanResult) -> list[str]:
     counts = Counter(own.rows for operator in result.operators if (own := operator.case.ranged))
+    if not counts:
+        return []
     spans = ", ".join(f"{rows[0]} to {rows[-1]} in {counted(n, 'operator')}" for rows, n in counts.items())
     tuned = counted(sum(row.status == "ok" for row in result.shorter), "problem")
-    return [f"Rows go from {spans}. The table has the most; for fewer, {tuned} more got a kernel."] * bool(
-        counts
-    )
+    return [f"Rows go from {spans}. The table has the most; for fewer, {tuned} more got a kernel."]
 
 
 def _counts(result: PlanResult) -> str:

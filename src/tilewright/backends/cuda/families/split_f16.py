@@ -86,7 +86,7 @@ def _repair_tiling(config: Tiling) -> Tiling:
 
 def _repair_staging(config: PartedPipeline) -> Staging:
     # With four warps, a tile that large would spill.
-    warps = max(config.warps, 8 * (config.rows * config.columns >= 8192))
+    warps = 8 if config.rows * config.columns >= 8192 else config.warps
     return Staging(config.rows, config.columns, SPLIT_DEPTH, warps, swap=False, split=config.split)
 
 
