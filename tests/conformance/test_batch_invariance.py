@@ -9,6 +9,7 @@ from conformance.target import data, near_product
 import tilewright as tw
 from tilewright.dispatch.arrays import as_numpy
 from tilewright.dispatch.dispatcher import Dispatcher
+from tilewright.problem.dtypes import FLOAT32
 from tilewright.problem.lowering import lower
 from tilewright.problem.signature import Signature
 
@@ -97,7 +98,8 @@ def test_rows_of_a_layer_keep_their_bits_in_whatever_tile(target, dtype):
     whole = as_numpy(tw.gemm(a, b, **options, backend=target.name))
     for rows in (np.s_[:1], np.s_[5:37], np.s_[100:400], np.s_[3:]):
         layouts = layout_of(a[rows]), layout_of(b)
-        signature = Signature("Gemm", *layouts, trans_b=True, extended=True, precision="invariant")
+        asked = {"extended": True, "precision": "invariant", "out_dtype": FLOAT32}
+        signature = Signature("Gemm", *layouts, trans_b=True, **asked)
         for candidate in target.candidates(lower(signature).problem):
             result = as_numpy(Dispatcher(candidate, target.device).gemm(a[rows], b, **options))
             assert result.tobytes() == whole[rows].tobytes(), (rows, candidate)

@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from conformance.exported_target import ExportedTarget
 from conformance.target import data, near_product
 
 import tilewright as tw
@@ -10,11 +11,11 @@ from tilewright.formats.shorthand import gemm, grouped, scaled_float8
 from tilewright.problem.dtypes import dtype_named
 from tilewright.problem.signature import Layout, Signature
 
-pytestmark = pytest.mark.in_process
-
 
 @pytest.fixture(autouse=True)
 def _not_on_webgpu(target):
+    if target.name == "webgpu" and isinstance(target, ExportedTarget):
+        pytest.skip("there is no kernel to export")
     if target.name == "webgpu":
         with pytest.raises(tw.UnsupportedError, match="no grouped product"):
             target.call("grouped_matmul", data("float32", 2, 3), data("float32", 1, 3, 2), np.array([2]))
@@ -61,6 +62,7 @@ def test_every_family(target, signature):
         ([-5, 30, 10, 2**31 - 1, 40], [0, 30, 30, 80, 80]),
     ],
 )
+@pytest.mark.in_process
 def test_empty_uneven_and_disorderly_groups(target, offsets, ends):
     a, b = data("float32", 80, 24), data("float32", 5, 24, 19)
     a[max(ends or offsets) :] = np.nan
@@ -69,12 +71,14 @@ def test_empty_uneven_and_disorderly_groups(target, offsets, ends):
     assert_groups(result, a, b, ends or offsets)
 
 
+@pytest.mark.in_process
 def test_views_and_a_wider_result(target):
     a, b = data(ml_dtypes.bfloat16, 40, 30).T, data(ml_dtypes.bfloat16, 6, 9, 40)[::2].swapaxes(1, 2)
     result = target.call("grouped_matmul", a, b, np.array([4, 0, 21, 0, 30])[::2], out_dtype="float32")
     assert_groups(result, a.astype("float32"), b, [4, 21, 30])
 
 
+@pytest.mark.in_process
 def test_each_expert_has_its_own_scales(target):
     a, b = data("float8_e4m3fn", 12, 40), data("float8_e4m3fn", 3, 40, 9)
     a_scale = data("float32", 12, 1)
@@ -100,6 +104,7 @@ def test_each_expert_has_its_own_scales(target):
         ((4, 3), (2, 3, 5), np.array([1.0, 4.0]), "int32 or int64"),
     ],
 )
+@pytest.mark.in_process
 def test_a_mistake_is_named(target, a, b, offsets, message):
     with pytest.raises(tw.InputError, match=message):
         target.call("grouped_matmul", data("float32", *a), data("float32", *b), offsets)

@@ -11,7 +11,7 @@ from chromium import browser_page, served
 from export.exported import LARGE_GPU, export_kernels
 
 from tilewright.backends import find_device
-from tilewright.formats.shorthand import quantised, scaled_float8
+from tilewright.formats.shorthand import grouped, quantised, scaled_float8
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import dtype_named
 from tilewright.problem.signature import Layout, Signature
@@ -108,6 +108,7 @@ SCALED = [
 
 
 FLOAT8 = [scaled_float8("e4m3", 5, 20, 70), scaled_float8("e5m2", 3, 40, 70, 32)]
+FLOAT8 += [grouped(scaled_float8("e4m3", 23, 20, 70), 5)]
 
 
 def assert_verdicts(right, faulty, cases=SCALED + FLOAT8):

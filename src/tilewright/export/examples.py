@@ -14,6 +14,7 @@ import numpy as np
 
 from tilewright.dispatch.view import numpy_dtype
 from tilewright.kernel.exporting import Entry
+from tilewright.kernel.sizes import ceil_div
 from tilewright.problem.dtypes import HALF_FLOATS
 from tilewright.problem.lowering import lower
 from tilewright.problem.problem import Gemm, Problem
@@ -61,8 +62,17 @@ class Example:
             return [-2, 2, 0] if role == "a" else list(levels)
         return [sum(draw.choice(levels) << at for at in range(0, 8, blocks.bits)) for _ in _PERIODS]
 
+    @property
+    def group_rows(self) -> int:
+        """Of each group but the last ones, which get what is left. 0 if there are no groups."""
+        offsets = self.entry.signature.offsets
+        return ceil_div(self.entry.case.lowered.m, offsets.shape[0]) if offsets else 0
+
     def stored(self, role: str) -> bytes:
-        return np.array(self.values[role]).astype(numpy_dtype(self.entry.tensors[role].dtype)).tobytes()
+        layout, values = self.entry.tensors[role], np.array(self.values[role])
+        if role == "offsets":
+            values = (np.arange(layout.span) // max(layout.strides[0], 1) + 1) * self.group_rows
+        return values.astype(numpy_dtype(layout.dtype)).tobytes()
 
     @property
     def axes(self) -> list[dict[str, int]]:

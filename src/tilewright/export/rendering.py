@@ -44,6 +44,7 @@ def particulars(entry: Entry) -> list[str]:
         "B transposed": signature.trans_b,
         f"{signature.b_type} in blocks of {signature.blocks and signature.blocks.size}": signature.blocks,
         "B packed": signature.packed,
+        "grouped": signature.offsets,
         "upper" if signature.upper else "lower": signature.op == "Trilu",
         signature.activation or "": signature.activation is not None,
         signature.precision: signature.precision != "full",

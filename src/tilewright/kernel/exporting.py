@@ -17,6 +17,7 @@ from tilewright.problem.signature import (
     FLOAT8_FACTORS,
     FLOATS_FROM_BYTES,
     FREELY_TYPED,
+    GROUPS,
     ONNX_INPUTS,
     QUANTISED_WEIGHTS,
     Layout,
@@ -176,5 +177,5 @@ def _lacking(signature: Signature) -> list[str]:
     is_served = matmul_nbits.can_say(signature, 1, 1) and len(floats) == 1 and not signature.extended
     if signature.blocks and not is_served:
         return [f"{QUANTISED_WEIGHTS} beyond {matmul_nbits.NAME}"]
-    served = (*FREELY_TYPED, *BLOCK_SCALES, QUANTISED_WEIGHTS, FLOATS_FROM_BYTES, FLOAT8_FACTORS)
+    served = (*FREELY_TYPED, *BLOCK_SCALES, QUANTISED_WEIGHTS, FLOATS_FROM_BYTES, FLOAT8_FACTORS, GROUPS)
     return [part for part in signature.rare_parts if part not in served]
