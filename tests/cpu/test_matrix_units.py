@@ -72,7 +72,9 @@ def run(isa, request, monkeypatch, tmp_path):
 
 
 def candidate_for(rng, drawn, isa):
-    return draw_candidate(rng, drawn.problem, device_with(isa), FAMILIES[isa.matrix_unit])
+    offered = {candidate.family for candidate in BACKEND.ranked(drawn.problem, device_with(isa))}
+    families = sorted(family for family in offered if family.startswith(FAMILIES[isa.matrix_unit]))
+    return draw_candidate(rng, drawn.problem, device_with(isa), pick(rng, *families, families[-1]))
 
 
 @every_unit
@@ -83,7 +85,7 @@ def test_drawn_problems(isa, run, count):
         if isa in BFLOAT16_ISAS and number % 5 == 4:
             drawn = draw_grouped(rng, BF16)
         else:
-            drawn = draw_product(rng, isa in BYTE_ISAS, dtype=BF16)
+            drawn = draw_product(rng, isa in BYTE_ISAS, dtype=BF16, packed=bool(number % 2))
         candidate = candidate_for(rng, drawn, isa)
         run(drawn, candidate)
         drawn.verify(f"{candidate} on {drawn.problem}")
@@ -144,7 +146,7 @@ def test_a_unit_is_a_default_only_where_it_was_measured(isa, architecture):
     families = [candidate.family for candidate in BACKEND.ranked(problem, device)]
     assert FAMILIES[isa.matrix_unit] in families
     is_measured = isa.matrix_unit == "amx" or (isa.name, architecture) == ("avx512_bf16", "znver4")
-    assert (families[0] in FAMILIES.values()) == is_measured
+    assert families[0].startswith(tuple(FAMILIES.values())) == is_measured
 
 
 def test_a_library_s_winners_still_apply_where_a_matrix_unit_is_now_known():

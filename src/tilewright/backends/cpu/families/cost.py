@@ -24,6 +24,7 @@ _MEMORY_FEED_OF_ALL_CORES = 70
 _TASK_CYCLES = 200
 _TILE_CYCLES = 25
 _SHARED_LINE_CYCLES = 10
+_HANDING_OVER = 1.0  # Cycles for a vector of a slice's sums to change cores, for each core past two.
 _SHORT_RUN_BYTES = 512  # A shorter run of memory takes as long as this one.
 _STALL_CYCLES_PER_WORD = 0.4  # When a strip of X is first read, if nothing has prefetched it.
 # To pack one vector of words.
@@ -125,14 +126,14 @@ def _tile_cycles(view: Oriented, method: Method, config: Blocking, blocks: Cut, 
         leaving = rows * width * (1.5 + integer) + config.prefetch * rows * (width + 1) * 1.1
         if ceil_div(view.n, lanes) % (config.tile_columns // lanes) == 1 and blocks.panels > 1:
             loads += rows / blocks.panels  # An edge tile of one vector loads more than it multiplies.
-        if method == "direct":
+        if method == "direct" and not isa.matrix_unit:
             loads += width * ({"across": 0.4 * view.group, "panels": 0.4}.get(view.y_order, 30) + widens)
             loads += 20 * view.group * (view.n % lanes > 0 and not isa.masks(size)) / blocks.panels
         if not config.pack_x and view.x_order != "depth":
             loads += 1 if view.m * view.k * size < level_1 else 8
     # Widened integers take a multiply and an add, and a Y read in place is summed by one more row.
     multiplies = (
-        (rows + (integer and method != "packed")) * width * (0.75 if integer and view.group == 2 else 0.5)
+        (rows + (view.sums_y and method != "packed")) * width * (0.75 if integer and view.group == 2 else 0.5)
     )
     multiplies = max(multiplies, 3 if method == "dot" else 1)
     step = (max(multiplies, loads) + 0.1 * min(multiplies, loads)) * _SHARE_OF_STEP.get(isa.matrix_unit, 1)
@@ -185,6 +186,8 @@ def _copy_cycles(view: Oriented, method: Method, config: Blocking, blocks: Cut, 
     if not view.tiles_write or blocks.slices > 1:
         cycles += view.m * ceil_div(view.n, lanes) * (4 + 2 * blocks.slices)
         cycles += view.m * view.n * view.out.dtype.size / level.feed
+    if blocks.slices > 1 and config.threads > 2:
+        cycles += view.m * ceil_div(view.n, lanes) * blocks.slices * _HANDING_OVER * (config.threads - 2)
     return cycles
 
 

@@ -257,7 +257,7 @@ class Tiled(NestFamily):
     """Blocks of B are packed, and A streams past them."""
 
     name = "tiled"
-    method = "packed"
+    method: Method = "packed"
     dequantises = True
 
     def suits(self, view: Oriented, swap: bool) -> bool:
@@ -297,7 +297,7 @@ class Small(NestFamily):
         return small and view.m > 4 and view.y_order in ("across", "panels")
 
     def tiles(self, view: Oriented) -> Iterable[Shape]:
-        return [(rows - view.math.is_integer, columns) for rows, columns in _outer_tiles(view, 2)]
+        return [(rows - view.sums_y, columns) for rows, columns in _outer_tiles(view, 2)]
 
     def blocks(self, view: Oriented, tile: Shape, device: Device) -> Iterable[Shape]:
         return [(min(max(view.k, 1), 2048), round_up(view.n, tile[1]))]
@@ -317,7 +317,7 @@ class Gemv(NestFamily):
         for vectors in (8, 4, 2):
             vectors = min(vectors, ceil_div(view.n, view.lanes))
             # Y takes as many registers as a row of sums, and so do the sums of Y's integers.
-            rows = min(view.m, room // vectors - 1 - view.math.is_integer, 12)
+            rows = min(view.m, room // vectors - 1 - view.sums_y, 12)
             if rows >= min(view.m, 4):
                 yield ceil_div(view.m, ceil_div(view.m, rows)), vectors * view.lanes
 

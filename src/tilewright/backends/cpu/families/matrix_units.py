@@ -68,4 +68,21 @@ class Amx(MatrixFamily):
         return f"each side of a tile is {AMX_SIDE} or {2 * AMX_SIDE}"
 
 
-FAMILIES = (Pairs(), Mmla(), Amx())
+class OfConstants(MatrixFamily):
+    """Reads a packed B where it lies."""
+
+    method = "direct"
+
+    def suits(self, view: Oriented, swap: bool) -> bool:
+        return view.y_order == "panels"
+
+
+class PairsOfConstants(OfConstants, Pairs):
+    name = "bf16_pairs_packed"
+
+
+class AmxOfConstants(OfConstants, Amx):
+    name = "amx_packed"
+
+
+FAMILIES = (Pairs(), Mmla(), Amx(), PairsOfConstants(), AmxOfConstants())

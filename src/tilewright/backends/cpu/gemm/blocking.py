@@ -14,7 +14,7 @@ from tilewright.backends.cpu.gemm.parameters import (
     Blocking,
     Method,
 )
-from tilewright.backends.cpu.gemm.prepacking import packed_elements, padded_depth
+from tilewright.backends.cpu.gemm.prepacking import Panels
 from tilewright.backends.cpu.gemm.routines import finish_for, packers_for, summed_type, tiles_for
 from tilewright.backends.cpu.runtime.program import Program, Stage, Word
 from tilewright.kernel.sizes import ceil_div, round_up
@@ -45,7 +45,8 @@ def cut(view: Oriented, config: Blocking) -> Cut:
     column_blocks = ceil_div(panels, ceil_div(config.block_columns, config.tile_columns))
     k = view.k or 1
     depth = round_up(ceil_div(k, round_up(ceil_div(k, config.depth), config.slices)), view.run)
-    depth = min(depth, round_up(config.depth, view.run if view.coding else 8))
+    reads_whole_runs = view.coding or (view.y_order == "panels" and view.math.isa.matrix_unit)
+    depth = min(depth, round_up(config.depth, view.run if reads_whole_runs else 8))
     depth = config.depth if view.gemm.scale_depth or view.gemm.is_invariant else depth
     depth_blocks = ceil_div(k, depth)
     slices = min(config.slices, depth_blocks)
@@ -101,7 +102,7 @@ def program_for(problem: Gemm, isa: Isa, method: Method, config: Blocking) -> Pr
         name: [s * o.dtype.size for s in o.batch_strides] for name, o in problem.operands.items()
     }
     if view.y_order == "panels":
-        matrix = packed_elements(view.math, view.k, view.n)
+        matrix = Panels.of(view.math, view.k, view.n).elements(view.n)
         batch_strides["b"] = [stride // max(view.k * view.n, 1) * matrix for stride in batch_strides["b"]]
     return Program(
         tuple(stages), PARAMETERS, params, dict(batch_strides), problem.batch, scratch_bytes, shared_bytes
@@ -131,7 +132,7 @@ def _strides(view: Oriented) -> dict[str, int]:
         strides |= of(view.gemm.output_operands.get(role), f"{role}_row", f"{role}_column")
     if view.y_order == "panels":
         strides["y_depth"] = view.lanes * view.y.dtype.size
-        strides["y_column"] = padded_depth(view.math, view.k) * view.y.dtype.size
+        strides["y_column"] = Panels.of(view.math, view.k, view.n).column_elements * view.y.dtype.size
     return strides
 
 

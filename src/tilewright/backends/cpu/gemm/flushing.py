@@ -6,7 +6,7 @@ subnormal, the tile multiplies the same packed pairs as plain float32.
 
 from functools import reduce
 
-from tilewright.backends.cpu.codegen.ir import F32, I16, I32, Type, Value, Variable
+from tilewright.backends.cpu.codegen.ir import F32, I16, I32, Value, Variable
 
 NO_EXPONENT = 256  # Of a line of zeros.
 # Above this sum of biased exponents, the last bit of a product is normal, and so is any sum but zero.
@@ -37,22 +37,18 @@ def _least_lane(lanes: Value) -> Value:
     return lanes.function.call(f"llvm.vector.reduce.smin.{lanes.type.suffix}", I32, lanes)
 
 
-def could_flush(x_exponents: Value, rows: int, y_exponents: Value, vectors: int, vector: Type) -> Value:
-    """From the addresses of a tile's exponents."""
-    x = _least_lane(x_exponents.load(I32.times(rows)))
-    whole = I32.times(vector.lanes)
-    y = _least_lane(
-        reduce(Value.at_most, ((y_exponents + j * whole.bytes).load(whole) for j in range(vectors)))
-    )
+def could_flush(rows: Value, columns: list[Value]) -> Value:
+    """From the vectors of a tile's exponents."""
+    x, y = _least_lane(rows), _least_lane(reduce(Value.at_most, columns))
     return (x + y < _LEAST_SAFE) | x.at_most(y).equals(0)
 
 
-def add_unflushed(totals: list[Variable], x_row: Value, y: Value, y_pitch: int, words: Value) -> None:
+def add_unflushed(totals: list[Variable], x_row: Value, ys: list[Value], y_pitch: int, words: Value) -> None:
     """One row of a tile."""
     f, whole = words.function, I32.times(totals[0].type.lanes)
     with f.loop("word", 0, words) as word:
         x = (x_row + word * I32.bytes).load(I32, "x").splat(whole.lanes)
-        for j, total in enumerate(totals):
-            pairs = (y + word * y_pitch + j * whole.bytes).load(whole, "y")
+        for y, total in zip(ys, totals, strict=True):
+            pairs = (y + word * y_pitch).load(whole, "y")
             for left, right in ((x & -0x10000, pairs & -0x10000), (x << 16, pairs << 16)):
                 total.set(left.viewed(F32).times_plus(right.viewed(F32), total.get()))

@@ -1,4 +1,4 @@
-"""The micro-kernels of the matrix units. They read the panels that any packed tile does."""
+"""The micro-kernels of the matrix units. They read the panels that any packed tile does, or a constant's."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,11 +28,12 @@ class MatrixTile(OuterTile):
 
     def multiply(self, f: Function, place: TileArguments, start: Grid) -> Grid:
         if self.math.is_integer:
-            rows = zip(self.products(f, place), start, strict=True)
-            return [[x + y for x, y in zip(*pair, strict=True)] for pair in rows]
-        frame, [totals] = place.frame, self.accumulators(f, self.vectors, 1, start)
-        exponents = frame.x_sums + place.row * I32.bytes, frame.y_sums + place.column * I32.bytes
-        is_tiny = could_flush(exponents[0], self.rows, exponents[1], self.vectors, self.math.vector)
+            pairs = zip(self.products(f, place), start, strict=True)
+            return [[x + y for x, y in zip(*pair, strict=True)] for pair in pairs]
+        [totals] = self.accumulators(f, self.vectors, 1, start)
+        rows = (place.frame.x_sums + place.row * I32.bytes).load(I32.times(self.rows))
+        columns = [self.y_notes(place, j).load(I32.times(self.math.lanes)) for j in range(self.vectors)]
+        is_tiny = could_flush(rows, columns)
         for condition, way in ((is_tiny ^ 1, self.products), (is_tiny, self._unflushed)):
             with f.when(condition):
                 for row, values in zip(totals, way(f, place), strict=True):
@@ -44,16 +45,20 @@ class MatrixTile(OuterTile):
         sums, size = self.sum_buffer(f, self.rows), self.isa.vector_bytes
         with f.loop("row", 0, self.rows) as i:
             totals = [Variable("sum", f.constant(self.math.vector, 0)) for _ in range(self.vectors)]
-            add_unflushed(
-                totals, place.x + place.params.x_pitch * i, place.y, self.y_pitch, self.words(place)
-            )
+            x_row, ys = place.x + place.params.x_pitch * i, self.y_vectors(place, place.y)
+            add_unflushed(totals, x_row, ys, self.y_pitch, self.words(place))
             for j, total in enumerate(totals):
                 (sums + (i * self.vectors + j) * size).store(total.get())
         return self.grid_in(sums)
 
     @property
     def y_pitch(self) -> int:
-        return self.panel_vectors * self.isa.vector_bytes
+        return (self.panel_vectors or 1) * self.isa.vector_bytes
+
+    def y_vectors(self, place: TileArguments, first: Value) -> list[Value]:
+        """Where each vector of columns lies, at the depth of the first."""
+        step = place.params.y_column * self.math.lanes if self.y_order else self.isa.vector_bytes
+        return [first + step * j for j in range(self.vectors)]
 
     def words(self, place: TileArguments) -> Value:
         """Packing has put zeros after them, as far as an instruction reads."""
@@ -121,13 +126,12 @@ class AmxTile(MatrixTile):
         for total in sum_of.values():
             emit("tilezero", total)
         with f.loop("word", 0, self.words(place), AMX_SIDE) as word:
+            starts = self.y_vectors(place, place.y + word * self.y_pitch)
             for (i, j), total in sum_of.items():
                 if j == 0:
                     emit("tileloadd64", xs[i], place.x + x_pitch * (i * AMX_SIDE) + word * I32.bytes, x_pitch)
                 if i == 0:
-                    emit(
-                        "tileloadd64", ys[j], place.y + word * self.y_pitch + j * size, f.index(self.y_pitch)
-                    )
+                    emit("tileloadd64", ys[j], starts[j], f.index(self.y_pitch))
                 emit(AMX_PRODUCTS[self.dtype], total, xs[i], ys[j])
         sums, pitch = self.sum_buffer(f, len(downs) * AMX_SIDE), self.vectors * size
         for (i, j), total in sum_of.items():

@@ -38,6 +38,11 @@ class Oriented:
         """The elements of Y along K in one vector."""
         return self.coding.run(self.lanes) if self.coding else self.lanes * self.group
 
+    @property
+    def sums_y(self) -> bool:
+        """Whether a tile that reads Y in place may have to sum its columns, as one more row."""
+        return self.math.is_integer and self.y_order != "panels"
+
 
 _latest: dict[Isa, tuple[Gemm, tuple[Oriented, Oriented]]] = {}
 

@@ -7,6 +7,7 @@ from tilewright.backends.cpu.codegen.ir import Function, Value, Variable
 from tilewright.backends.cpu.codegen.isa import CACHE_LINE
 from tilewright.backends.cpu.codegen.vectors import Count
 from tilewright.backends.cpu.gemm.packing import read_across
+from tilewright.backends.cpu.gemm.prepacking import read_panel
 from tilewright.backends.cpu.gemm.tile import Grid, Tile, TileArguments
 from tilewright.kernel.sizes import ceil_div
 
@@ -55,7 +56,7 @@ class OuterTile(Tile):
                 first = place.y + word * stored.bytes
                 for j in range(self.vectors * self.prefetch):  # What the next tile reads at this depth.
                     vectors.prefetch(first + y_vector * (self.vectors + j), 2)
-                return [math.y_words((first + y_vector * j).load(stored, "y")) for j in range(self.vectors)]
+                return [read_panel(math, place.y + y_vector * j, word) for j in range(self.vectors)]
             first = place.y + word * group * y_depth
             if self.prefetch and self.y_order == "across":
                 width = self.vectors * math.lanes * stored.element_bytes

@@ -12,6 +12,7 @@ from tilewright.backends.cpu.codegen.vectors import Count, remaining
 from tilewright.backends.cpu.gemm.arithmetic import Arithmetic
 from tilewright.backends.cpu.gemm.flushing import NO_EXPONENT, LeastExponents
 from tilewright.backends.cpu.gemm.parameters import FRAME, PARAMETERS, Order
+from tilewright.backends.cpu.gemm.prepacking import read_panel
 
 
 def read_across(
@@ -106,23 +107,11 @@ class PackY(Routine):
                         (into + k // group * pitch + step * pitch).store(value)
 
                 in_steps(depth, stored.lanes, "k", turn_square)
-        elif self.order == "panels" and math.in_pairs:
-            order = [lane + half for lane in range(lanes) for half in (0, lanes)]
-            with f.loop("column", 0, columns, lanes) as column:
-                first, into = source + column * y_column, slot(column)
-
-                def pair_up(k: Value, count: Value | None) -> None:
-                    two = vectors.read(
-                        self.isa, first + k * (size // 2), stored, None if count is None else lanes
-                    )
-                    (into + k // 2 * pitch).store(two.shuffle(order))
-
-                in_steps(depth, 2, "k", pair_up)
         elif self.order == "panels":
             with f.loop("column", 0, columns, lanes) as column:
                 first, into = source + column * y_column, slot(column)
                 with f.loop("word", 0, words) as word:
-                    (into + word * pitch).store(math.y_words((first + word * stored.bytes).load(stored)))
+                    (into + word * pitch).store(read_panel(math, first, word))
         else:
             stride = y_column if self.order == "strided" else None
             with f.loop("word", 0, words) as word:

@@ -1,21 +1,24 @@
 """The layout that `pack` gives a constant B: for each vector of columns, all of K, word by word.
 
-It depends on no config, and keeps B's own type, so that a GEMV reads no more bytes than B has.
+It depends on no config, and keeps B's own type, so that a GEMV reads no more bytes than B has. Bytes and
+bfloat16 lie as a matrix unit reads them, and their panels end with a vector of notes: each column's sum, or
+its least exponent.
 """
 
 import ctypes
 from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.backends.cpu.codegen import jit
-from tilewright.backends.cpu.codegen.ir import POINTER, Function, Type
+from tilewright.backends.cpu.codegen.ir import F32, I32, POINTER, Function, Type, Value, Variable
 from tilewright.backends.cpu.codegen.isa import CACHE_LINE, Isa
 from tilewright.backends.cpu.codegen.routine import Routine
-from tilewright.backends.cpu.gemm.arithmetic import Arithmetic
+from tilewright.backends.cpu.gemm.arithmetic import Arithmetic, extended
+from tilewright.backends.cpu.gemm.flushing import LeastExponents
 from tilewright.kernel.sizes import ceil_div, round_up
 from tilewright.problem.dtypes import DTYPES
 from tilewright.problem.signature import Layout
@@ -26,13 +29,36 @@ def fills_panels(math: Arithmetic, n: int) -> bool:
     return 2 * n > math.lanes
 
 
-def padded_depth(math: Arithmetic, k: int) -> int:
-    """bfloat16 is not stored in pairs, since every family reads the one layout."""
-    return k if math.in_pairs else round_up(k, math.group)
+class Panels(NamedTuple):
+    lanes: int
+    group: int  # The elements of a word.
+    depth: int  # With the zeros that fill an instruction's last read.
+    notes: int  # The depth whose room they take.
+
+    @classmethod
+    def of(cls, math: Arithmetic, k: int, n: int) -> "Panels":
+        if not fills_panels(math, n):
+            return cls(1, 1, k, 0)
+        if not (math.is_integer or math.dtype == "bfloat16"):
+            return cls(math.lanes, 1, k, 0)
+        group = math.group if math.is_integer else 2
+        return cls(math.lanes, group, round_up(k, math.lanes * group), I32.bytes // DTYPES[math.dtype].size)
+
+    @property
+    def column_elements(self) -> int:
+        return self.depth + self.notes
+
+    def elements(self, n: int) -> int:
+        return self.column_elements * round_up(n, self.lanes)
 
 
-def packed_elements(math: Arithmetic, k: int, n: int) -> int:
-    return padded_depth(math, k) * (round_up(n, math.lanes))
+def read_panel(math: Arithmetic, panel: Value, word: Value) -> Value:
+    """One vector of Y's words. With no matrix unit, such a word is half a pair of bfloat16."""
+    if math.dtype != "bfloat16" or math.in_pairs:
+        stored = math.stored(math.dtype)
+        return math.y_words((panel + word * stored.bytes).load(stored, "y"))
+    pairs = (panel + word // 2 * math.vector.bytes).load(I32.times(math.lanes), "y")
+    return (word & 1).equals(0).choose(pairs << 16, pairs & -0x10000).viewed(F32)
 
 
 def prepack(isa: Isa, b: NDArray[Any], host: Isa) -> NDArray[np.uint8]:
@@ -47,13 +73,11 @@ def prepack(isa: Isa, b: NDArray[Any], host: Isa) -> NDArray[np.uint8]:
 
 
 def unpacked(math: Arithmetic, packed: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
-    """Of floats, whose words are single elements."""
     *batch, k, n = shape
-    lanes = math.lanes if fills_panels(math, n) else 1
-    panels = ceil_div(n, lanes)
-    return (
-        packed.reshape(*batch, panels, k, lanes).swapaxes(-2, -3).reshape(*batch, k, panels * lanes)[..., :n]
-    )
+    own = Panels.of(math, k, n)
+    count, words = ceil_div(n, own.lanes), own.column_elements // own.group
+    by_word = np.moveaxis(packed.reshape(*batch, count, words, own.lanes, own.group), (-4, -2), (-2, -1))
+    return by_word.reshape(*batch, own.column_elements, count * own.lanes)[..., :k, :n]
 
 
 @dataclass(frozen=True)
@@ -64,30 +88,45 @@ class Prepack(Routine):
     reader: Isa  # That of the kernels which read it.
 
     @property
-    def _word(self) -> tuple[int, int]:
-        """The lanes of a panel, and the elements of a word."""
-        math = Arithmetic(self.reader, self.b.dtype.name)
-        return (math.lanes, math.group) if fills_panels(math, self.b.shape[-1]) else (1, 1)
-
-    @property
-    def _padded(self) -> tuple[int, int]:
-        (lanes, group), (k, n) = self._word, self.b.shape[-2:]
-        return round_up(k, group), round_up(n, lanes)
+    def _panels(self) -> Panels:
+        return Panels.of(Arithmetic(self.reader, self.b.dtype.name), *self.b.shape[-2:])
 
     @property
     def bytes(self) -> int:
-        return prod((*self.b.shape[:-2], *self._padded)) * self.b.dtype.size
+        return prod(self.b.shape[:-2]) * self._panels.elements(self.b.shape[-1]) * self.b.dtype.size
 
     def write(self, f: Function) -> None:
         source, target = f.parameters(source=POINTER, target=POINTER)
         (*batch, k, n), (*batch_strides, row_stride, column_stride) = self.b.shape, self.b.strides
-        (lanes, group), (depth, width), size = self._word, self._padded, self.b.dtype.size
-        with f.loop("matrix", 0, prod(batch)) as matrix, f.loop("panel", 0, n, lanes) as panel:
+        own, size = self._panels, self.b.dtype.size
+        with f.loop("matrix", 0, prod(batch)) as matrix, f.loop("panel", 0, n, own.lanes) as panel:
             first, outer = panel * column_stride, matrix
             for extent, stride in reversed(list(zip(batch, batch_strides, strict=True))):
                 first, outer = first + outer % extent * stride, outer // extent
-            start, count = (matrix * width + panel) * depth, (f.index(n) - panel).at_most(lanes)
-            with f.loop("row", 0, k) as row, f.loop("lane", 0, count) as lane:
+            start = target + (matrix * own.elements(n) + panel * own.column_elements) * size
+            with (
+                f.loop("row", 0, k) as row,
+                f.loop("lane", 0, (f.index(n) - panel).at_most(own.lanes)) as lane,
+            ):
                 element = source + (first + row * row_stride + lane * column_stride) * size
-                place = start + (row // group * lanes + lane) * group + row % group
-                (target + place * size).store(element.load(Type(f"i{8 * size}")))
+                place = (row // own.group * own.lanes + lane) * own.group + row % own.group
+                (start + place * size).store(element.load(Type(f"i{8 * size}")))
+            if own.notes:
+                (start + own.depth * own.lanes * size).store(self._notes(start))
+
+    def _notes(self, panel: Value) -> Value:
+        f, own, dtype = panel.function, self._panels, self.b.dtype
+        word, zeros = Type(f"i{dtype.bits}", own.lanes * own.group), f.constant(I32.times(own.lanes), 0)
+        length = own.depth * own.lanes * dtype.size
+        if not dtype.is_integer:
+            least = LeastExponents(zeros)
+            with f.loop("offset", 0, length, word.bytes) as offset:
+                least.note((panel + offset).load(word))
+            return least.by_lane()
+        total = Variable("sum", zeros)
+        with f.loop("offset", 0, length, word.bytes) as offset:
+            elements = (panel + offset).load(word)
+            for first in range(own.group):
+                one_depth = elements.shuffle(range(first, word.lanes, own.group))
+                total.set(total.get() + extended(one_depth, dtype.name, I32))
+        return total.get()

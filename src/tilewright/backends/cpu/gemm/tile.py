@@ -55,7 +55,19 @@ class Tile(Routine):
     @property
     def summed_rows(self) -> int:
         """Where no packing has summed Y's columns, one more row of X, all ones, does."""
-        return self.rows + (self.needs_y_sums and self.y_order is not None)
+        return self.rows + (self.needs_y_sums and not self.has_y_notes)
+
+    @property
+    def has_y_notes(self) -> bool:
+        return self.y_order in (None, "panels")
+
+    def y_notes(self, place: TileArguments, number: int) -> Value:
+        """The address of those for one vector of columns. A constant's are of all K, and end its panel."""
+        params, frame, lanes = place.params, place.frame, self.math.lanes
+        if self.y_order is None:
+            return frame.y_sums + (place.column + number * lanes) * I32.bytes
+        end = params.y_column * (lanes * (number + 1)) - frame.first_k * params.y_depth
+        return place.y + (end - self.isa.vector_bytes)
 
     @abstractmethod
     def counts(self, place: TileArguments) -> list[Count]:
@@ -74,7 +86,7 @@ class Tile(Routine):
         place = TileArguments(PARAMETERS.at(params), FRAME.at(frame), *rest)
         counts, zeros = self.counts(place), self.zero_points
         start: Grid = []
-        if zeros and self.y_order is None:
+        if zeros and self.has_y_notes:
             # Packing has made every sum that the correction needs, and starting from it saves an addition.
             nothing = [[f.constant(self.math.vector, 0)] * len(counts) for _ in range(self.rows)]
             start = self._less_zero_points(f, place, nothing, zeros)
@@ -116,9 +128,9 @@ class Tile(Routine):
             qs *= len(counts) // len(qs)
         y_sums: list[Value] = []
         if self.needs_y_sums:
-            packed = frame.y_sums + place.column * I32.bytes
             for j in range(len(counts)):
-                total = grid[-1][j] if self.y_order else (packed + j * math.vector.bytes).load(math.vector)
+                total = self.y_notes(place, j).load(math.vector) if self.has_y_notes else grid[-1][j]
+                total = frame.first_k.equals(0).choose(total, 0) if self.y_order == "panels" else total
                 y_sums.append(total - qs[j] * frame.depth.cast("trunc", I32).splat(lanes) if qs else total)
 
         shift = (128 if zeros.x_dtype == "int8" else -128) if math.flips(zeros.x_dtype) else 0
