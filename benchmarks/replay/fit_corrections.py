@@ -1,13 +1,14 @@
-"""Fits the corrections of the cuda cost model, after `fit.py` has fitted its rates. It needs no device.
+"""Fits the corrections of a GPU's cost model, after `fit.py` has fitted its rates. It needs no device.
 
     python benchmarks/replay/fit_corrections.py RECORDING...
 
-Writes the package's corrections.npz. Problems that are held back are never looked at.
+Writes that back end's corrections.npz. Problems that are held back are never looked at.
 """
 
 import argparse
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +18,8 @@ from recordings import Recording, Times
 from sklearn.ensemble import ExtraTreesRegressor
 
 from tilewright.backends import backend_named
-from tilewright.backends.cuda.families.corrections import FOREST, is_corrected, traits
-from tilewright.backends.cuda.families.forest import Forest
 from tilewright.kernel.device import Device
+from tilewright.kernel.forest import Corrections, Forest
 from tilewright.problem.problem import Gemm
 
 TREES, SMALLEST_LEAF, SHARE_OF_TRAITS = 32, 8, 0.8
@@ -41,13 +41,17 @@ class Observed:
         return float(np.exp(self.times.min() - self.times[(self.estimates + shifts).argmin()]))
 
 
+def corrections_of(device: Device) -> Corrections:
+    return import_module(f"tilewright.backends.{device.backend}.families.corrections")
+
+
 def observed(problem: Gemm, times: Times, device: Device) -> Observed:
-    rows = []
+    rows, own = [], corrections_of(device)
     for candidate, time_us in times.items():
-        family, config = backend_named("cuda").resolve(candidate)
-        if time_us and is_corrected(problem, family.name):
+        family, config = backend_named(device.backend).resolve(candidate)
+        if time_us and own.is_corrected(problem, family.name, device):
             estimate_us = family.estimate_us(problem, config, device)
-            rows.append((traits(problem, family, config, estimate_us, device), estimate_us, time_us))
+            rows.append((own.traits(problem, family, config, estimate_us, device), estimate_us, time_us))
     each, estimates, measured = zip(*rows, strict=True)
     return Observed(list(each), np.log(estimates), np.log(measured))
 
@@ -74,15 +78,16 @@ def cross_validated(problems: Sequence[Observed]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("recordings", type=Path, nargs="+")
+    recordings = list(map(Recording.load, parser.parse_args().recordings))
     problems = [
         observed(problem, recording.times[problem], recording.device)
-        for recording in map(Recording.load, parser.parse_args().recordings)
+        for recording in recordings
         for problem in recording.halves()[0]
         if isinstance(problem, Gemm)
     ]
-    save_forest(fit(problems), FOREST)
+    save_forest(fit(problems), path := corrections_of(recordings[0].device).FOREST)
     uncorrected = np.mean([problem.leaders_share(None) for problem in problems])
-    print(f"Fitted {FOREST.name} to {len(problems)} problems.")
+    print(f"Fitted {path.name} to {len(problems)} problems.")
     print(f"The leader's share of the best speed: {uncorrected:.1%}, and {cross_validated(problems):.1%}")
     print("when corrected by a forest that has not seen the problem.")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.backends.cuda.families.forest import Forest
+from tilewright.kernel.forest import Forest
 
 _TYPES = {"names": str, "roots": np.int32, "traits": np.int8, "values": np.float32, "skips": np.int16}
 

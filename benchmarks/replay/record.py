@@ -145,6 +145,24 @@ def layer_cases(seed: int) -> Iterator[Case]:
         yield batch(*[between(6, 40)] * 3)
 
 
+def browser_cases(seed: int) -> Iterator[Case]:
+    """The layers of the encoders and decoders that browsers run, in floats and with 4-bit weights."""
+    draw = Sizes(seed)
+
+    def sizes(few: bool) -> tuple[int, int, int]:
+        while True:
+            m = draw.choice([1, 1, draw.between(2, 32)]) if few else draw.between(32, 4096, 4)
+            n, k = draw.between(256, 12288, 64), draw.between(256, 12288, 128)
+            if 2e6 < 2 * m * n * k < 7e10 and n * k < 64e6:
+                return m, n, k
+
+    while True:
+        for few in (False, True, False):
+            for dtype in ("f32", "f16"):
+                yield shorthand.gemm(dtype, *sizes(few), draw.choice(["nt", "nn"]))
+            yield shorthand.quantised(draw.choice(["f16", "f16", "f32"]), *sizes(few), 4, 32)
+
+
 def with_leaders_timed_again(case: Case, device: Device, worker: Worker) -> Times:
     """The fastest of hundreds of short timings is partly luck, so the leaders meet in turns."""
     times = {t.candidate: t.timing and t.timing.median_us for t in Library().trials(case.problem, device)}

@@ -6,7 +6,6 @@ import pytest
 from cuda_devices import GPUS, H100, gemm
 
 from tilewright.backends.cuda.backend import BACKEND
-from tilewright.backends.cuda.families import corrections
 
 
 def best_us(problem, device):
@@ -28,7 +27,7 @@ def test_no_estimate_is_past_the_memory(architecture, gb_per_s):
 
 
 def test_the_corrections_stay_on_hopper(monkeypatch):
-    monkeypatch.setattr(corrections, "_forest", None)
+    monkeypatch.setattr("tilewright.kernel.forest._loaded", None)
     problem = gemm("f16", 512, 512, 512)
     assert best_us(problem, replace(GPUS["sm_80"], architecture="sm_999")) > best_us(problem, GPUS["sm_80"])
     with pytest.raises(TypeError):

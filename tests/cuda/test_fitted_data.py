@@ -10,9 +10,9 @@ from cuda_devices import H100, gemm
 
 from tilewright.backends.cuda.backend import BACKEND
 from tilewright.backends.cuda.families import corrections
-from tilewright.backends.cuda.families.forest import Forest
 from tilewright.dispatch.choice import fastest_choice
 from tilewright.formats.suites import SUITES
+from tilewright.kernel.forest import Forest
 from tilewright.library.known import shipped_winners
 from tilewright.library.store import Library
 
@@ -26,9 +26,9 @@ def test_every_shipped_winner_is_legal():
     assert [why for x in winners if (why := BACKEND.why_illegal(x.problem, x.winner, H100))] == []
 
 
-@pytest.mark.parametrize("suite", ["gemm", "matmul-integer", "trilu"])
+@pytest.mark.parametrize("suite", ["gemm", "matmul-integer", "matmul-nbits", "trilu"])
 def test_a_fresh_install_has_a_winner_for_each_built_in_case(suite):
-    cases = SUITES[suite]()
+    cases = [case for case in SUITES[suite]() if case.preset not in ("laptop", "browser")]
     assert [x.name for x in cases if not fastest_choice(BACKEND, x.problem, H100, Library()).tuned] == []
 
 
@@ -50,7 +50,7 @@ def test_the_forest_was_fitted_to_the_traits_that_it_is_given():
     ],
 )
 def test_the_forest_scales_the_estimates_of_recorded_types_only(monkeypatch, problem, factor):
-    monkeypatch.setattr(corrections, "_forest", lambda: Forest([], [0], [-1], [1.0], [0]))
+    monkeypatch.setattr("tilewright.kernel.forest._loaded", lambda path: Forest([], [0], [-1], [1.0], [0]))
     for candidate in BACKEND.ranked(problem, H100):
         family, config = BACKEND.resolve(candidate)
         plain_us = family.estimate_us(problem, config, H100)

@@ -101,7 +101,7 @@ def test_bench_pins_the_files_own_tunables_and_keeps_the_rest(tmp_path, gpu):
     )
     path = saved(tmp_path, f"// A comment\n{json.dumps(document)}")
     named, ours, _ = cases_of(path)
-    own = backend_named("webgpu").ranked(ours.problem, gpu)[0]
+    own = next(x for x in backend_named("webgpu").ranked(ours.problem, gpu) if x.family == "tiled")
     store(named, gpu, Candidate.of("square", {"tile": 16}), Candidate.of("square", {"tile": 4}))
     store(ours, gpu, own, Candidate.of("square", {"tile": 4}), Candidate.of("square", {"tile": 8}))
     run = tilewright("export", path, "--format", "bench", "-o", tmp_path / "out")

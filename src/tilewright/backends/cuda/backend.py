@@ -7,8 +7,8 @@ from typing import Any
 from tilewright.backends.cuda.codegen.complex_pass import pass_program
 from tilewright.backends.cuda.codegen.program import Program
 from tilewright.backends.cuda.compiling import compile_program, compile_together, compiles
+from tilewright.backends.cuda.families import corrections
 from tilewright.backends.cuda.families.as_written import AsWritten, tiled_as
-from tilewright.backends.cuda.families.corrections import corrected_us
 from tilewright.backends.cuda.families.four_bits import FewRows, FourBitTma
 from tilewright.backends.cuda.families.gemv import Gemv
 from tilewright.backends.cuda.families.many_small import ManySmall
@@ -25,6 +25,7 @@ from tilewright.kernel.calling import Array, Kernel, RowKernels
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.kernel.family import Family
+from tilewright.kernel.forest import corrected_us
 from tilewright.problem.as_real import Pass
 from tilewright.problem.asked import AskedTiling
 from tilewright.problem.dtypes import DType
@@ -85,9 +86,7 @@ class CudaBackend(Backend):
         return torch.cuda.mem_get_info(device.index)[0] + cached
 
     def config_us(self, problem: Problem, family: Family[Any, Any], config: Any, device: Device) -> float:
-        if isinstance(problem, Gemm):
-            return corrected_us(problem, family, config, device)
-        return family.estimate_us(problem, config, device)
+        return corrected_us(corrections, problem, family, config, device)
 
     def tiled_as(self, problem: Gemm, asked: AskedTiling, device: Device) -> tuple[Candidate, str | None]:
         return tiled_as(problem, asked, device)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import psutil
 
 from tilewright.backends.webgpu.codegen.types import TYPES
-from tilewright.backends.webgpu.families import tunables
+from tilewright.backends.webgpu.families import corrections, tunables
 from tilewright.backends.webgpu.families.asked import tiled_as
 from tilewright.backends.webgpu.families.few_rows import FewRows, Gemv
 from tilewright.backends.webgpu.families.matrix import SubgroupMatrix
@@ -21,6 +21,8 @@ from tilewright.kernel.backend import Backend
 from tilewright.kernel.calling import Array
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
+from tilewright.kernel.family import Family
+from tilewright.kernel.forest import corrected_us
 from tilewright.kernel.space import InputSpace
 from tilewright.problem.asked import AskedTiling
 from tilewright.problem.case import Case
@@ -65,6 +67,9 @@ class WebGpuBackend(Backend):
     def ranked(self, problem: Problem, device: Device) -> list[Candidate]:
         _require_what_wgsl_has(problem)
         return list(self._ranked(problem, device))
+
+    def config_us(self, problem: Problem, family: Family[Any, Any], config: Any, device: Device) -> float:
+        return corrected_us(corrections, problem, family, config, device)
 
     def why_illegal(self, problem: Problem, candidate: Candidate, device: Device) -> str | None:
         try:

@@ -4,14 +4,12 @@ benchmarks/replay/fit_corrections.py fits the forest to recorded trials.
 """
 
 from dataclasses import replace
-from functools import cache
-from math import ceil, exp, log2
+from math import ceil, log2
 from pathlib import Path
 from typing import Any
 
 from tilewright.backends.cuda.codegen.card_limits import is_fitted
 from tilewright.backends.cuda.codegen.factors import factors_of
-from tilewright.backends.cuda.families.forest import Forest
 from tilewright.kernel.device import Device
 from tilewright.kernel.family import Family, Tile
 from tilewright.kernel.sizes import ceil_div
@@ -25,8 +23,10 @@ _FAMILIES = (
 _FITTED_AS = {name: name for name in _FAMILIES} | {"split_f16_joined": "split_f16_tma"}
 
 
-def is_corrected(problem: Gemm, family: str) -> bool:
+def is_corrected(problem: Gemm, family: str, device: Device) -> bool:
     """The recordings have no TF32, and of quantised weights only 4 bits by 16."""
+    if not is_fitted(device):
+        return False
     if problem.b.blocks and (problem.b.blocks.bits, problem.dtype.bits) != (4, 16):
         return False
     return problem.precision != "tf32" and family in _FITTED_AS and not problem.is_empty
@@ -80,16 +80,3 @@ def traits(
         "block_scales": problem.scale_depth > 0,
         "grouped": problem.is_grouped,
     }
-
-
-def corrected_us(problem: Gemm, family: Family[Any, Any], config: Any, device: Device) -> float:
-    estimate_us = family.estimate_us(problem, config, device)
-    if not (is_fitted(device) and is_corrected(problem, family.name)):
-        return estimate_us
-    known = traits(problem, family, config, estimate_us, device)
-    return estimate_us * exp(_forest().predict(list(known.values())))
-
-
-@cache
-def _forest() -> Forest:
-    return Forest.load(FOREST)

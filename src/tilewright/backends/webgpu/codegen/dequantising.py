@@ -37,7 +37,9 @@ class QuantisedBlock(Block):
             f"let block = {f'k / {blocks.size}u' if blocks.size else '0u'};",
         ]
         raw = [*self._words(stored, count, body), f"bitcast<u32>({self._float_in('b_scale', stored.scale)})"]
-        if (zero := stored.zero_point) is None:
+        zero = stored.zero_point
+        self._has_float_zero = zero is not None and zero.dtype.is_float
+        if zero is None:
             value = f"{blocks.usual_zero}.0"
         elif zero.dtype.is_float:
             value = self._float_in("b_zero", zero)
@@ -85,19 +87,35 @@ class QuantisedBlock(Block):
             f"f32(extractBits({f'bitcast<i32>({word})' if self._signed else word}, {offset}, {self._bits}u))"
         )
 
+    def _less_zero(self, word: str, offset: int, zero: str) -> str:
+        """A level stays where it lies, under the exponent that makes it count ones, and is not converted."""
+        if self._signed or self._has_float_zero:  # The sum with a float zero point would round.
+            return f"{self._field(word, f'{offset}u')} - {zero}"
+        word, offset = f"({word} >> 16u)" if offset >= 16 else word, offset % 16
+        mask, power = (1 << self._bits) - 1 << offset, 23 - offset
+        return f"bitcast<f32>(({word} & {mask:#x}u) | {127 + power << 23:#x}u) - ({zero} + {1 << power}.0)"
+
     def address(self, run: int, line: str, k: str, *, clamp: bool) -> str:
         line, last = plus(line, run), self.factor.lines - 1
         return f"min({line}, {self._shader.size('b_last', last)}), {k}" if clamp else f"{line}, {k}"
 
+    def bound(self, raw: str) -> str:
+        """On the size of a run's weights, if its zero point is a level."""
+        scale, _ = self._scale_and_zero(raw)
+        return f"abs({scale}) * {2**self._bits - 1}.0"
+
+    def _scale_and_zero(self, raw: str) -> tuple[str, str]:
+        words = ceil_div(self.units * self._bits, 32)
+        return f"bitcast<f32>({raw}[{words}])", f"bitcast<f32>({raw}[{words + 1}])"
+
     def values(self, raws: list[str], k: str) -> list[list[str]]:
         per_word, grid = 32 // self._bits, []
-        words = ceil_div(self.units, per_word)
         for line, raw in enumerate(raws):
-            scale, zero = (f"bitcast<f32>({raw}[{words + i}])" for i in range(2))
+            scale, zero = self._scale_and_zero(raw)
             grid.append([f"b_{line}_{unit}" for unit in range(self.units)])
             for unit, name in enumerate(grid[-1]):
-                level = self._field(f"{raw}[{unit // per_word}]", f"{unit % per_word * self._bits}u")
-                value = f"({level} - {zero}) * {scale}"
+                steps = self._less_zero(f"{raw}[{unit // per_word}]", unit % per_word * self._bits, zero)
+                value = f"({steps}) * {scale}"
                 value = f"select(0.0, {value}, {plus(k, unit)} < p.k)" if self._ragged else value
                 self._shader.line(f"let {name} = {value};")
         return grid

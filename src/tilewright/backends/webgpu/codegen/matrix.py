@@ -1,8 +1,9 @@
-"""The subgroup-matrix (tensor-core) kernel, for float16, int8, and float32 split into halves."""
+"""The subgroup-matrix (tensor-core) kernel, for float16, int8, and float32 or weights split into halves."""
 
 from dataclasses import dataclass, replace
 
-from tilewright.backends.webgpu.codegen import halves
+from tilewright.backends.webgpu.codegen import halves, weight_halves
+from tilewright.backends.webgpu.codegen.dequantising import QuantisedBlock
 from tilewright.backends.webgpu.codegen.integers import corrected, declare_dot, zero_point
 from tilewright.backends.webgpu.codegen.output import declare_put, sum_type, with_reduction
 from tilewright.backends.webgpu.codegen.reading import Block, Factor, factors_of
@@ -47,9 +48,9 @@ class Arrangement:
         # int8 is turned to lie along K, as tensor cores want it. A spare cell keeps rows in different banks.
         self.along_k = [factor.along_k or product.is_integer for factor in self.factors]
         self.sides = (tiling.rows, tiling.columns)
-        shapes = [
-            (s, self.step) if k else (self.step, s) for s, k in zip(self.sides, self.along_k, strict=True)
-        ]
+        self.splits_weights = product.b.blocks is not None  # A column's low halves follow its high ones.
+        depths = (self.step, self.step * (1 + self.splits_weights))
+        shapes = [(s, d) if k else (d, s) for s, d, k in zip(self.sides, depths, self.along_k, strict=True)]
         self.pitches = [length // self.per_cell + 1 for _, length in shapes]
         a_cells, b_cells = (count * pitch for (count, _), pitch in zip(shapes, self.pitches, strict=True))
         self.starts, self.stage_cells = (0, a_cells), a_cells + b_cells
@@ -97,7 +98,12 @@ class MatrixKernel:
         self._declare_types()
         # The halves of a split factor lie along a K that is twice as long.
         looped = replace(product, k=memory.factors[0].line_stride) if memory.is_split else product
-        stages = [self._stage(side, ragged=looped.k % memory.step != 0) for side in (0, 1)]
+        ragged = looped.k % memory.step != 0
+        if memory.splits_weights:
+            stages = [self._stage(0, ragged=ragged), self._weights_stage(ragged=ragged)]
+            weight_halves.declare_repaired(shader, stages[0].block, stages[1].block)
+        else:
+            stages = [self._stage(side, ragged=ragged) for side in (0, 1)]
         declare_put(shader, product, 4, tiling.split_k)
         scheduler = TileScheduler(looped, tiling.rows, tiling.columns, memory.step, tiling.split_k, 8)
         with shader.main(self.threads, scheduler.groups, "subgroup_id", "subgroup_invocation_id"):
@@ -168,6 +174,23 @@ class MatrixKernel:
         stage.declare(store)
         return stage
 
+    def _weights_stage(self, *, ragged: bool) -> Stage:
+        shader, memory, columns, depth = self.shader, self.memory, self.tiling.columns, self.tiling.depth
+        units = weight_halves.run_length(self.product, depth, columns * depth // self.threads)
+        block = QuantisedBlock(shader, memory.factors[1], 1, units, ragged=ragged)
+        stage = Stage(shader, block, columns, depth, self.threads, edge="shift", summed=False)
+
+        def store(raws: list[str]) -> None:
+            start = plus(f"stage * {memory.stage_cells}u", memory.starts[1])
+            shader.line(f"let at = {start} + line * {memory.pitches[1]}u + unit / {memory.per_cell}u;")
+            for half, words in enumerate(weight_halves.split_weights(shader, block, raws[0])):
+                for cell in range(units // memory.per_cell):
+                    own = vector("u32", words[cell * memory.cell_words :][: memory.cell_words])
+                    shader.line(f"cells[{plus('at', half * depth // memory.per_cell + cell)}] = {own};")
+
+        stage.declare(store)
+        return stage
+
     def _multiply(self) -> None:
         shader, shape, memory = self.shader, self.shape, self.memory
         for side, (name, line) in enumerate((("left", "own_row"), ("right", "own_column"))):
@@ -176,15 +199,20 @@ class MatrixKernel:
                 f"let {name} = {plus(f'stage * {memory.stage_cells}u', memory.starts[side])} + {line} {own};"
             )
         # For split factors: low·high and high·low first, while the sum is still small.
-        halves_count, pairs = (2, ((1, 0), (0, 1), (0, 0))) if memory.is_split else (1, ((0, 0),))
-        for k in range(0, memory.step, halves_count * shape.k):
+        if memory.is_split:
+            a_starts, b_starts, pairs = [0, shape.k], [0, shape.k], [(1, 0), (0, 1), (0, 0)]
+        elif memory.splits_weights:
+            a_starts, b_starts, pairs = [0], [0, memory.step], [(0, 1), (0, 0)]
+        else:
+            a_starts, b_starts, pairs = [0], [0], [(0, 0)]
+        for k in range(0, memory.step, len(a_starts) * shape.k):
             with shader.block(""):
                 for j in range(self.across):
-                    for half in range(halves_count):
-                        shader.line(f"let b{j}_{half} = {self._load(1, j * shape.n, k + half * shape.k)};")
+                    for half, start in enumerate(b_starts):
+                        shader.line(f"let b{j}_{half} = {self._load(1, j * shape.n, k + start)};")
                 for i in range(self.down):
-                    for half in range(halves_count):
-                        shader.line(f"let a{i}_{half} = {self._load(0, i * shape.m, k + half * shape.k)};")
+                    for half, start in enumerate(a_starts):
+                        shader.line(f"let a{i}_{half} = {self._load(0, i * shape.m, k + start)};")
                     for a, b in pairs:
                         for j in range(self.across):
                             total = f"sum{i * self.across + j}"
@@ -256,6 +284,8 @@ class MatrixKernel:
         if self.memory.is_split:
             halves.declare_unscaled(shader, self.product)
             return f"unscaled({total}, batch, first_row + row, first_column + {column}, k_start, k_end)"
+        if self.memory.splits_weights:
+            return f"repaired({total}, first_row + row, first_column + {column}, k_start, k_end)"
         factors: tuple[Factor, Factor] = factors_of(self.product)
         zeros = (
             zero_point(shader, factors[0], "first_row + row"),

@@ -7,6 +7,7 @@ from tilewright.backends.webgpu.codegen.halves import split_bytes
 from tilewright.backends.webgpu.codegen.matrix import Arrangement, MatrixKernel, MatrixTiling
 from tilewright.backends.webgpu.codegen.output import partial_bytes
 from tilewright.backends.webgpu.codegen.shader import heading
+from tilewright.backends.webgpu.codegen.weight_halves import has_exact_halves
 from tilewright.backends.webgpu.families import cost
 from tilewright.backends.webgpu.families.base import WebGpuFamily, why_not_counts, why_over_limits
 from tilewright.backends.webgpu.runtime.capabilities import MatrixShape, matrix_shape
@@ -25,22 +26,26 @@ _SHAPES = (
     *((128, 256, 2, 4), (256, 128, 4, 2), (128, 128, 2, 2), (128, 128, 2, 4), (128, 64, 2, 2)),
     *((64, 128, 2, 2), (64, 64, 2, 2), (32, 64, 2, 2), (32, 32, 2, 2), (16, 64, 1, 4), (16, 32, 1, 2)),
 )
+# Weights take twice the memory, and are unpacked once for all of a tile's rows.
+_TALL_SHAPES = ((256, 64, 4, 1), (256, 64, 4, 2), (128, 64, 2, 1), (128, 32, 2, 1), (256, 128, 2, 4))
 _SOFTWARE_SHAPES = ((16, 16, 2, 1), (16, 32, 1, 2))
 
 
 class SubgroupMatrix(WebGpuFamily[Gemm, MatrixTiling]):
     name = "subgroup_matrix"
+    dequantises = True
 
     def applies(self, problem: Gemm, device: Device) -> bool:
+        if problem.b.blocks and not has_exact_halves(problem):
+            return False
         long_enough = problem.k >= (_SHORTEST_SPLIT_K if problem.dtype == FLOAT32 else 1)
         has_shape = matrix_shape(device, integer=problem.is_integer) is not None
         return long_enough and has_shape and problem.dtype != BFLOAT16
 
     def piece_configs(self, piece: Gemm, device: Device) -> Iterator[MatrixTiling]:
         depths = [step // piece.dtype.size for step in ((64,) if device.software else (64, 128, 256))]
-        for (rows, columns, *subgroups), depth in every(
-            _SOFTWARE_SHAPES if device.software else _SHAPES, depths
-        ):
+        shapes = _SOFTWARE_SHAPES if device.software else _SHAPES + _TALL_SHAPES * bool(piece.b.blocks)
+        for (rows, columns, *subgroups), depth in every(shapes, depths):
             if rows >= max(2 * piece.m, 32) or columns >= max(2 * piece.n, 64):
                 continue
             tiles = ceil_div(piece.m, rows) * ceil_div(piece.n, columns) * piece.batches
@@ -75,11 +80,12 @@ class SubgroupMatrix(WebGpuFamily[Gemm, MatrixTiling]):
         threads = config.subgroups_m * config.subgroups_n * shape.lanes
         outputs = config.rows * config.columns / threads
         loaded = (config.rows + config.columns) * config.depth * piece.dtype.size
-        sides = config.rows / config.subgroups_m + config.columns / config.subgroups_n
+        weight_halves = 2 if piece.b.blocks else 1
+        sides = config.rows / config.subgroups_m + weight_halves * config.columns / config.subgroups_n
         read_words = sides * config.depth * piece.dtype.size / shape.lanes / 4
         tiles = ceil_div(piece.m, config.rows) * ceil_div(piece.n, config.columns) * piece.batches
         work = cost.Work(
-            rates=cost.MATRIX_SPLIT if is_split else cost.MATRIX_INT8 if piece.is_integer else cost.MATRIX,
+            rates=_rates(piece),
             groups=tiles * config.split_k,
             threads=threads,
             steps=ceil_div(ceil_div(piece.k, config.split_k), config.depth),
@@ -112,6 +118,14 @@ class SubgroupMatrix(WebGpuFamily[Gemm, MatrixTiling]):
 
     def tile(self, problem: Gemm, config: MatrixTiling) -> Tile:
         return Tile(config.rows, config.columns, config.split_k)
+
+
+def _rates(product: Gemm) -> cost.Rates:
+    if product.b.blocks:
+        return cost.MATRIX_WEIGHTS
+    if product.is_integer:
+        return cost.MATRIX_INT8
+    return cost.MATRIX_SPLIT if product.dtype == FLOAT32 else cost.MATRIX
 
 
 def _shape(product: Gemm, device: Device) -> MatrixShape:

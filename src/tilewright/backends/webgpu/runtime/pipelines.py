@@ -71,4 +71,6 @@ class Pipelines:
 
 @lru_cache(maxsize=256)
 def _digest(source: str) -> bytes:
-    return hashlib.sha256(source.encode()).digest()
+    """Without the heading, which names settings that are uniforms, such as the parts of K."""
+    code = (line for line in source.splitlines() if not line.startswith("//"))
+    return hashlib.sha256("\n".join(code).encode()).digest()

@@ -2,10 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+from math import exp
 from pathlib import Path
-from typing import Self
+from typing import Any, Protocol, Self
 
 import numpy as np
+
+from tilewright.kernel.device import Device
+from tilewright.kernel.family import Family
+from tilewright.problem.problem import Gemm, Problem
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,3 +36,28 @@ class Forest:
                 node += 1 if given[trait] <= values[node] else skips[node]
             total += values[node]
         return total / len(self.roots)
+
+
+class Corrections(Protocol):
+    """A back end's module of that name."""
+
+    FOREST: Path
+
+    def is_corrected(self, problem: Gemm, family: str, device: Device) -> bool: ...
+
+    def traits(
+        self, problem: Gemm, family: Family[Any, Any], config: Any, estimate_us: float, device: Device
+    ) -> dict[str, float]: ...
+
+
+def corrected_us(
+    corrections: Corrections, problem: Problem, family: Family[Any, Any], config: Any, device: Device
+) -> float:
+    estimate_us = family.estimate_us(problem, config, device)
+    if not (isinstance(problem, Gemm) and corrections.is_corrected(problem, family.name, device)):
+        return estimate_us
+    known = corrections.traits(problem, family, config, estimate_us, device)
+    return estimate_us * exp(_loaded(corrections.FOREST).predict(list(known.values())))
+
+
+_loaded = cache(Forest.load)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from sklearn.ensemble import ExtraTreesRegressor
 
-from tilewright.backends.cuda.families.forest import Forest
+from tilewright.kernel.forest import Forest
 
 
 def test_a_saved_forest_predicts_as_the_one_that_was_fitted(tmp_path):
