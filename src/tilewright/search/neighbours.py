@@ -18,6 +18,7 @@ _MOST_NEIGHBOURS = 4
 _OTHER_LAYOUT, _OTHER_EPILOGUE = 2.0, 0.25
 # A winner of nearly the same problem is preferred until its estimate is this much over the best one.
 _FULL_TRUST = 0.6
+_SHIPPED_TRUST = 0.15
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +31,7 @@ class Neighbour:
     @property
     def trust(self) -> float:
         """The cost model has learnt from most problems whose winners ship, so those add less to it."""
-        return _FULL_TRUST * math.exp2(-self.distance * (2 if self.shipped else 1))
+        return _SHIPPED_TRUST / 4**self.distance if self.shipped else _FULL_TRUST / 2**self.distance
 
 
 @dataclass(frozen=True, slots=True)
