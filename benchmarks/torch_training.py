@@ -1,9 +1,8 @@
 """Training steps in float32: time, peak memory, and the gradients' error against float64.
 
-python benchmarks/torch_training.py [transformer] [physics] [narrow] [tiny] [--steps 200]
+python benchmarks/torch_training.py [transformer] [physics] [narrow] [tiny] [--profile]
 
-Our kernels are untuned. A CPU gets fewer tokens and points. `--steps` also trains each side for that long,
-and gives the largest relative distance of its loss from float64's.
+Our kernels are untuned. A CPU gets fewer tokens and points.
 """
 
 import argparse
@@ -98,10 +97,6 @@ class Side:
             self.step(update=False)
         return [weight.grad.double() for weight in self.model.parameters()]
 
-    def losses(self, steps: int) -> Tensor:
-        with self.setting():
-            return torch.tensor([self.step().item() for _ in range(steps)], dtype=torch.float64)
-
     def milliseconds(self, count: int) -> float:
         wait = torch.cuda.synchronize if ON_GPU else lambda: None
         with self.setting():
@@ -122,28 +117,25 @@ class Side:
         return f"{(torch.cuda.max_memory_allocated() - before) / 1e6:.0f}"
 
 
-def rows(name: str, steps: int, profile: bool) -> Iterator[str]:
+def rows(name: str, profile: bool) -> Iterator[str]:
     torch.manual_seed(0)
     work = WORKS[name]()
     sides = {"eager": Side(work), "`enable()`": Side(work, tilewright.torch.enable)}
     sides |= {"TF32": Side(work, tf32)} if ON_GPU else {}
     for backend in ("inductor", "tilewright") if work.compiles else ():
         sides[f"compiled, {backend}"] = Side(work, backend=backend)
-    exact = Side(work, dtype=torch.float64)
-    wanted, course = exact.gradients(), exact.losses(steps)
+    wanted = Side(work, dtype=torch.float64).gradients()
     errors = {
         label: [float((g - w).norm() / w.norm()) for g, w in zip(side.gradients(), wanted, strict=True)]
         for label, side in sides.items()
     }
-    drifts = {label: (side.losses(steps) / course - 1).abs().tolist() for label, side in sides.items()}
     count = max(2, round(ROUND_S * 1e3 / min(side.milliseconds(2) for side in sides.values())))
     rounds = [[side.milliseconds(count) for side in sides.values()] for _ in range(ROUNDS)]
     times = dict(zip(sides, map(median, zip(*rounds, strict=True)), strict=True))
     for label, side in sides.items():
         share = max(own / max(2 * x, 3e-7) for own, x in zip(errors[label], errors["eager"], strict=True))
         speed = f"{times[label]:.2f} | {times['eager'] / times[label]:.2f}× | {side.peak()}"
-        drift = f"{max(drifts[label]):.0e}" if steps else ""
-        yield f"| {name} | {label} | {speed} | {max(errors[label]):.1e} | {share:.2f} | {drift} |"
+        yield f"| {name} | {label} | {speed} | {max(errors[label]):.1e} | {share:.2f} |"
     if profile and ON_GPU:
         yield longest_kernels(partial(sides["`enable()`"].milliseconds, 1))
 
@@ -151,15 +143,14 @@ def rows(name: str, steps: int, profile: bool) -> Iterator[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("works", nargs="*", default=list(WORKS))
-    parser.add_argument("--steps", type=int, default=0)
     parser.add_argument("--profile", action="store_true")
     arguments = parser.parse_args()
     print(torch.cuda.get_device_name() if ON_GPU else f"{torch.get_num_threads()} threads")
     print("\nEach gradient's limit is twice eager's error, or 3e-7 if that is more.\n")
-    print("| Work | Side | ms a step | Against eager | Peak, MB | Worst error | Share of the limit | Loss |")
-    print("|---|---|" + "--:|" * 6)
+    print("| Work | Side | ms a step | Against eager | Peak, MB | Worst error | Share of the limit |")
+    print("|---|---|" + "--:|" * 5)
     for name in arguments.works:
-        for row in rows(name, arguments.steps, arguments.profile):
+        for row in rows(name, arguments.profile):
             print(row, flush=True)
 
 
