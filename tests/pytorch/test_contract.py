@@ -251,6 +251,20 @@ def test_storage_stays_resizable_and_is_refused_once_freed(device, backend):
             call()
 
 
+@pytest.mark.parametrize("shrunk", range(4))
+@pytest.mark.parametrize("view", [lambda x: x[4:], lambda x: x[::2].T], ids=["dense", "strided"])
+def test_a_repeated_call_refuses_a_storage_that_has_shrunk(device, view, shrunk):
+    *factors, out = views = [view(x) for x in tensors([(8, 4)] * 4, device, torch.float32)]
+    tw.gemm(*factors, out=out)
+    own = views[shrunk]
+    needed = (own[-1, -1].storage_offset() + 1) * own.itemsize
+    own.untyped_storage().resize_(needed)
+    torch.testing.assert_close(tw.gemm(*factors, out=out), torch.addmm(factors[2], *factors[:2]))
+    own.untyped_storage().resize_(needed - 1)
+    with pytest.raises(RuntimeError, match="too small"):
+        tw.gemm(*factors, out=out)
+
+
 class Doubled(torch.Tensor):
     """A wrapper subclass, which stands for twice what it holds, and knows only PyTorch's operators."""
 

@@ -5,7 +5,7 @@ neither is used on a tensor that the caller holds.
 """
 
 from collections.abc import Callable, Hashable
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from tilewright.dispatch.view import ArrayLibrary, View, named_dtype, numpy_dtype
 from tilewright.kernel.calling import Array
-from tilewright.problem.dtypes import DType
+from tilewright.problem.dtypes import UINT8, DType
 from tilewright.problem.errors import InputError
 from tilewright.problem.signature import ALIGNMENT, Layout
 
@@ -34,10 +34,10 @@ def has_own_operators(tensor: Tensor) -> bool:
 class TorchTensors(ArrayLibrary):
     @staticmethod
     def probe(array: Array) -> tuple[Hashable, int]:
-        address = array.data_ptr()
-        freed = address == array.storage_offset() * array.itemsize
-        flags = array.is_conj(), array.is_neg(), freed
-        return (array.shape, array.stride(), array.device, array.dtype, address % ALIGNMENT, flags), address
+        address, shape, strides = array.data_ptr(), array.shape, array.stride()
+        end = array.storage_offset() + (array.numel() if array.is_contiguous() else _span(shape, strides))
+        flags = array.is_conj(), array.is_neg(), end * array.itemsize > array.untyped_storage().nbytes()
+        return (shape, strides, array.device, array.dtype, address % ALIGNMENT, flags), address
 
     address = staticmethod(Tensor.data_ptr)  # type: ignore[assignment]
 
@@ -49,7 +49,7 @@ class TorchTensors(ArrayLibrary):
         if has_own_operators(array) or not torch._C._has_storage(array):
             raise InputError(f"{name} is a {type(array).__name__} with no plain memory of its own")
         dtype, shape = named_dtype(str(array.dtype).removeprefix("torch."), name), tuple(array.shape)
-        span = Layout(dtype, shape, array.stride()).span
+        span = _span(shape, array.stride())
         if span and (array.storage_offset() + span) * dtype.size > array.untyped_storage().nbytes():
             raise TensorError(f"{name} has elements, but its storage was freed or is too small for them")
         address = array.data_ptr()
@@ -101,6 +101,11 @@ def memory_as_numpy(view: View, owner: object) -> Array:
     interface |= {"shape": view.shape, "strides": tuple(stride * size for stride in strides)}
     holder = SimpleNamespace(__array_interface__=interface, owner=owner)
     return np.asarray(holder).view(numpy_dtype(view.dtype))
+
+
+@lru_cache(maxsize=4096)
+def _span(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
+    return Layout(UINT8, shape, strides).span
 
 
 @cache
