@@ -169,6 +169,7 @@ REFUSED = {
     "upper is True or False": lambda: tw.trilu(A, upper="lower"),
     "trans_a is True or False": lambda: tw.gemm(A, B, trans_a=[1]),
     "precision is 'full', 'tf32' or 'fp8'": lambda: tw.gemm(A, B, precision="half"),
+    "not 'invariant'": lambda: [tw.gemm(A, B, batch_invariant=True), tw.gemm(A, B, precision="invariant")],
     "unknown back end 'tpu'": lambda: tw.gemm(A, B, backend="tpu"),
     "out is a list": lambda: tw.trilu(A, out=A.tolist()),
     "out is read-only": lambda: tw.trilu(A, out=read_only(A)),

@@ -103,6 +103,7 @@ def test_filters(tmp_path, selection, names):
         ([], {"gemm": ("8x8x8",), "dtypes": ("int32",)}, "--dtype is f32"),
         ([], {"dtypes": ("f16",)}, "needs --gemm"),
         ([], {"precision": "low"}, "--precision is"),
+        ([], {"precision": "invariant"}, "--precision is"),
         (["gem"], {}, "gem: no such file or built-in suite; did you mean 'gemm'"),
     ],
 )

@@ -40,8 +40,7 @@ class Dispatcher:
         batch_invariant: bool = False,
     ) -> Array:
         """ONNX Gemm: alpha·a·b + beta·c. c broadcasts to the result, and is ignored when beta is 0."""
-        if batch_invariant is not False:
-            precision = asked_precision(precision, batch_invariant)
+        precision = asked_precision(precision, batch_invariant)
         options: tuple[Any, ...] = ("Gemm", backend, trans_a, trans_b, True, precision)
         arrays = {"a": a, "b": b, "out": out} if c is None else {"a": a, "b": b, "bias": c, "out": out}
         if out_dtype is not None:
@@ -66,8 +65,7 @@ class Dispatcher:
         batch_invariant: bool = False,
     ) -> Array:
         """ONNX MatMul: the product of floats, with NumPy's rules for batches and vectors."""
-        if batch_invariant is not False:
-            precision = asked_precision(precision, batch_invariant)
+        precision = asked_precision(precision, batch_invariant)
         options: tuple[Any, ...] = ("MatMul", backend, False, False, True, precision)
         arrays = {"a": a, "b": b, "out": out}
         if out_dtype is not None:
@@ -87,8 +85,7 @@ class Dispatcher:
         batch_invariant: bool = False,
     ) -> Array:
         """Each matrix of b multiplies one group of a's rows, up to its offset. Later rows give zeros."""
-        if batch_invariant is not False:
-            precision = asked_precision(precision, batch_invariant)
+        precision = asked_precision(precision, batch_invariant)
         options: tuple[Any, ...] = ("Gemm", backend, False, False, True, precision, True)
         arrays = {"a": a, "b": b, "offsets": as_array(offsets, "offsets"), "out": out}
         if out_dtype is not None:

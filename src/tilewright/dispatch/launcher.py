@@ -57,7 +57,7 @@ class Options(NamedTuple):
     out_dtype: DType | None = None
 
     def checked(self) -> "Options":
-        check_precision(self.precision, self.blocks is not None)
+        check_precision(self.precision, self.blocks is not None, or_invariant=True)
         _check_backend(self.backend)
         trans_a, trans_b = staging.flag(self.trans_a, "trans_a"), staging.flag(self.trans_b, "trans_b")
         return self._replace(trans_a=trans_a, trans_b=trans_b, upper=staging.flag(self.upper, "upper"))

@@ -30,11 +30,22 @@ def bind(
         return partial(dispatcher.extended, options, {**inputs, "out": out}, alpha, beta)
     a, b, c, a_zero, b_zero = map(inputs.get, ("a", "b", "bias", "a_zero", "b_zero"))
     _, _, trans_a, trans_b, upper, precision, *_ = options
+    invariant = precision == "invariant"
+    precision = "full" if invariant else precision
     return {
         "Gemm": lambda: dispatcher.gemm(
-            a, b, c, alpha=alpha, beta=beta, trans_a=trans_a, trans_b=trans_b, precision=precision, out=out
+            a,
+            b,
+            c,
+            alpha=alpha,
+            beta=beta,
+            trans_a=trans_a,
+            trans_b=trans_b,
+            precision=precision,
+            out=out,
+            batch_invariant=invariant,
         ),
-        "MatMul": lambda: dispatcher.matmul(a, b, precision=precision, out=out),
+        "MatMul": lambda: dispatcher.matmul(a, b, precision=precision, out=out, batch_invariant=invariant),
         "MatMulInteger": lambda: dispatcher.matmul_integer(a, b, a_zero, b_zero, out=out),
         "Trilu": lambda: dispatcher.trilu(a, k, upper=upper, out=out),
     }[signature.op]

@@ -30,7 +30,7 @@ class Lowered:
 
 
 def lower(signature: Signature) -> Lowered:
-    check_precision(signature.precision, signature.blocks is not None)
+    check_precision(signature.precision, signature.blocks is not None, or_invariant=True)
     return _lower_trilu(signature) if signature.op == "Trilu" else _lower_product(signature)
 
 

@@ -47,9 +47,10 @@ def _result_types(signature: Signature) -> tuple[DType, tuple[DType, ...]]:
     return INT32 if dtype.is_integer else dtype, _OTHER_RESULTS.get(dtype, ())
 
 
-def check_precision(precision: object, in_blocks: bool) -> None:
+def check_precision(precision: object, in_blocks: bool, *, or_invariant: bool = False) -> None:
+    """Users ask for an invariant product with `batch_invariant` alone."""
     known = ("full", "tf32", "fp8", *["int8"] * in_blocks)
-    if not (isinstance(precision, str) and precision in (*known, "invariant")):
+    if not (isinstance(precision, str) and precision in (*known, *["invariant"] * or_invariant)):
         raise InputError(
             f"precision is {', '.join(map(repr, known[:-1]))} or {known[-1]!r}, not {precision!r}"
         )
@@ -57,6 +58,8 @@ def check_precision(precision: object, in_blocks: bool) -> None:
 
 def asked_precision(precision: Precision, batch_invariant: object) -> Precision:
     """A lower precision is only ever allowed, so an invariant product does without it."""
+    if batch_invariant is False and type(precision) is str and precision != "invariant":
+        return precision  # It is checked when the call is staged.
     if getattr(batch_invariant, "ndim", 0) or batch_invariant not in (False, True):
         raise InputError(f"batch_invariant is True or False, not {batch_invariant!r}")
     check_precision(precision, in_blocks=True)
