@@ -128,6 +128,12 @@ def test_contenders_take_turns_at_the_same_thread_count(monkeypatch):
     assert timings[0].median_us >= 2000
 
 
+def test_a_long_call_is_spared_a_turn_that_could_not_move_its_median(monkeypatch):
+    turns = [iter([[1.00e6], [1.02e6]]), iter([[3e6], [1e6], [2e6]])]
+    monkeypatch.setattr("tilewright.backends.cpu.measure.timer._turn", lambda calls, seconds: next(calls))
+    assert [timing.median_us for timing in HostTimer(HOST).time_interleaved(turns)] == [1.01e6, 2e6]
+
+
 def test_a_turn_waits_for_other_threads_to_rest():
     # Deriving a key keeps a processor busy without the GIL, as a spinning pool does.
     started = threading.Event()

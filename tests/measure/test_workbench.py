@@ -135,12 +135,21 @@ def test_compare_reports_the_fastest_sound_peer(cpu, timer):
 def test_only_a_correct_peer_rules_out_those_far_behind_it(cpu, timer):
     rough = {"far behind": 80.0, "near": 45.0, "wrong": 1.0, "leader": 40.0}
     timer.offered = [peer(name, scale=1 + (name in ("wrong", "far behind"))) for name in rough]
-    looks, timed, interleaved = iter(rough.values()), [], timer.time_interleaved
+    looks, timed, interleaved = iter([*rough.values(), 70.0]), [], timer.time_interleaved
     timer.rough_us = lambda calls: next(looks)
     timer.time_interleaved = lambda contenders: timed.append(len(contenders)) or interleaved(contenders)
     comparison = Workbench(CASE, cpu.device).compare([scripted("frugal")])
     assert (comparison.peer.name, timed) == ("leader", [3])
     assert [note.split(" is left out")[0] for note in comparison.notes] == ["wrong"]
+
+
+def test_a_peer_that_starts_slowly_gets_a_second_look(cpu, timer):
+    timer.offered, looks = [peer("slower"), peer("late starter")], iter([50.0, 6e5, 30.0])
+    timer.rough_us = lambda calls: next(looks)
+    timer.time_interleaved = lambda contenders: [
+        Timing.of([x]) for x in (20.0, 50.0, 30.0)[: len(contenders)]
+    ]
+    assert Workbench(CASE, cpu.device).compare([scripted("frugal")]).peer.name == "late starter"
 
 
 def test_a_peer_with_a_caveat_is_not_checked(cpu, timer):

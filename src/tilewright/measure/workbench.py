@@ -27,7 +27,7 @@ from tilewright.reference.toolkit import HostToolkit, Toolkit
 __all__ = ["DeviceLost", "Workbench", "bytes_needed", "toolkit_for"]
 
 _FLUSHED = "the device flushes subnormal numbers to zero, which explains the difference"
-_PEER_MARGIN = 1.5  # A peer that is so much slower than a correct one, at first sight, is not timed again.
+_PEER_MARGIN = 1.5  # A peer that is so much slower than a correct one, in two looks, is not timed again.
 
 
 class DeviceLost(Exception):
@@ -211,6 +211,11 @@ class Workbench:
                 yield peer, self._survived(error)
         limit_us = math.inf
         for rough_us, peer, calls in sorted(heat, key=itemgetter(0)):
+            if rough_us > limit_us:  # It may have been starting up, or been disturbed.
+                try:
+                    rough_us = self._timer.rough_us(calls)
+                except Exception as error:
+                    yield peer, self._survived(error)
             if rough_us <= limit_us:
                 yield peer, (entered := self._enter(peer, calls, data))
                 limit_us = limit_us if isinstance(entered, str) else min(limit_us, _PEER_MARGIN * rough_us)

@@ -29,6 +29,8 @@ IDLE_PATIENCE_S = 1.0  # A thread of the caller's own may never rest.
 
 _THREADS = Path("/proc/self/task")
 
+Turns = Sequence[Sequence[float]]  # The samples of each of one contender's turns.
+
 
 class HostTimer(Timer):
     def __init__(self, device: Device) -> None:
@@ -53,10 +55,15 @@ class HostTimer(Timer):
         turns: list[list[list[float]]] = [[] for _ in contenders]
         with threadpool_limits(self._device.units, "blas"), collector_paused():
             for round_number in range(MOST_ROUNDS):
+                is_last = round_number + 1 == FEWEST_ROUNDS and _have_run_enough(turns)
                 for index in in_turns(len(contenders), round_number):
-                    wait_until_idle()
-                    turns[index].append(_turn(contenders[index], TURN_S))
-                if round_number + 1 >= FEWEST_ROUNDS and _are_enough(turns):
+                    # The median of three turns lies between any two of them.
+                    if not (is_last and _is_steady(turns[index])):
+                        wait_until_idle()
+                        turns[index].append(_turn(contenders[index], TURN_S))
+                if round_number + 1 >= FEWEST_ROUNDS and (
+                    all(map(_is_steady, turns)) or _have_run_enough(turns)
+                ):
                     break
         return [Timing.of(list(chain(*own))) for own in turns]
 
@@ -70,11 +77,13 @@ class HostTimer(Timer):
         return min(samples)
 
 
-def _are_enough(turns: Sequence[Sequence[Sequence[float]]]) -> bool:
-    """Given the samples of each contender's turns."""
-    medians = [list(map(median, own)) for own in turns]
-    is_steady = all(median_high(own) <= STEADY * min(own) for own in medians)
-    return is_steady or min(sum(map(sum, own)) for own in turns) > ENOUGH_S * 1e6
+def _is_steady(turns: Turns) -> bool:
+    medians = list(map(median, turns))
+    return median_high(medians) <= STEADY * min(medians)
+
+
+def _have_run_enough(contenders: Sequence[Turns]) -> bool:
+    return min(sum(map(sum, turns)) for turns in contenders) > ENOUGH_S * 1e6
 
 
 def wait_until_idle() -> None:
