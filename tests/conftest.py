@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import uuid
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,13 @@ def pytest_collection_modifyitems(config, items):
     for item in () if config.getoption("thorough") else items:
         if item.get_closest_marker("thorough") or item.get_closest_marker("slow"):
             item.add_marker(pytest.mark.skip(reason="runs with --thorough"))
+
+
+def pytest_collection_finish(session):
+    if os.environ.get("TRITON_INTERPRET") == "1" and find_spec("triton"):
+        from quick_interpreter import hasten
+
+        hasten()
 
 
 def pytest_configure(config):
