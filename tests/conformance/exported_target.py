@@ -107,7 +107,8 @@ class Functions:
     def trilu(self, x, k=0, **options):
         return self._run("Trilu", {"a": x}, {"k": min(max(int(k), -(2**63)), 2**63 - 1)}, **options)
 
-    def _run(self, op, tensors, scalars, *, out=None, backend=None, **options):
+    def _run(self, op, tensors, scalars, *, out=None, backend=None, batch_invariant=False, **options):
+        options |= {"precision": "invariant"} if batch_invariant else {}
         tensors = {role: tensor for role, tensor in tensors.items() if tensor is not None}
         options |= {flag: bool(options[flag]) for flag in ("trans_a", "trans_b", "upper") if flag in options}
         if isinstance(constant := tensors.get("b"), Constant):
