@@ -56,7 +56,7 @@ def pytest_configure(config):
     os.environ["TILEWRIGHT_LIBRARY"] = str(folder / "library.sqlite")
     os.environ["TILEWRIGHT_CACHE"] = str(folder / "cache")
     os.environ.setdefault("TRITON_CACHE_DIR", str(folder / "triton"))
-    os.environ["MESA_SHADER_CACHE_DIR"] = str(folder / "mesa")
+    os.environ.setdefault("MESA_SHADER_CACHE_DIR", str(folder / "mesa"))
     os.environ.setdefault("GALLIVM_PERF", "nopt")  # Halves the time that lavapipe takes to compile.
     os.environ.setdefault("TILEWRIGHT_WEBGPU", "wgpu")  # The tests of Dawn ask for it.
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = (
