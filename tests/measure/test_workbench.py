@@ -152,6 +152,12 @@ def test_a_peer_that_starts_slowly_gets_a_second_look(cpu, timer):
     assert Workbench(CASE, cpu.device).compare([scripted("frugal")]).peer.name == "late starter"
 
 
+def test_a_lag_of_many_seconds_is_not_paid_twice(cpu, timer):
+    timer.offered, looks = [peer("leader"), peer("no fast path")], [0.0, 3e7, 50.0]
+    timer.rough_us = lambda calls: looks.pop()
+    assert (Workbench(CASE, cpu.device).compare([scripted("frugal")]).peer.name, looks) == ("leader", [0.0])
+
+
 def test_a_peer_with_a_caveat_is_not_checked(cpu, timer):
     timer.offered = [peer("bare", scale=0, caveat="does less")]
     comparison = Workbench(CASE, cpu.device).compare([scripted("frugal")])

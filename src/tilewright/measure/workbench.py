@@ -27,7 +27,8 @@ from tilewright.reference.toolkit import HostToolkit, Toolkit
 __all__ = ["DeviceLost", "Workbench", "bytes_needed", "toolkit_for"]
 
 _FLUSHED = "the device flushes subnormal numbers to zero, which explains the difference"
-_PEER_MARGIN = 1.5  # A peer that is so much slower than a correct one, in two looks, is not timed again.
+_PEER_MARGIN = 1.5  # A peer that is so much slower than a correct one is not timed again.
+_MOST_START_UP_US = 2e6  # A lag under this may be a library's start or a disturbance, and gets a second look.
 
 
 class DeviceLost(Exception):
@@ -211,7 +212,7 @@ class Workbench:
                 yield peer, self._survived(error)
         limit_us = math.inf
         for rough_us, peer, calls in sorted(heat, key=itemgetter(0)):
-            if rough_us > limit_us:  # It may have been starting up, or been disturbed.
+            if limit_us < rough_us < limit_us + _MOST_START_UP_US:
                 try:
                     rough_us = self._timer.rough_us(calls)
                 except Exception as error:

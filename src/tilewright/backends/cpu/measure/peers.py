@@ -226,8 +226,6 @@ def _session(case: Case, threads: int, constants: Mapping[Role, Array]) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4
-    # Each turn waits for idle threads. This spin still bridges its calls, and older releases ignore the key.
-    options.add_session_config_entry("session.intra_op.spin_duration_us", "10000")
     return onnxruntime.InferenceSession(_model(case, constants), options, providers=["CPUExecutionProvider"])
 
 
