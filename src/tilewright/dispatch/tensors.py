@@ -34,10 +34,9 @@ def has_own_operators(tensor: Tensor) -> bool:
 class TorchTensors(ArrayLibrary):
     @staticmethod
     def probe(array: Array) -> tuple[Hashable, int]:
-        address, shape, strides = array.data_ptr(), array.shape, array.stride()
-        end = array.storage_offset() + (array.numel() if array.is_contiguous() else _span(shape, strides))
-        flags = array.is_conj(), array.is_neg(), end * array.itemsize > array.untyped_storage().nbytes()
-        return (shape, strides, array.device, array.dtype, address % ALIGNMENT, flags), address
+        address = array.data_ptr()
+        flags = array.is_conj(), array.is_neg(), _overruns_storage(array)
+        return (array.shape, array.stride(), array.device, array.dtype, address % ALIGNMENT, flags), address
 
     address = staticmethod(Tensor.data_ptr)  # type: ignore[assignment]
 
@@ -49,8 +48,7 @@ class TorchTensors(ArrayLibrary):
         if has_own_operators(array) or not torch._C._has_storage(array):
             raise InputError(f"{name} is a {type(array).__name__} with no plain memory of its own")
         dtype, shape = named_dtype(str(array.dtype).removeprefix("torch."), name), tuple(array.shape)
-        span = _span(shape, array.stride())
-        if span and (array.storage_offset() + span) * dtype.size > array.untyped_storage().nbytes():
+        if _overruns_storage(array):
             raise TensorError(f"{name} has elements, but its storage was freed or is too small for them")
         address = array.data_ptr()
         strides = None if address % dtype.size or array.is_conj() or array.is_neg() else array.stride()
@@ -101,6 +99,11 @@ def memory_as_numpy(view: View, owner: object) -> Array:
     interface |= {"shape": view.shape, "strides": tuple(stride * size for stride in strides)}
     holder = SimpleNamespace(__array_interface__=interface, owner=owner)
     return np.asarray(holder).view(numpy_dtype(view.dtype))
+
+
+def _overruns_storage(tensor: Tensor) -> bool:
+    span = tensor.numel() if tensor.is_contiguous() else _span(tensor.shape, tensor.stride())
+    return span > 0 and (tensor.storage_offset() + span) * tensor.itemsize > tensor.untyped_storage().nbytes()
 
 
 @lru_cache(maxsize=4096)
