@@ -113,13 +113,13 @@ def microseconds(call: Call) -> float:
 
 def speed_row(work: str, mode: str, explain: bool, turn: AbstractContextManager, ready: Barrier) -> str:
     import tilewright.torch  # Not before, since a cold side pays for its own imports.
-    from tilewright.torch.race import Race
+    from tilewright.torch.racetrack import Racetrack
 
-    def in_turn(*arguments: object, timed: Callable = Race._timed) -> list[float]:
+    def in_turn(*arguments: object, timed: Callable = Racetrack._timed) -> list[float]:
         with turn:
             return timed(*arguments)
 
-    Race._timed = in_turn
+    Racetrack._timed = in_turn
     with ExitStack() as stack:
         try:
             forward = stack.enter_context(prepared(work))

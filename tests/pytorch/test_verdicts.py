@@ -20,7 +20,7 @@ from tilewright.library import database
 from tilewright.library.contents import library_verdicts
 from tilewright.library.ledger import Ledger
 from tilewright.library.store import Library
-from tilewright.torch import explain, host_clock, race, selection
+from tilewright.torch import explain, host_clock, race, racetrack, selection
 from tilewright.torch.race import Race
 
 
@@ -169,8 +169,8 @@ def test_stalls_show_that_the_processors_are_busy(monkeypatch, steps_ms, free):
 def test_without_a_cuda_graph_the_hosts_time_counts(run, monkeypatch):
     """The CPU stands for a GPU on which our kernel saves 4 µs, and costs the host 15 more."""
     monkeypatch.setattr(backend_named("cpu"), "runs_on_host", False)
-    monkeypatch.setattr(race, "device_times_us", lambda *_: [6.0, 10.0])
-    monkeypatch.setattr(race, "host_times_us", lambda contenders: [30.0, 15.0])
+    monkeypatch.setattr(racetrack, "device_times_us", lambda *_: [6.0, 10.0])
+    monkeypatch.setattr(racetrack, "host_times_us", lambda contenders: [30.0, 15.0])
     assert (len(run()), len(run(captured=True))) == (0, 1)
     with torch._inductor.config.patch({"triton.cudagraphs": True}):
         assert len(run()) == 1

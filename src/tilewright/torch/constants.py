@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from operator import attrgetter
 from typing import NamedTuple
 
 import torch
@@ -18,6 +19,7 @@ from tilewright.problem.signature import Layout
 from tilewright.torch.fused import packed_contents
 
 _SAMPLES_PER_AXIS = 8
+_version_of = attrgetter("_version")
 
 Maker = Callable[[Sequence[Tensor]], Tensor]  # Equal ones make the same of the same weights.
 
@@ -47,11 +49,11 @@ class _Stamp:
     It refers to the weight's storage alone, since `swap_tensors` refuses a tensor that anything refers to.
     """
 
-    __slots__ = ("_address", "_sample", "_sampled", "_version", "storage")
+    __slots__ = ("_marks", "_sample", "_sampled", "storage")
 
     def __init__(self, weight: Tensor, forget: Callable[[object], object]) -> None:
         view = view_of(weight, "a weight")
-        self._version, self._address = weight._version, view.address
+        self._marks = _marks([weight])
         self.storage = weakref.ref(weight.untyped_storage(), forget)
         self._sample = self._sampled = None
         if view.gpu is None and view.strides is not None:
@@ -60,13 +62,21 @@ class _Stamp:
             self._sample = memory_as_numpy(view, owner=None)[steps]
             self._sampled = self._sample.tobytes()
 
+    @property
+    def has_sample(self) -> bool:
+        return self._sample is not None
+
+    def sample_holds(self) -> bool:
+        return self._sample is None or self._sample.tobytes() == self._sampled
+
     def holds(self, weight: Tensor) -> bool:
-        return (
-            weight._version == self._version
-            and weight.data_ptr() == self._address
-            and weight.untyped_storage() is self.storage()
-            and (self._sample is None or self._sample.tobytes() == self._sampled)
-        )
+        return _marks([weight]) == self._marks and self.sample_holds()
+
+
+def _marks(weights: Sequence[Tensor]) -> list[int]:
+    """A storage's id is safe, since all that was made from it goes when it does."""
+    storages = map(Tensor.untyped_storage, weights)
+    return [*map(_version_of, weights), *map(Tensor.data_ptr, weights), *map(id, storages)]
 
 
 @dataclass(slots=True)
@@ -76,8 +86,17 @@ class _Constant:
     stepped: bool = False  # By an optimiser, since it was made.
 
 
+class _Delivery(NamedTuple):
+    """All constants of a graph, so that a call checks its weights in one pass."""
+
+    values: list[Tensor]
+    marks: list[int]
+    sampled: list[_Stamp]
+
+
 # Graphs for other shapes share a weight's constants, which last as long as its storage does.
 _constants: dict[object, _Constant] = {}
+_deliveries: dict[object, _Delivery] = {}  # Emptied whenever a constant changes or goes.
 _forms: dict[object, int] = {}
 _making = threading.Lock()
 
@@ -86,18 +105,29 @@ class Supply:
     """The further inputs of one graph. Several instances of a module may share that graph."""
 
     def __init__(self, recipes: Sequence[Recipe]) -> None:
-        self._recipes = [(_form_of(recipe), recipe) for recipe in recipes]
+        self._recipes = [(_form_of(recipe.make), recipe) for recipe in recipes]
+        self._places = [place for recipe in recipes for place in recipe.inputs]
+        self._form = _form_of(tuple(recipes))
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        values = []
-        for variant, recipe in self._recipes:
-            weights = [inputs[place] for place in recipe.inputs]
-            key = (variant, *map(id, weights))
-            constant = _constants.get(key)
-            if constant is None or constant.stepped or not all(map(_Stamp.holds, constant.stamps, weights)):
-                constant = _refreshed(key, recipe, weights)
-            values.append(constant.value)
-        return values
+        weights = [inputs[place] for place in self._places]
+        key, marks = (self._form, *map(id, weights)), _marks(weights)
+        last = _deliveries.get(key)
+        if last and last.marks == marks and all(map(_Stamp.sample_holds, last.sampled)):
+            return last.values
+        constants = [_current(form, recipe, inputs) for form, recipe in self._recipes]
+        sampled = [stamp for constant in constants for stamp in constant.stamps if stamp.has_sample]
+        _deliveries[key] = last = _Delivery([constant.value for constant in constants], marks, sampled)
+        return last.values
+
+
+def _current(form: int, recipe: Recipe, inputs: Sequence[Tensor]) -> _Constant:
+    weights = [inputs[place] for place in recipe.inputs]
+    key = (form, *map(id, weights))
+    constant = _constants.get(key)
+    if constant is None or constant.stepped or not all(map(_Stamp.holds, constant.stamps, weights)):
+        return _refreshed(key, recipe, weights)
+    return constant
 
 
 def refuse_if_freed(weight: Tensor) -> None:
@@ -106,22 +136,28 @@ def refuse_if_freed(weight: Tensor) -> None:
         view_of(weight, "a weight")
 
 
-def _form_of(recipe: Recipe) -> int:
+def _form_of(making: object) -> int:
     """A number, which is far quicker to hash."""
     with _making:
-        return _forms.setdefault(recipe.make, len(_forms))
+        return _forms.setdefault(making, len(_forms))
 
 
 def _refreshed(key: object, recipe: Recipe, weights: Sequence[Tensor]) -> _Constant:
     # A tensor made in inference mode could not be refreshed outside it.
     with _making, torch.inference_mode(False), torch.no_grad():
         _watch_optimisers()
-        stamps = [_Stamp(weight, lambda _: _constants.pop(key, None)) for weight in weights]
+        stamps = [_Stamp(weight, lambda _: _forget(key)) for weight in weights]
         value, old = recipe.make(weights), _constants.get(key)
         if old is not None and old.value.device == value.device:
             value = old.value.copy_(value)  # In place, so that CUDA graphs which hold its address stay right.
         _constants[key] = constant = _Constant(value, stamps)
+        _deliveries.clear()
         return constant
+
+
+def _forget(key: object) -> None:
+    _constants.pop(key, None)
+    _deliveries.clear()
 
 
 @cache
@@ -137,3 +173,5 @@ def _note_step(optimiser: torch.optim.Optimizer, *_: object) -> None:
     written = {id(x.untyped_storage()) for x in parameters if torch._C._has_storage(x)}
     for constant in list(_constants.values()):
         constant.stepped |= any(id(stamp.storage()) in written for stamp in constant.stamps)
+        if constant.stepped:
+            _deliveries.clear()

@@ -9,9 +9,11 @@ import torch
 from tilewright.plan.fx.nodes import hint_of, tensor_of
 from tilewright.plan.fx.site import Site
 from tilewright.problem.case import Case
+from tilewright.problem.problem import Problem
 from tilewright.problem.signature import ALIGNMENT, B_ROLES, Layout
 from tilewright.torch.eligibility import example_of, why_left
 from tilewright.torch.epilogues import with_whole_epilogue
+from tilewright.torch.racetrack import RIVAL
 from tilewright.torch.siblings import Group, joined_case
 
 # A changing row count is judged where memory limits a product and where arithmetic does. These do not follow
@@ -47,6 +49,19 @@ class Contest:
     variants: tuple[Variant, ...]  # The plainest first, which is what PyTorch's side computes.
     raced_rows: tuple[int | None, ...] = (None,)
     rows: Any = None  # Where their count changes and B's sizes do not: a SymPy term of the graph's sizes.
+
+    @property
+    def contenders(self) -> tuple[str, ...]:
+        return *(variant.name for variant in self.variants), RIVAL
+
+    @property
+    def problems(self) -> list[Problem]:
+        return [variant.case_at(rows).problem for rows in self.raced_rows for variant in self.variants]
+
+    @property
+    def setting(self) -> dict[str, object]:
+        """What else tells its races apart."""
+        return {"diagonal": self.variants[0].case.diagonal}
 
 
 def packed_if_it_may_pay(site: Site) -> Site:

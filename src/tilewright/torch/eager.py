@@ -22,7 +22,7 @@ from tilewright.problem.dtypes import COMPLEX, PRODUCT_FLOATS
 from tilewright.problem.signature import ALIGNMENT, Precision, Signature
 from tilewright.torch.contests import Contest, Variant
 from tilewright.torch.fused import share_threads_for, torchs_precision
-from tilewright.torch.race import IS_RACING, RIVAL
+from tilewright.torch.racetrack import IS_RACING, RIVAL
 from tilewright.torch.selection import Outcome, Selector
 from tilewright.tuning.debug_log import logging_as_asked
 

@@ -1,8 +1,6 @@
 """Timing PyTorch's own kernel against ours, on made-up data."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from contextvars import ContextVar
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -11,7 +9,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tilewright.backends import backend_named
 from tilewright.kernel.device import Device
 from tilewright.kernel.measuring import MOST_SETS, Call
 from tilewright.kernel.sizes import ceil_div, round_up
@@ -20,44 +17,31 @@ from tilewright.problem.case import Case
 from tilewright.problem.epilogue import ACTIVATIONS
 from tilewright.problem.signature import ALIGNMENT, Layout, Signature
 from tilewright.torch.contests import Contest
-from tilewright.torch.device_clock import device_times_us
 from tilewright.torch.direct import launch, site_of
 from tilewright.torch.fused import packed_contents
-from tilewright.torch.host_clock import host_times_us, threaded_op
+from tilewright.torch.racetrack import Racetrack, laid_out
 from tilewright.torch.rewriting import GROUPED, fused_options
 from tilewright.torch.weight_only import QUANTISED, pytorchs_product, quantised_arguments
 
-RIVAL = "PyTorch"
-# On a thread that races, PyTorch's operators must stay PyTorch's, even where `enable` has replaced them.
-IS_RACING = ContextVar("is_racing", default=False)
 _PIECE_ALIGNMENT = 256  # Elements. Libraries choose their kernels by an address's alignment.
 
 
-class Race:
+class Race(Racetrack):
     """Calls take turns over so many weights that each has left the cache before it is read again."""
 
     def __init__(
         self, contest: Contest, device: Device, parameters: Sequence[Tensor], captured: bool
     ) -> None:
-        self._contest, self._device, self._captured = contest, device, captured
+        super().__init__(contest.device, device, captured)
+        self._contest = contest
         self._parameters = [x for x in parameters if x.device == contest.device and x.is_contiguous()]
         self._weights: dict[object, list[Tensor]] = {}
-        # The model's own stream of numbers stays as it is.
-        self._random = torch.Generator(contest.device).manual_seed(0)
 
     def times(self) -> Times:
         """Of one product, so a call that serves several counts in part."""
-        place, variants = self._contest.device, self._contest.variants
-        times: dict[str, list[float]] = {
-            name: [] for name in (*(variant.name for variant in variants), RIVAL)
-        }
-        with (
-            torch.cuda.device(place) if place.type == "cuda" else nullcontext(),
-            _racing(),
-            torch.inference_mode(False),
-            torch.no_grad(),
-            torch.autocast(place.type, enabled=False),
-        ):
+        variants = self._contest.variants
+        times: dict[str, list[float]] = {name: [] for name in self._contest.contenders}
+        with self._racing():
             for rows in self._contest.raced_rows:
                 plain = variants[0].case_at(rows)
                 a = self._tensor(plain.signature.a)
@@ -71,17 +55,6 @@ class Race:
                 for own, time_us, share in zip(times.values(), self._timed(contenders), shares, strict=True):
                     own.append(time_us / share)
         return times
-
-    def _timed(self, contenders: Sequence[Sequence[Call]]) -> list[float]:
-        if backend_named(self._device.backend).runs_on_host:
-            # In a model, PyTorch's threads have work between any two products.
-            return host_times_us(contenders, threaded_op())
-        host_us = host_times_us(contenders)
-        device_us = device_times_us(contenders, host_us)
-        if self._captured:
-            return device_us
-        # Either the host or the device may hold a model up, so a gain on one must cover a loss on the other.
-        return [sum(both) for both in zip(device_us, host_us, strict=True)]
 
     def _ours(self, case: Case, a: Tensor, siblings: int) -> Sequence[Call]:
         signature = case.signature
@@ -124,7 +97,7 @@ class Race:
 
     def _even_groups(self, case: Case) -> Tensor:
         count = case.problem.batches
-        return (torch.arange(1, count + 1, device=self._contest.device) * case.lowered.m // count).int()
+        return (torch.arange(1, count + 1, device=self._place) * case.lowered.m // count).int()
 
     def _cold(self, signature: Signature) -> list[Tensor]:
         """The model's own weights serve as far as they go, since they take no further memory."""
@@ -143,26 +116,7 @@ class Race:
         return self._weights[key]
 
     def _copy(self, weight: Tensor, layout: Layout) -> Tensor:
-        return _view(self._memory(layout).copy_(weight.as_strided((layout.span,), (1,))), layout)
-
-    def _tensor(self, layout: Layout) -> Tensor:
-        flat = self._memory(layout)
-        if flat.is_complex() or (flat.is_floating_point() and flat.itemsize > 1):
-            flat.uniform_(-1, 1, generator=self._random)
-        return _view(flat, layout)
-
-    def _memory(self, layout: Layout) -> Tensor:
-        offset, dtype = 0 if layout.aligned else 1, getattr(torch, layout.dtype.name)
-        return torch.zeros(layout.span + offset, dtype=dtype, device=self._contest.device)[offset:]
-
-
-@contextmanager
-def _racing() -> Iterator[None]:
-    token = IS_RACING.set(True)
-    try:
-        yield
-    finally:
-        IS_RACING.reset(token)
+        return laid_out(self._memory(layout).copy_(weight.as_strided((layout.span,), (1,))), layout)
 
 
 def _stand_ins(parameter: Tensor, layout: Layout) -> Iterator[Tensor]:
@@ -171,14 +125,7 @@ def _stand_ins(parameter: Tensor, layout: Layout) -> Iterator[Tensor]:
         flat = parameter.detach().view(-1)
         for start in range(0, len(flat) - layout.span + 1, round_up(layout.span, _PIECE_ALIGNMENT)):
             if (flat[start:].data_ptr() % ALIGNMENT == 0) == layout.aligned:
-                yield _view(flat[start:], layout)
-
-
-def _view(memory: Tensor, layout: Layout) -> Tensor:
-    # An axis of one element may have any stride, but PyTorch's kernels look for the usual one.
-    usual = Layout.dense(layout.dtype, layout.shape).strides
-    axes = zip(layout.shape, layout.strides, usual, strict=True)
-    return memory.detach().as_strided(layout.shape, [own if n > 1 else dense for n, own, dense in axes])
+                yield laid_out(flat[start:], layout)
 
 
 def _product(a: Tensor, b: Tensor, bias: Any, out: Tensor) -> Callable[[], Tensor]:

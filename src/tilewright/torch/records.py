@@ -12,9 +12,10 @@ from torch.fx import Graph, Node
 
 from tilewright.plan.fx.nodes import operation
 from tilewright.plan.fx.site import Site
+from tilewright.torch.attention import IN_PARTS, Attention
 from tilewright.torch.contests import Contest, Variant, term_of
 from tilewright.torch.eligibility import why_no_site
-from tilewright.torch.race import RIVAL
+from tilewright.torch.racetrack import RIVAL
 
 _log = logging.getLogger(__name__)
 _MOST_SIZES = 1 << 14
@@ -54,6 +55,12 @@ class GraphRecord:
         for site in sites:
             dtype = site.case.signature.a.dtype.name
             self._note(site.node, site.case.sizes, dtype, runner_of(variant), reason)
+
+    def decide_attention(self, node: Node, attention: Attention, is_ours: bool, reason: str) -> None:
+        sizes = "×".join(map(str, attention.scores.shape))
+        self._note(
+            node, sizes, attention.scores.dtype.name, f"ours, {IN_PARTS}" if is_ours else RIVAL, reason
+        )
 
     def enter(self, contest: Contest, products: int) -> None:
         self._contests += [contest] * products

@@ -22,15 +22,19 @@ from tilewright.library.verdicts import Times, Verdict, store_verdicts, stored_t
 from tilewright.problem.errors import LibraryError
 from tilewright.problem.keys import problem_key
 from tilewright.problem.problem import Problem
+from tilewright.torch.attention import IN_PARTS, Attention, AttentionRace
 from tilewright.torch.contests import Contest, Variant
 from tilewright.torch.fused import device_at
 from tilewright.torch.host_clock import one_thread, threads_are_free
-from tilewright.torch.race import RIVAL, Race
+from tilewright.torch.race import Race
+from tilewright.torch.racetrack import RIVAL
 
 _log = logging.getLogger(__name__)
+UNRACED = "tilewright.always is set"
 _METHOD = 2  # Of racing. Verdicts of another are not used.
 _FUSING_GAINS = 1.05  # No more, since Inductor often does an activation or an addition in passing.
 _PACKING_COSTS = 1.1  # A second copy of the weight has to earn its memory.
+_PARTING_COSTS = 1.1  # So do attention's scores.
 _WORST_LOSS = 1.25  # At any one row count.
 
 
@@ -46,7 +50,7 @@ def plainest(contest: Contest) -> Outcome:
 
 
 def unraced(contest: Contest) -> Outcome:
-    return Outcome(contest.variants[-1], "tilewright.always is set")
+    return Outcome(contest.variants[-1], UNRACED)
 
 
 class Selector:
@@ -64,12 +68,12 @@ class Selector:
         for place in {contest.device for contest in contests}:
             with suppress(Exception):  # The race meets the same error, and warns of it.
                 device = device_at(place)
-                problems = [x for own in contests if own.device == place for x in _problems(own)]
+                problems = [x for own in contests if own.device == place for x in own.problems]
                 backend_named(device.backend).compile_together(self._chosen(problems, device), device)
 
     def choose(self, contest: Contest) -> Outcome:
         first = contest.variants[0].case
-        key = (contest.device, first.diagonal, contest.raced_rows, *_problems(contest))
+        key = (contest.device, first.diagonal, contest.raced_rows, *contest.problems)
         if key not in self._outcomes:
             try:
                 times, source = self._times(contest, device_at(contest.device))
@@ -77,11 +81,18 @@ class Selector:
                 reason = f"{why} ({source}): {_spelled(times, contest.raced_rows)}"
                 self._outcomes[key] = Outcome(winner, reason, times)
             except Exception as error:  # Such as a lack of memory or of a compiler. The model must still run.
-                message = f"tilewright leaves {first.name} to PyTorch: {error}"
-                warnings.warn(message, RuntimeWarning, stacklevel=2)
-                self._outcomes[key] = Outcome(None, f"the race failed: {error}")
+                self._outcomes[key] = Outcome(None, _warned(first.name, error))
             _log.debug("%s (%s): %s", first.name, first.sizes, self._outcomes[key].reason)
         return self._outcomes[key]
+
+    def takes_apart(self, attention: Attention) -> tuple[bool, str]:
+        """With the reason."""
+        try:
+            times, source = self._times(attention, device_at(attention.device))
+        except Exception as error:
+            return False, _warned("attention", error)
+        wins = times[IN_PARTS][0] * _PARTING_COSTS < times[RIVAL][0]
+        return wins, f"ours {'wins' if wins else 'does not win'} ({source}): {_spelled(times, [None])}"
 
     def store(self) -> None:
         try:
@@ -90,15 +101,14 @@ class Selector:
         except LibraryError as error:
             _log.debug("the verdicts are not kept: %s", error)
 
-    def _times(self, contest: Contest, device: Device) -> tuple[Times, str]:
+    def _times(self, contest: Contest | Attention, device: Device) -> tuple[Times, str]:
         asked = self._asked(contest, device)
         with suppress(LibraryError):  # Dispatch warns of it.
-            names = (*(variant.name for variant in contest.variants), RIVAL)
-            if times := stored_times(self._library, asked, names, len(contest.raced_rows)):
+            if times := stored_times(self._library, asked, contest.contenders, len(contest.raced_rows)):
                 return times, "stored"
         on_host = backend_named(device.backend).runs_on_host
         if not on_host or threads_are_free() or threads_are_free():  # One stall may be chance.
-            times = Race(contest, device, self._parameters, self._captured).times()
+            times = self._race(contest, device).times()
             if not on_host or threads_are_free():
                 self._new.append(replace(asked, times=json.dumps(times)))
                 return times, "raced"
@@ -106,13 +116,18 @@ class Selector:
             times, source = self._times(contest, device)
         return times, f"{source} on one thread, as the processors were busy"
 
-    def _asked(self, contest: Contest, device: Device) -> Verdict:
-        backend, problems = backend_named(device.backend), _problems(contest)
+    def _race(self, contest: Contest | Attention, device: Device) -> Race | AttentionRace:
+        if isinstance(contest, Attention):
+            return AttentionRace(contest, device, self._captured)
+        return Race(contest, device, self._parameters, self._captured)
+
+    def _asked(self, contest: Contest | Attention, device: Device) -> Verdict:
+        backend, problems = backend_named(device.backend), contest.problems
         setting: dict[str, object] = {
             "method": _METHOD,
             "torch": str(torch.__version__),
             "problems": _digest([problem_key(problem) for problem in problems]),
-            "diagonal": contest.variants[0].case.diagonal,
+            **contest.setting,
         }
         if backend.runs_on_host:
             onednn: Any = torch.backends.mkldnn
@@ -132,6 +147,11 @@ class Selector:
         return {problem: known[problem] for problem in problems}
 
 
+def _warned(name: str, error: Exception) -> str:
+    warnings.warn(f"tilewright leaves {name} to PyTorch: {error}", RuntimeWarning, stacklevel=3)
+    return f"the race failed: {error}"
+
+
 def _judged(variants: Sequence[Variant], times: Times) -> tuple[Variant | None, str]:
     costs, safe = {}, []
     for variant in variants:
@@ -148,10 +168,6 @@ def _judged(variants: Sequence[Variant], times: Times) -> tuple[Variant | None, 
 def _spelled(times: Times, raced_rows: Sequence[int | None]) -> str:
     figures = "; ".join(f"{name} {'/'.join(f'{x:.1f}' for x in own)}" for name, own in times.items())
     return f"{figures} µs" + (f" at {'/'.join(map(str, raced_rows))} rows" if raced_rows[0] else "")
-
-
-def _problems(contest: Contest) -> list[Problem]:
-    return [variant.case_at(rows).problem for rows in contest.raced_rows for variant in contest.variants]
 
 
 def _digest(texts: Sequence[str]) -> str:

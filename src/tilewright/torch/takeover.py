@@ -2,21 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 
-from tilewright.plan.fx.nodes import INT4_WEIGHTS, is_never_written, operation, tensor_of
+from tilewright.plan.fx.nodes import INT4_WEIGHTS, is_never_written, operation, tensor_of, value_of
 from tilewright.plan.fx.site import Site
 from tilewright.plan.fx.sites import find_sites
 from tilewright.problem.signature import Precision
+from tilewright.torch.attention import small_attentions, spell_out
 from tilewright.torch.contests import contest_of, packed_if_it_may_pay
 from tilewright.torch.eligibility import example_of, why_left
 from tilewright.torch.fused import share_threads_for, torchs_precision
 from tilewright.torch.records import GraphRecord
 from tilewright.torch.rewriting import Rewriter
-from tilewright.torch.selection import Selector, plainest, unraced
+from tilewright.torch.selection import UNRACED, Selector, plainest, unraced
 from tilewright.torch.siblings import sibling_groups
 from tilewright.torch.tuning import tune_contests
 
@@ -27,6 +29,9 @@ def take_over(
     graph, rewriter = module.graph, Rewriter(module.graph)
     weights = _constants(dict(zip(rewriter.sources, inputs, strict=True))) if inputs else set()
     sites, invariant = [], bool(options.get("tilewright.batch_invariant"))
+    selector = Selector(inputs, captured=options["tilewright.captured"])
+    if options["tilewright.captured"] and not invariant:  # Elsewhere the host pays for each further launch.
+        _take_attention_apart(graph, None if options.get("tilewright.always") else selector, record)
     for site in find_sites(graph, weights if options["tilewright.pack"] else set()):
         if reason := why_left(site):
             record.decide([site], None, reason)
@@ -36,7 +41,6 @@ def take_over(
     entered = [(group, *contest_of(group)) for group in sibling_groups(sites, weights)]
     if options.get("tilewright.tune"):
         tune_contests([(contest, [None, *contest.raced_rows]) for _, contest, _ in entered])
-    selector = Selector(inputs, captured=options["tilewright.captured"])
     selector.compile_ahead([contest for _, contest, _ in entered])
     choose = unraced if options.get("tilewright.always") else selector.choose
     choose = plainest if invariant else choose
@@ -50,6 +54,16 @@ def take_over(
     graph.lint()
     module.recompile()
     return rewriter
+
+
+def _take_attention_apart(graph: Graph, selector: Selector | None, record: GraphRecord) -> None:
+    choose = cache(selector.takes_apart) if selector else lambda _: (True, UNRACED)
+    for node, attention in list(small_attentions(graph)):
+        share_threads_for(value_of(node))
+        is_ours, reason = choose(attention)
+        record.decide_attention(node, attention, is_ours, reason)
+        if is_ours:
+            spell_out(node)
 
 
 def _constants(given: Mapping[Node, Any]) -> set[Node]:
