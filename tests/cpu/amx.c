@@ -33,6 +33,8 @@ void amx_tileloadd64(uint8_t number, const char *from, int64_t pitch)
         memcpy(tile(number) + row, from + row * pitch, 64);
 }
 
+void amx_tileloaddt164(uint8_t number, const char *from, int64_t pitch) { amx_tileloadd64(number, from, pitch); }
+
 void amx_tilestored64(uint8_t number, char *to, int64_t pitch)
 {
     for (int row = 0; row < 16; row++)

@@ -23,7 +23,7 @@ from cpu.drawn import (
 
 from tilewright.backends.cpu.codegen import jit
 from tilewright.backends.cpu.codegen.isa import isa_of
-from tilewright.backends.cpu.families.gemm import BUFFER_LIMIT
+from tilewright.backends.cpu.families.splits import BUFFER_LIMIT
 from tilewright.kernel.candidate import Candidate
 from tilewright.problem.dtypes import DTYPES
 from tilewright.problem.errors import UnsupportedError

@@ -76,6 +76,49 @@ def test_woken_workers_end_up_with_the_affinity_of_their_caller():
     """)
 
 
+def test_no_two_threads_may_wake_on_the_same_busy_processor():
+    """A mock of a system with eight processors has put two workers on one, and a third on the caller's."""
+    run("""
+        import ctypes
+        from tilewright.backends.cpu.runtime import binding, host, pool
+        caller, places, masks = threading.get_native_id(), {}, []
+        spots = [5, 5, 2]
+
+        @ctypes.CFUNCTYPE(ctypes.c_int)
+        def current_cpu():
+            thread = threading.get_native_id()
+            return 2 if thread == caller else places.get(thread) or places.setdefault(thread, spots.pop())
+
+        word = ctypes.c_size_t
+        takes_mask = ctypes.CFUNCTYPE(ctypes.c_int, word, word, ctypes.POINTER(ctypes.c_uint8))
+
+        @takes_mask
+        def get_affinity(thread, size, mask):
+            mask[0] = 255
+            return 0
+
+        @takes_mask
+        def set_affinity(thread, size, mask):
+            if threading.get_native_id() == caller:
+                masks.append([number for number in range(8) if mask[0] >> number & 1])
+            return 0
+
+        services = binding._pool(host.features()[0])
+        for name, function in vars().copy().items():
+            if name in ("current_cpu", "get_affinity", "set_affinity"):
+                binding._word(services, pool.POOL, name).value = ctypes.cast(function, ctypes.c_void_p).value
+        check = product(4)
+        check(1)
+        while len(places) < 3 or len(masks) < 3:
+            masks.clear()
+            time.sleep(0.1)
+            check(2)
+        free = [0, 1, 3, 4, 6, 7]
+        assert sorted(masks) == sorted([free, free, sorted([*free, 5])]), masks
+        time.sleep(0.2)  # No worker may call back while Python ends.
+    """)
+
+
 def test_many_python_threads_call_at_once():
     run("""
         from concurrent.futures import ThreadPoolExecutor

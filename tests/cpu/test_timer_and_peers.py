@@ -1,5 +1,6 @@
 import hashlib
 import itertools
+import os
 import threading
 import time
 from dataclasses import replace
@@ -8,7 +9,9 @@ import pytest
 from cpu.drawn import HOST
 from threadpoolctl import threadpool_info
 
+from tilewright.backends.cpu.measure import timer
 from tilewright.backends.cpu.measure.timer import HostTimer, wait_until_idle
+from tilewright.backends.cpu.runtime.host import usable_processors
 from tilewright.kernel.measuring import OperandSet
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import DTYPES
@@ -145,3 +148,16 @@ def test_a_turn_waits_for_other_threads_to_rest():
     used = time.process_time()
     busy.join()
     assert time.process_time() - used < 0.02
+
+
+@pytest.mark.skipif(usable_processors() < 2, reason="needs two processors")
+def test_of_two_running_threads_on_one_processor_the_second_is_moved(monkeypatch):
+    me, allowed, moves = threading.get_native_id(), os.sched_getaffinity(0), []
+    assert timer._running_threads()[me] in allowed
+    first, second, *_ = sorted(allowed)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda thread: allowed)
+    monkeypatch.setattr(os, "sched_setaffinity", lambda thread, mask: moves.append((thread, set(mask))))
+    monkeypatch.setattr(timer, "_running_threads", lambda: {me: first, 7: second})
+    assert (timer.spread_threads(), moves) == (False, [])
+    monkeypatch.setattr(timer, "_running_threads", lambda: {me: first, 7: first})
+    assert (timer.spread_threads(), moves) == (True, [(7, {second}), (7, allowed)])

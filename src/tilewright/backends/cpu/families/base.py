@@ -1,5 +1,7 @@
 """What the families of this back end share: the price and the count of threads."""
 
+from math import log2
+
 from tilewright.kernel.device import Device
 
 # Estimates count cycles. These turn them into a time, and price what every family pays for.
@@ -10,6 +12,11 @@ CYCLES_PER_WORKER = 600
 
 def sharing_cycles(threads: int) -> int:
     return 0 if threads == 1 else SHARING_CYCLES + CYCLES_PER_WORKER * threads
+
+
+def crowding(threads: int) -> float:
+    """Doublings past two threads. With each, cores differ more, and a miss in the cache takes longer."""
+    return log2(max(threads / 2, 1))
 
 
 def thread_counts(device: Device, work: float, work_per_thread: float) -> list[int]:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tilewright.backends.cpu.families.base import sharing_cycles
+from tilewright.backends.cpu.families.base import crowding, sharing_cycles
 from tilewright.backends.cpu.gemm.blocking import Cut, cut
 from tilewright.backends.cpu.gemm.oriented import Oriented
 from tilewright.backends.cpu.gemm.parameters import Blocking, Method
@@ -22,9 +22,10 @@ class Level(NamedTuple):
 _LEVEL_2, _LEVEL_3, _MEMORY = Level(40, 0.1), Level(20, 0.25), Level(9, 0.5)
 _MEMORY_FEED_OF_ALL_CORES = 70
 _TASK_CYCLES = 200
+_UNEVENNESS = 0.1  # The share of a task by which the last thread is late, for each step of crowding.
 _TILE_CYCLES = 25
 _SHARED_LINE_CYCLES = 10
-_HANDING_OVER = 1.0  # Cycles for a vector of a slice's sums to change cores, for each core past two.
+_HANDING_OVER = 2.0  # Cycles for a vector of a slice's sums to change cores, for each core past two.
 _SHORT_RUN_BYTES = 512  # A shorter run of memory takes as long as this one.
 _STALL_CYCLES_PER_WORD = 0.4  # When a strip of X is first read, if nothing has prefetched it.
 # To pack one vector of words.
@@ -34,7 +35,8 @@ _PACK_Y = {"depth": 4.0, "across": 3.0, "strided": 30.0, "panels": 2.5}
 # for one vector of Y's bytes in a dot product: to take it apart, and to multiply it by each row.
 _EXPANDING = {False: (6.0, 2.0, 0.6), True: (16.0, 0.6, 0.45)}
 # What a matrix unit's step takes, beside a vector's.
-_SHARE_OF_STEP: dict[str | None, float] = {"mmla": 0.6, "amx": 0.125}
+_SHARE_OF_STEP: dict[str | None, float] = {"mmla": 0.6, "amx": 0.3}
+_TURNING_FOR_AMX = 4  # Transposing X, beside the usual cost: its words have several elements, from far apart.
 
 
 def estimate_cycles(view: Oriented, method: Method, config: Blocking, device: Device) -> float:
@@ -59,7 +61,7 @@ def estimate_cycles(view: Oriented, method: Method, config: Blocking, device: De
     rounds = ceil_div(blocks.tasks, threads)
     largest = _largest_share(view.m, config.tile_rows, blocks.strips, blocks.row_blocks)
     largest *= _largest_share(view.n, config.tile_columns, blocks.panels, blocks.column_blocks)
-    waiting = 0 if threads == 1 else 0.06 + (largest - 1)
+    waiting = 0 if threads == 1 else 0.06 + _UNEVENNESS * crowding(threads) + (largest - 1)
     per_task = view.batches * cycles / blocks.tasks + _TASK_CYCLES
     # Blocks side by side share a cache line of the output in every row.
     lines, sides = (view.m, blocks.column_blocks) if view.tiles_write else (view.n, blocks.row_blocks)
@@ -167,6 +169,7 @@ def _copy_cycles(view: Oriented, method: Method, config: Blocking, blocks: Cut, 
         if view.math.in_pairs:  # Each row's least exponent.
             copy += view.m * (ceil_div(words, lanes) + blocks.depth_blocks * 10)
         if view.x_order != "depth":
+            copy *= _TURNING_FOR_AMX if view.math.isa.matrix_unit == "amx" else 1
             copy += view.m * view.k * size / level.feed / 2
         cycles += copy * blocks.column_blocks
     if method == "packed":
@@ -209,7 +212,7 @@ def _streaming_cycles(
             run = blocks.depth * size * (view.lanes if view.y_order == "panels" else 1)
         else:
             run = size * (min(blocks.columns, view.n) if blocks.depth <= 32 else config.tile_columns)
-        slowness = 1 + (100 if level is _LEVEL_2 else 600) / run
+        slowness = 1 + (100 if level is _LEVEL_2 else 600) * (1 + crowding(config.threads) / 2) / run
         if view.coding:  # Its columns follow one another, unless K is cut.
             slowness = view.coding.bits / 8 * (slowness if blocks.depth_blocks > 1 else 1)
         elif method == "dot" and level is _LEVEL_3:

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from math import gcd
 
 from tilewright.backends.cpu.codegen.isa import Isa, isa_of
 from tilewright.backends.cpu.codegen.types import TYPES
@@ -13,6 +12,7 @@ from tilewright.backends.cpu.families.base import (
     why_illegal_threads,
 )
 from tilewright.backends.cpu.families.cost import estimate_cycles
+from tilewright.backends.cpu.families.splits import BUFFER_LIMIT, Shape, splits, vector_steps
 from tilewright.backends.cpu.gemm.blocking import program_for
 from tilewright.backends.cpu.gemm.oriented import Oriented, oriented
 from tilewright.backends.cpu.gemm.parameters import Blocking, Method
@@ -22,14 +22,9 @@ from tilewright.kernel.family import Family, Tile
 from tilewright.kernel.sizes import ceil_div, power_of_two, round_up
 from tilewright.problem.problem import Gemm
 
-# The most memory that any one buffer takes, whatever the problem's size.
-BUFFER_LIMIT = 4 << 20
 VECTOR_STEPS_PER_THREAD = 6000  # Less work than this does not pay for sharing it.
-_STEPS_PER_TASK = 40_000
 _INVARIANT_DEPTH = 256
 FEW_ROWS = 16
-
-Shape = tuple[int, int]
 
 
 class NestFamily(Family[Gemm, Blocking]):
@@ -65,7 +60,7 @@ class NestFamily(Family[Gemm, Blocking]):
     def configs(self, problem: Gemm, device: Device) -> Iterator[Blocking]:
         for view, swap in self._views(problem, self.isa(problem, device)):
             counts = thread_counts(device, vector_steps(view), VECTOR_STEPS_PER_THREAD)
-            is_settled = self._prefetches_always(view) is not None
+            is_settled = self.prefetches_always(view) is not None
             pack_x = self._must_pack_x(view) or (
                 view.x_order != "depth" and view.m * view.k * view.word_bytes > device.cache_bytes[0]
             )
@@ -75,7 +70,7 @@ class NestFamily(Family[Gemm, Blocking]):
                 for depth, widest in dict.fromkeys(_with_legal_depths(view, self.blocks(view, tile, device)))
                 for threads in counts
                 for prefetch in self._prefetches(view, device)
-                for rows, columns, slices in _splits(
+                for rows, columns, slices in splits(
                     view, tile, depth, widest, threads, self.method == "packed"
                 )
             )
@@ -87,14 +82,14 @@ class NestFamily(Family[Gemm, Blocking]):
                     yield replace(best, prefetch=not best.prefetch)
                 yield replace(best, pack_x=not pack_x)
 
-    def _prefetches_always(self, view: Oriented) -> bool | None:
+    def prefetches_always(self, view: Oriented) -> bool | None:
         """For a model's weights, which come from memory however small each is. None leaves it open."""
         if self.method == "direct" and view.y_order == "panels":
             return view.math.is_integer  # Floats' runs are so long that the hardware follows them.
         return True if self.method == "dot" and view.coding else None
 
     def _prefetches(self, view: Oriented, device: Device) -> tuple[bool, ...]:
-        if (always := self._prefetches_always(view)) is not None:
+        if (always := self.prefetches_always(view)) is not None:
             return (always,)
         large = view.gemm.bytes_moved > device.cache_bytes[1] // 2
         # A GEMV's speed turns on its prefetching, and it has few other choices.
@@ -184,56 +179,6 @@ def _why_not_invariant(problem: Gemm, config: Blocking) -> str | None:
     if config.depth != _invariant_depth(problem) or config.slices > 1:
         return f"an invariant product has one slice, in blocks of {_invariant_depth(problem)}"
     return "its two scales would change places" if config.swap and problem.scale_depth else None
-
-
-def _splits(
-    view: Oriented, tile: Shape, depth: int, widest: int, threads: int, packs: bool
-) -> set[tuple[int, int, int]]:
-    """Block rows, block columns and slices that give every thread the same number of tasks."""
-    strips, panels = ceil_div(view.m, tile[0]), ceil_div(view.n, tile[1])
-    fewest_across = ceil_div(panels, max(widest // tile[1], 1))
-    tallest = view.m
-    if view.k > depth:
-        tallest = BUFFER_LIMIT // 2 // (max(ceil_div(panels, fewest_across) * tile[1], 64) * view.word_bytes)
-    fewest_down = ceil_div(strips, ceil_div(tallest, tile[0]))
-
-    def split(down: int, across: int, slices: int = 1) -> tuple[int, int, int]:
-        return ceil_div(strips, down) * tile[0], ceil_div(panels, across) * tile[1], slices
-
-    def evened(down: int, across: int) -> tuple[int, int, int]:
-        """Where smaller tasks cost nothing, they let a fast thread relieve a slow one."""
-        tasks = view.batches * down * across
-        finer = max(1, min(8 * threads // tasks, int(vector_steps(view) / tasks / _STEPS_PER_TASK)))
-        if threads > 1 and packs and view.k <= depth:  # One packed block serves task after task.
-            down *= max(1, min(finer, view.m // down // 32))
-        elif threads > 1 and not packs and strips == 1 and view.y_order != "across":
-            across *= finer
-        return split(down, across)
-
-    wanted = threads // gcd(threads, view.batches) if view.batches < 4 * threads else 1
-    wanted = threads if view.gemm.is_grouped else wanted  # One group may have nearly all the rows.
-    if wanted == 1:
-        return {evened(fewest_down, fewest_across)}
-    found = set()
-    # Threads along the rows: none, a square's side, or all.
-    side = max(part for part in range(1, int(wanted**0.5) + 1) if wanted % part == 0)
-    for down in {1, side, wanted // side, wanted}:
-        across = wanted // down
-        if down <= strips and across <= panels:
-            found.add(evened(round_up(fewest_down, down), round_up(fewest_across, across)))
-    if not found:
-        found.add(split(max(fewest_down, ceil_div(wanted, panels)), panels))
-    output_bytes = view.batches * view.m * max(view.n, view.lanes) * view.word_bytes
-    most_slices = min(view.k // 256, BUFFER_LIMIT // output_bytes)
-    if (slices := min(wanted // (fewest_down * fewest_across), most_slices)) > 1:
-        found.add(split(fewest_down, max(fewest_across, wanted // (fewest_down * slices)), slices))
-    return found
-
-
-def vector_steps(view: Oriented) -> float:
-    """The work in vector multiply-adds. A vector from memory costs about as much as eight of them."""
-    elements = view.m * view.k + view.k * view.n + view.m * view.n
-    return view.batches * (view.m * view.n * view.k + 8 * elements) / (view.lanes * view.group)
 
 
 def _outer_tiles(view: Oriented, most: int) -> list[Shape]:

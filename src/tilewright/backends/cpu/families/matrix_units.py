@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from tilewright.backends.cpu.codegen.isa import Isa, MatrixUnit, matrix_isas, runs
-from tilewright.backends.cpu.families.gemm import Shape, Tiled
+from tilewright.backends.cpu.families.gemm import Tiled
+from tilewright.backends.cpu.families.splits import Shape
 from tilewright.backends.cpu.gemm.matrix_tiles import AMX_SIDE
 from tilewright.backends.cpu.gemm.oriented import Oriented
 from tilewright.backends.cpu.gemm.parameters import Blocking
@@ -57,6 +58,13 @@ class Amx(MatrixFamily):
     unit = "amx"
 
     def is_proven(self, device: Device) -> bool:
+        return True
+
+    def suits(self, view: Oriented, swap: bool) -> bool:
+        """A packed B is read faster where it lies."""
+        return view.y_order != "panels" and super().suits(view, swap)
+
+    def prefetches_always(self, view: Oriented) -> bool:
         return True
 
     def tiles(self, view: Oriented) -> Iterable[Shape]:

@@ -15,6 +15,7 @@ from tilewright.kernel.sizes import ceil_div
 
 AMX_SIDE = 16  # A register has so many rows, of so many words.
 _AMX_REGISTERS = 8
+_AMX_WORDS_AHEAD = 2 * AMX_SIDE
 # By Y's type. X has the sign that Y lacks, as for vpdpbusd.
 AMX_PRODUCTS = {"int8": "tdpbusd", "uint8": "tdpbsud", "bfloat16": "tdpbf16ps"}
 
@@ -128,11 +129,15 @@ class AmxTile(MatrixTile):
         with f.loop("word", 0, self.words(place), AMX_SIDE) as word:
             starts = self.y_vectors(place, place.y + word * self.y_pitch)
             for (i, j), total in sum_of.items():
-                if j == 0:
-                    emit("tileloadd64", xs[i], place.x + x_pitch * (i * AMX_SIDE) + word * I32.bytes, x_pitch)
+                if j == 0:  # With a hint that leaves the level 1 cache to Y.
+                    first = place.x + x_pitch * (i * AMX_SIDE) + word * I32.bytes
+                    emit("tileloaddt164", xs[i], first, x_pitch)
                 if i == 0:
                     emit("tileloadd64", ys[j], starts[j], f.index(self.y_pitch))
                 emit(AMX_PRODUCTS[self.dtype], total, xs[i], ys[j])
+                # A register's next load cannot start while it is in use, so nothing else hides the wait.
+                for line in range(AMX_SIDE * (self.prefetch and i == downs[-1])):
+                    vectors.prefetch(starts[j] + (_AMX_WORDS_AHEAD + line) * self.y_pitch, 1)
         sums, pitch = self.sum_buffer(f, len(downs) * AMX_SIDE), self.vectors * size
         for (i, j), total in sum_of.items():
             emit("tilestored64", total, sums + (i * AMX_SIDE * pitch + j * size), f.index(pitch))

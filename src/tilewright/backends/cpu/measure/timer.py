@@ -1,5 +1,6 @@
 """Timing on `cpu`: the wall time of whole calls, in turns that start with every thread idle."""
 
+import os
 import threading
 import time
 from collections.abc import Sequence
@@ -28,6 +29,7 @@ FAR_BEHIND = 1.5
 IDLE_PATIENCE_S = 1.0  # A thread of the caller's own may never rest.
 
 _THREADS = Path("/proc/self/task")
+_PROCESSOR_FIELD = 36  # Of a thread's stat, after its name.
 
 Turns = Sequence[Sequence[float]]  # The samples of each of one contender's turns.
 
@@ -74,6 +76,7 @@ class HostTimer(Timer):
             for _ in range(FIRST_LOOKS):
                 if sum(samples) < SET_UP_S * 1e6:
                     samples += _calls_for(calls, TURN_S / 2)
+                    spread_threads()
         return min(samples)
 
 
@@ -98,18 +101,43 @@ def _others_are_running() -> bool:
         window, used = 0.02, time.process_time()
         time.sleep(window)
         return time.process_time() - used > window / 10
-    for thread in _THREADS.iterdir():
-        if thread.name != str(threading.get_native_id()):
-            with suppress(OSError):  # It has just ended.
-                if (thread / "stat").read_bytes().rpartition(b") ")[2].startswith(b"R"):
-                    return True
-    return False
+    return len(_running_threads()) > 1
+
+
+def _running_threads() -> dict[int, int]:
+    """The processor of each, this one's first."""
+    found = {threading.get_native_id(): -1}
+    for thread in _THREADS.glob("*"):
+        with suppress(OSError, IndexError):  # It has just ended.
+            fields = (thread / "stat").read_bytes().rpartition(b") ")[2].split()
+            if fields[0] == b"R":
+                found[int(thread.name)] = int(fields[_PROCESSOR_FIELD])
+    return found
+
+
+def spread_threads() -> bool:
+    """Linux may wake two threads of a library on one processor. Each call then takes a scheduler's tick."""
+    running, taken, moved = _running_threads(), set[int](), False
+    for thread, processor in running.items():
+        with suppress(OSError):
+            if processor in taken:
+                allowed = os.sched_getaffinity(thread)
+                if free := allowed - taken - set(running.values()):
+                    os.sched_setaffinity(thread, [processor := min(free)])
+                    os.sched_setaffinity(thread, allowed)
+                    moved = True
+        taken.add(processor)
+    return moved
 
 
 def _turn(calls: Sequence[Call], seconds: float) -> list[float]:
     """The time of each call, in microseconds."""
     warm_up = _calls_for(calls, WARM_UP_S)
-    return warm_up if warm_up[0] > LONG_CALL_S * 1e6 else _calls_for(calls, seconds)
+    if warm_up[0] > LONG_CALL_S * 1e6:
+        return warm_up
+    if spread_threads():
+        _calls_for(calls, WARM_UP_S)
+    return _calls_for(calls, seconds)
 
 
 def _calls_for(calls: Sequence[Call], seconds: float) -> list[float]:

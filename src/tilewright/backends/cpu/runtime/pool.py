@@ -28,13 +28,14 @@ POOL = Record(
 )
 FLAGS = Record(**integers("busy workers"), **pointers("run_team team_number team_member"))
 _MASK_OFFSET = _MASK_BYTES = 128  # The latest caller's affinity mask follows the flags.
+_MASK = I64.times(_MASK_BYTES // WORD)
 SEAT = Record(
     # All that changes with a stage is in one cache line, since each line that changes hands costs time.
     **integers("state next_task threads"),
     **pointers("stage params call scratch"),
     **integers("number"),
     **pointers("pool wake_lock done_lock"),
-    **integers("thread"),
+    **integers("thread processor"),  # Where it last fell asleep or woke.
 )
 
 _IDLE, _ASLEEP, _OFFERED, _WORKING, _AWAITED = range(5)
@@ -89,15 +90,29 @@ def _set_affinity(pool: View, seat: View, mask: Value) -> None:
         f.call(pool.set_affinity, I32, seat.thread, f.index(_MASK_BYTES), mask)
 
 
-def _other_processors(pool: View, mask: Value) -> None:
-    """Fills the mask with the processors that this thread may use, less the one that it is on."""
-    f, allowed = mask.function, pool.flags + _MASK_OFFSET
+def _note_processor(pool: View, seat: View) -> None:
+    f = seat.address.function
     with f.when(pool.set_affinity.differs(0)):
-        f.call(pool.get_affinity, I32, f.constant(I32, 0), f.index(_MASK_BYTES), allowed)
-        here = f.call(pool.current_cpu, I32).cast("zext", I64)
-        with f.loop("word", 0, _MASK_BYTES // WORD) as word:
-            bit = (here // 64).equals(word).choose(f.index(1) << here % 64, 0)
-            (mask + word * WORD).store((allowed + word * WORD).load(I64) & (bit ^ -1))
+        seat.set(processor=f.call(pool.current_cpu, I32).cast("zext", I64) % (8 * _MASK_BYTES))
+
+
+def _bit_of(mask: Value, seat: View) -> tuple[Value, Value]:
+    """The word of a mask that has the seat's processor, and its bit there."""
+    processor = seat.processor
+    return mask + processor // 64 * WORD, mask.function.index(1) << processor % 64
+
+
+def _share_out_processors(pool: View, threads: Value, free: Value, own_bits: Value) -> None:
+    """Each thread keeps its processor unless an earlier one has it. `free` gets those that are left."""
+    f, allowed = free.function, pool.flags + _MASK_OFFSET
+    f.call(pool.get_affinity, I32, f.constant(I32, 0), f.index(_MASK_BYTES), allowed)
+    free.store(allowed.load(_MASK))
+    _note_processor(pool, _seat(pool, 0))
+    with f.loop("thread", 0, threads) as number:
+        word, bit = _bit_of(free, _seat(pool, number))
+        bits = word.load(I64)
+        (own_bits + number * WORD).store(bits & bit)
+        word.store(bits & (bit ^ -1))
 
 
 @dataclass(frozen=True)
@@ -140,8 +155,11 @@ class Worker(Routine):
         pool, state = POOL.at(seat.pool), seat.field("state")
         with f.repeat("serve"):
             timed_out = _spin_while(self.isa, state, _IDLE, pool.spins)
+            with f.when(timed_out):
+                _note_processor(pool, seat)
             with f.when(timed_out), f.when(replace_if(state, _IDLE, _ASLEEP)):
                 _wait(pool, seat.wake_lock)
+                _note_processor(pool, seat)
                 _set_affinity(pool, seat, pool.flags + _MASK_OFFSET)
             with f.when(replace_if(state, _OFFERED, _WORKING)):
                 f.call(pool.take_part, VOID, seat.address)
@@ -221,16 +239,23 @@ class RunJob(Routine):
 
     def _share(self, pool: View, threads: Value) -> None:
         f = threads.function
-        elsewhere, known = f.allocate(f"[{_MASK_BYTES} x i8]", "mask"), Variable("known", f.constant(I1, 0))
+        free, own_bits = f.allocate(str(_MASK), "free"), f.allocate(f"[{MAX_THREADS} x i64]", "own")
+        known = Variable("known", f.constant(I1, 0))
         with f.loop("worker", 1, threads) as number:
             seat = _seat(pool, number)
             with f.when(update("xchg", seat.field("state"), _OFFERED).equals(_ASLEEP)):
-                # Linux likes to wake a thread on its waker's processor, where it would wait for the whole
-                # stage. The worker widens its mask again once it runs.
-                with f.when(known.get() ^ 1):
-                    _other_processors(pool, elsewhere)
-                    known.set(f.constant(I1, 1))
-                _set_affinity(pool, seat, elsewhere)
+                # Linux may wake a thread on its waker's processor or on another worker's, where it would wait
+                # for the whole stage. Of the rest, it prefers a core with no busy sibling. The worker widens
+                # its mask again once it runs.
+                with f.when(pool.set_affinity.differs(0)):
+                    with f.when(known.get() ^ 1):
+                        _share_out_processors(pool, threads, free, own_bits)
+                        known.set(f.constant(I1, 1))
+                    word, _ = _bit_of(free, seat)
+                    bits = word.load(I64)
+                    word.store(bits | (own_bits + number * WORD).load(I64))
+                    _set_affinity(pool, seat, free)
+                    word.store(bits)
                 f.call(pool.release_lock, VOID, seat.wake_lock)
         f.call(pool.take_part, VOID, pool.seats)
         with f.loop("worker", 1, threads) as number:
