@@ -137,6 +137,14 @@ def test_a_long_call_is_spared_a_turn_that_could_not_move_its_median(monkeypatch
     assert [timing.median_us for timing in HostTimer(HOST).time_interleaved(turns)] == [1.01e6, 2e6]
 
 
+def test_only_a_beaten_peer_leaves_a_final_early(monkeypatch):
+    unsteady = [[10.0 + number] for number in range(11)]
+    ours, leader, beaten = (iter([[x * factor] for [x] in unsteady]) for factor in (3, 1, 2))
+    monkeypatch.setattr(timer, "_turn", lambda calls, seconds: next(calls))
+    timings = HostTimer(HOST).time_final([ours], [beaten, leader])
+    assert [timing.median_us for timing in timings] == [45, 22, 15]
+
+
 def test_a_turn_waits_for_other_threads_to_rest():
     # Deriving a key keeps a processor busy without the GIL, as a spinning pool does.
     started = threading.Event()

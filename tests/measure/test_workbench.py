@@ -9,6 +9,7 @@ from scripted_backend import scripted, standing_in
 
 from tilewright.kernel.measuring import Peer, Timer
 from tilewright.kernel.trial import Timing
+from tilewright.measure import slices
 from tilewright.measure.workbench import DeviceLost, Workbench, bytes_needed
 from tilewright.problem.case import Case, Cycle
 from tilewright.problem.dtypes import FLOAT32
@@ -156,6 +157,20 @@ def test_a_lag_of_many_seconds_is_not_paid_twice(cpu, timer):
     timer.offered, looks = [peer("leader"), peer("no fast path")], [0.0, 3e7, 50.0]
     timer.rough_us = lambda calls: looks.pop()
     assert (Workbench(CASE, cpu.device).compare([scripted("frugal")]).peer.name, looks) == ("leader", [0.0])
+
+
+@pytest.mark.parametrize(("scale", "reported"), [(1.0, "quick"), (2.0, "no fast path")])
+def test_a_peer_far_behind_on_a_slice_runs_whole_only_if_no_other_is_right(
+    cpu, timer, monkeypatch, scale, reported
+):
+    monkeypatch.setattr(slices, "_LEAST_FLOPS_PER_THREAD", 0)
+    monkeypatch.setattr(cpu, "runs_on_host", True)
+    slow, rows, looks = peer("no fast path"), [], iter([10.0, 900.0, 800.0])
+    watched = replace(slow, bind=lambda operands: rows.append(len(operands.out)) or slow.bind(operands))
+    timer.offered, timer.rough_us = [peer("quick", scale), watched], lambda calls: next(looks)
+    case = Case("tall", replace(SIGNATURE, a=Layout.dense(FLOAT32, (2048, 16))))
+    assert Workbench(case, cpu.device).compare([scripted("frugal")]).peer.name == reported
+    assert set(rows) == ({128} if reported == "quick" else {128, 2048})
 
 
 def test_a_peer_with_a_caveat_is_not_checked(cpu, timer):

@@ -81,6 +81,10 @@ class Timer(ABC):
     def time_interleaved(self, contenders: Sequence[Sequence[Call]]) -> list[Timing]:
         """Time several contenders in turns, carefully enough to report."""
 
+    def time_final(self, ours: Sequence[Sequence[Call]], peers: Sequence[Sequence[Call]]) -> list[Timing]:
+        """The same, where only the fastest of the peers matters."""
+        return self.time_interleaved([*ours, *peers])
+
     def rough_us(self, calls: Sequence[Call]) -> float:
         """A first look at a peer, where timing slow ones with care is dear. With 0, none is dropped."""
         return 0.0

@@ -19,6 +19,7 @@ from tilewright.tuning.job import Job, Needs, Station, Steps
 _log = logging.getLogger(__name__)
 
 _FINALISTS = 3
+_LONG_US = 100_000  # A trial of such a call says as much as a turn of the final does.
 _FINALIST_MARGIN = 1.15  # Times the best time of the search.
 
 
@@ -171,7 +172,8 @@ class TuneJob(Job):
 
     def _finalists(self, always: Sequence[Candidate]) -> list[Candidate]:
         times = fastest_first(self._trials)
-        leaders = [c for c, time_us in times[:_FINALISTS] if time_us <= _FINALIST_MARGIN * times[0][1]]
+        most = 1 if times and times[0][1] > _LONG_US else _FINALISTS
+        leaders = [c for c, time_us in times[:most] if time_us <= _FINALIST_MARGIN * times[0][1]]
         for belongs in (self.space.names, self.space.defaults.__contains__):
             leaders += islice((candidate for candidate, _ in times if belongs(candidate)), 1)
         return [candidate for candidate in dict.fromkeys([*always, *leaders]) if not self._is_out(candidate)]

@@ -54,19 +54,26 @@ class HostTimer(Timer):
         return Timing.of(samples)
 
     def time_interleaved(self, contenders: Sequence[Sequence[Call]]) -> list[Timing]:
+        return self.time_final(contenders, [])
+
+    def time_final(self, ours: Sequence[Sequence[Call]], peers: Sequence[Sequence[Call]]) -> list[Timing]:
+        contenders = [*ours, *peers]
         turns: list[list[list[float]]] = [[] for _ in contenders]
+        running = list(range(len(contenders)))
         with threadpool_limits(self._device.units, "blas"), collector_paused():
             for round_number in range(MOST_ROUNDS):
                 is_last = round_number + 1 == FEWEST_ROUNDS and _have_run_enough(turns)
-                for index in in_turns(len(contenders), round_number):
+                for index in map(running.__getitem__, in_turns(len(running), round_number)):
                     # The median of three turns lies between any two of them.
                     if not (is_last and _is_steady(turns[index])):
                         wait_until_idle()
                         turns[index].append(_turn(contenders[index], TURN_S))
-                if round_number + 1 >= FEWEST_ROUNDS and (
-                    all(map(_is_steady, turns)) or _have_run_enough(turns)
-                ):
-                    break
+                if round_number + 1 >= FEWEST_ROUNDS:
+                    beaten = {len(ours) + index for index in _beaten(turns[len(ours) :])}
+                    running = [index for index in running if index not in beaten]
+                    left = [turns[index] for index in running]
+                    if all(map(_is_steady, left)) or _have_run_enough(left):
+                        break
         return [Timing.of(list(chain(*own))) for own in turns]
 
     def rough_us(self, calls: Sequence[Call]) -> float:
@@ -83,6 +90,12 @@ class HostTimer(Timer):
 def _is_steady(turns: Turns) -> bool:
     medians = list(map(median, turns))
     return median_high(medians) <= STEADY * min(medians)
+
+
+def _beaten(peers: Sequence[Turns]) -> list[int]:
+    """Those whose best turn is slower than another's usual one."""
+    medians = [list(map(median, turns)) for turns in peers]
+    return [index for index, own in enumerate(medians) if min(own) > STEADY * min(map(median, medians))]
 
 
 def _have_run_enough(contenders: Sequence[Turns]) -> bool:
