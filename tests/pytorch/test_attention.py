@@ -46,6 +46,18 @@ def test_inductor_compiles_the_parts_and_a_view_of_their_result(with_inductor, d
     assert len(with_inductor.ours) == 2
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_padded_batch_of_an_encoder_matches_eager(compiled, mode):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4, "num_hidden_layers": 1}
+    model = transformers.BertModel(transformers.BertConfig(vocab_size=50, **sizes)).eval()
+    tokens, mask = torch.randint(50, (2, 11)), (torch.arange(11) < torch.tensor([[11], [6]])).long()
+    with mode():
+        got = compiled(model, captured=True, pack=True)(tokens, attention_mask=mask).last_hidden_state
+        assert_close(got, model(tokens, attention_mask=mask).last_hidden_state)
+    assert "ours, two products" in explain()
+
+
 @pytest.mark.parametrize(
     ("made", "given", "options"),
     [

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import itemgetter
@@ -17,7 +16,7 @@ from tilewright.kernel.trial import Timing, Trial
 from tilewright.measure.calls import bind, with_packed_b
 from tilewright.measure.comparison import Comparison, PeerResult
 from tilewright.measure.footprint import bytes_needed, set_bytes
-from tilewright.measure.slices import slice_of
+from tilewright.measure.slices import MOST_START_UP_US, lagging_on_a_slice
 from tilewright.measure.worker_process import describe_error
 from tilewright.problem.case import Case
 from tilewright.problem.errors import UnsupportedError
@@ -30,8 +29,6 @@ __all__ = ["DeviceLost", "Workbench", "bytes_needed", "toolkit_for"]
 
 _FLUSHED = "the device flushes subnormal numbers to zero, which explains the difference"
 _PEER_MARGIN = 1.5  # A peer that is so much slower than a correct one is not timed again.
-_SLICE_MARGIN = 4.0  # The same on a slice, where packing B weighs more than it should.
-_MOST_START_UP_US = 2e6  # A lag under this may be a library's start or a disturbance, and gets a second look.
 
 
 class DeviceLost(Exception):
@@ -207,28 +204,12 @@ class Workbench:
     def _leading_peers(self, data: _Data) -> Iterator[tuple[Peer, _Contender | str]]:
         """Each that could be the fastest correct one: ready to be timed, or the reason that it is not."""
         peers = self._timer.peers(self._case)
-        lagging = self._lagging_on_a_slice() if len(peers) > 1 else set()
+        lagging = lagging_on_a_slice(self._case, self._device, self._timer) if len(peers) > 1 else set()
         for tier in (False, True):
             outcomes = list(self._leaders([x for x in peers if (x.name in lagging) == tier], data))
             yield from outcomes
             if any(isinstance(entered, _Contender) for _, entered in outcomes):
                 return
-
-    def _lagging_on_a_slice(self) -> set[str]:
-        part = slice_of(self._case, self._device)
-        if part is None or not backend_named(self._device.backend).runs_on_host:
-            return set()
-        sample, times = Sample(self._toolkit, part, random=False), dict[str, float]()
-        peers = self._timer.peers(part)
-        lagging = {peer.name for peer in peers}
-        for _ in range(2):  # A library's start may spoil the first look.
-            for peer in peers:
-                with suppress(Exception):  # It meets the same error on the whole case, where that is noted.
-                    if peer.name in lagging and times.get(peer.name, 0) < _MOST_START_UP_US:
-                        calls = [peer.bind(OperandSet(sample.inputs, sample.out))]
-                        times[peer.name] = self._timer.rough_us(calls)
-            lagging = {name for name, us in times.items() if us > _SLICE_MARGIN * min(times.values())}
-        return lagging
 
     def _leaders(self, peers: Sequence[Peer], data: _Data) -> Iterator[tuple[Peer, _Contender | str]]:
         heat = []
@@ -240,7 +221,7 @@ class Workbench:
                 yield peer, self._survived(error)
         limit_us = math.inf
         for rough_us, peer, calls in sorted(heat, key=itemgetter(0)):
-            if limit_us < rough_us < limit_us + _MOST_START_UP_US:
+            if limit_us < rough_us < limit_us + MOST_START_UP_US:
                 try:
                     rough_us = self._timer.rough_us(calls)
                 except Exception as error:

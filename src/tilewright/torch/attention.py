@@ -94,6 +94,7 @@ def spell_out(node: Node) -> None:
     with (
         node.graph.inserting_before(node),
         result.fake_mode,
+        torch.no_grad(),
         torch.autocast(result.device.type, enabled=False),
     ):
         scores = call(torch.mul, call(torch.matmul, query, call(torch.transpose, key, 2, 3)), scale)
