@@ -144,7 +144,8 @@ def test_a_unit_is_a_default_only_where_it_was_measured(isa, architecture):
     device = replace(device_with(isa), architecture=architecture)
     problem = draw_product(np.random.default_rng(0), isa in BYTE_ISAS, (300, 300, 300), BF16).problem
     families = [candidate.family for candidate in BACKEND.ranked(problem, device)]
-    assert any(family.startswith(FAMILIES[isa.matrix_unit]) for family in families)
+    is_read_in_place = problem.packed and isa.matrix_unit == "amx"
+    assert ("amx_packed" if is_read_in_place else FAMILIES[isa.matrix_unit]) in families
     is_measured = isa.matrix_unit == "amx" or (isa.name, architecture) == ("avx512_bf16", "znver4")
     assert families[0].startswith(tuple(FAMILIES.values())) == is_measured
 

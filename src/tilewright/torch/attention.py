@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from math import inf, prod
+from math import inf
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from torch.fx.node import map_arg
 from torch.nn.functional import scaled_dot_product_attention
 
 from tilewright.kernel.device import Device
+from tilewright.kernel.sizes import round_up
 from tilewright.library.verdicts import Times
 from tilewright.plan.fx.nodes import arguments, layout_of, operation, tensor_of, value_of
 from tilewright.problem.dtypes import FLOAT32
@@ -75,7 +76,7 @@ def _attention_at(node: Node) -> Attention | None:
     if {(len(x.shape), x.shape[:2]) for x in (query, key, value)} != {(4, result.shape[:2])}:
         return None
     found = Attention(result.device, query, key, value, given.get("attn_mask") is not None)
-    return found if prod(found.scores.shape) * FLOAT32.size <= _MOST_SCORE_BYTES else None
+    return found if found.scores.span * FLOAT32.size <= _MOST_SCORE_BYTES else None
 
 
 def spell_out(node: Node) -> None:
@@ -120,7 +121,7 @@ class AttentionRace(Racetrack):
             query, key, value = map(self._tensor, (own.query, own.key, own.value))
             # The fused kernel wants each row of its mask aligned.
             *_, rows, columns = own.scores.shape
-            mask = query.new_zeros(rows, -columns % 16 + columns)[:, :columns] if own.is_masked else None
+            mask = query.new_zeros(rows, round_up(columns, 16))[:, :columns] if own.is_masked else None
 
             def in_parts() -> object:
                 """As many kernels as Inductor makes of it."""

@@ -29,9 +29,8 @@ def take_over(
     graph, rewriter = module.graph, Rewriter(module.graph)
     weights = _constants(dict(zip(rewriter.sources, inputs, strict=True))) if inputs else set()
     sites, invariant = [], bool(options.get("tilewright.batch_invariant"))
-    selector = Selector(inputs, captured=options["tilewright.captured"])
     if options["tilewright.captured"] and not invariant:  # Elsewhere the host pays for each further launch.
-        _take_attention_apart(graph, None if options.get("tilewright.always") else selector, record)
+        _take_attention_apart(graph, bool(options.get("tilewright.always")), record)
     for site in find_sites(graph, weights if options["tilewright.pack"] else set()):
         if reason := why_left(site):
             record.decide([site], None, reason)
@@ -41,6 +40,7 @@ def take_over(
     entered = [(group, *contest_of(group)) for group in sibling_groups(sites, weights)]
     if options.get("tilewright.tune"):
         tune_contests([(contest, [None, *contest.raced_rows]) for _, contest, _ in entered])
+    selector = Selector(inputs, captured=options["tilewright.captured"])
     selector.compile_ahead([contest for _, contest, _ in entered])
     choose = unraced if options.get("tilewright.always") else selector.choose
     choose = plainest if invariant else choose
@@ -56,14 +56,17 @@ def take_over(
     return rewriter
 
 
-def _take_attention_apart(graph: Graph, selector: Selector | None, record: GraphRecord) -> None:
-    choose = cache(selector.takes_apart) if selector else lambda _: (True, UNRACED)
+def _take_attention_apart(graph: Graph, always: bool, record: GraphRecord) -> None:
+    # Not the products' selector, which would remember the kernels from before they are tuned.
+    selector = Selector((), captured=True)
+    choose = cache(selector.takes_apart)
     for node, attention in list(small_attentions(graph)):
         share_threads_for(value_of(node))
-        is_ours, reason = choose(attention)
+        is_ours, reason = (True, UNRACED) if always else choose(attention)
         record.decide_attention(node, attention, is_ours, reason)
         if is_ours:
             spell_out(node)
+    selector.store()
 
 
 def _constants(given: Mapping[Node, Any]) -> set[Node]:

@@ -157,10 +157,10 @@ class Worker(Routine):
             timed_out = _spin_while(self.isa, state, _IDLE, pool.spins)
             with f.when(timed_out):
                 _note_processor(pool, seat)
-            with f.when(timed_out), f.when(replace_if(state, _IDLE, _ASLEEP)):
-                _wait(pool, seat.wake_lock)
-                _note_processor(pool, seat)
-                _set_affinity(pool, seat, pool.flags + _MASK_OFFSET)
+                with f.when(replace_if(state, _IDLE, _ASLEEP)):
+                    _wait(pool, seat.wake_lock)
+                    _note_processor(pool, seat)
+                    _set_affinity(pool, seat, pool.flags + _MASK_OFFSET)
             with f.when(replace_if(state, _OFFERED, _WORKING)):
                 f.call(pool.take_part, VOID, seat.address)
                 with f.when(update("xchg", state, _IDLE).equals(_AWAITED)):
