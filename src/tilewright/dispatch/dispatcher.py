@@ -117,9 +117,6 @@ class Dispatcher:
     ) -> Array:
         """ONNX Trilu: keep the elements on and above (or below) diagonal k, and make the others zero."""
         options = ("Trilu", backend, False, False, upper)
-        is_plain = type(x) is type(out) is np.ndarray and type(k) is int
-        if is_plain and self._launcher.reran_trilu(options, x, k, out):
-            return out
         return self.run(options, {"a": x, "out": out}, {"diagonal": k})
 
     def pack(self, b: Array | NBits | Scaled, *, trans_b: bool = False, backend: str | None = None) -> Packed:
@@ -134,7 +131,7 @@ class Dispatcher:
             options, arrays = spread(options, arrays)
             a = arrays["a"]
         if type(a) is np.ndarray:
-            return self._launcher.run(options, arrays, numbers)
+            return self._launcher.run_numpy(options, arrays, numbers)
         if not is_tensor(a):
             if not is_on_a_gpu(a):
                 return self._launcher.run(options, arrays, numbers)

@@ -13,14 +13,14 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from tilewright.backends import BACKEND_NAMES, backend_for, backend_named, find_device
-from tilewright.dispatch import scalars, staging
+from tilewright.dispatch import staging
 from tilewright.dispatch.arrays import NUMPY_ARRAYS, is_tensor, torch_tensors, view_of, view_on
 from tilewright.dispatch.complex_kernel import complex_kernel
 from tilewright.dispatch.loading import load_kernel
 from tilewright.dispatch.prepared import AnyRows, CallKind, Prepared
 from tilewright.dispatch.recorder import is_recording_calls, record
 from tilewright.dispatch.rowless import grows_by_rows, rowless
-from tilewright.kernel.calling import Array, Bindings, Kernel, Packed
+from tilewright.kernel.calling import FARTHEST_DIAGONAL, Array, Bindings, CallReader, Packed
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.problem.blocks import Blocks
@@ -33,8 +33,7 @@ T = TypeVar("T")
 
 MOST_PREPARED = 4096
 _ABSENT = (None, 0)
-_probe_array = NUMPY_ARRAYS.probe
-_FAR = scalars.FARTHEST_DIAGONAL
+_FAR = FARTHEST_DIAGONAL
 _OPTIONAL = ARGUMENTS.keys() - {"a", "b"}
 _NAMES = {role: argument.spoken for role, argument in ARGUMENTS.items()} | {"out": "out"}
 
@@ -71,8 +70,9 @@ class Launcher:
         self._prepared: dict[Hashable, Prepared] = {}
         self._any_rows: dict[Hashable, AnyRows] = {}
         self._devices: dict[tuple[str, int], Device] = {}
-        # The kernels of calls that named themselves with `note`. They need no copy of any array.
-        self.noted: dict[Hashable, Kernel] = {}
+        # Calls that named themselves with `note`, and went to the kernel just as they were given.
+        self.noted: dict[Hashable, Prepared] = {}
+        self._read_call: CallReader = _read_nothing
 
     def run(
         self,
@@ -104,13 +104,12 @@ class Launcher:
             if device is None:
                 return self._stage(options, arrays, numbers)
             prepared = self._prepare(key, Options(*options), arrays, device)
-        if note is not None:
-            keep_newest(self.noted, note, prepared.kernel)
 
         for name in numbers:
             bindings[name] = number = numbers[name]
             if type(number) is not prepared.plain_scalar or (name == "diagonal" and abs(number) > _FAR):
                 bindings[name] = prepared.scalar(number, name, out_at)
+                note = None
         if out is None:
             out = prepared.allocate()
             bindings["out"] = prepared.address(out)
@@ -121,22 +120,31 @@ class Launcher:
                     target = view_of(out)
                     target.library.fill(target, view_of(self.run(options, {**arrays, "out": None}, numbers)))
                     return out
+        if note is not None:
+            keep_newest(self.noted, note, prepared)
         prepared.kernel(bindings)
         return out
 
-    def reran_trilu(self, options: tuple[Any, ...], x: Array, diagonal: int, out: Array) -> bool:
-        """The warm, plain case of `run` on NumPy's arrays. The rest of `run` outlasts a small kernel."""
-        (x_part, x_at), (out_part, out_at) = _probe_array(x), _probe_array(out)
+    def run_numpy(self, options: tuple[Any, ...], arrays: dict[str, Any], numbers: Bindings) -> Array:
+        """`run`, with a short cut for a call that reads just as a noted one did."""
+        out, b = arrays["out"], arrays.get("b")
+        bindings: Bindings = {"b": 0, "alpha": 1.0, "beta": 1.0}
+        if type(b) is Packed:
+            layouts = self._read_call({**arrays, "b": b.contents}, numbers, out, bindings)
+            note: Hashable = (options, layouts, _kind_of(b))
+        else:
+            note = (options, layouts := self._read_call(arrays, numbers, out, bindings))
         try:
-            prepared = self._prepared[options, x_part, None, out_part]
-        except (KeyError, TypeError):
-            return False
-        x_bytes = prepared.input_bytes[0][1] if prepared.input_bytes else 0
-        if abs(diagonal) > _FAR or -prepared.out_bytes < out_at - x_at < x_bytes:
-            return False
-        prepared.claim(out)
-        prepared.kernel({"a": x_at, "out": out_at, "diagonal": diagonal})
-        return True
+            prepared = self.noted.get(note)
+        except TypeError:  # An option that cannot be hashed.
+            prepared = layouts = None
+        if prepared is None:
+            return self.run(options, arrays, numbers, note=None if layouts is None else note)
+        if out is None:
+            out = prepared.allocate()
+            bindings["out"] = prepared.address(out)
+        prepared.kernel(bindings)
+        return out
 
     def pack(self, b: Array, trans_b: bool, backend: str | None) -> Packed:
         view, trans_b = view_of(staging.as_array(b, "b"), "b"), staging.flag(trans_b, "trans_b")
@@ -243,6 +251,8 @@ class Launcher:
             if kind.lowered.as_real and not problem.is_empty:
                 kernel = complex_kernel(kind.lowered.as_real, kernel, device)
             prepared = kind.prepared(kernel, device)
+            if kind.library is NUMPY_ARRAYS:
+                self._read_call = backend_named(device.backend).call_reader() or self._read_call
             has_ranges = (
                 is_free and backend_named(device.backend).takes_row_ranges and not is_recording_calls()
             )
@@ -274,9 +284,16 @@ def _check_backend(backend: object) -> None:
         raise InputError(f"unknown back end {backend!r}; the back ends are {', '.join(BACKEND_NAMES)}")
 
 
+def _read_nothing(*call: object) -> None:
+    """Until a back end offers a reader."""
+
+
+def _kind_of(b: Packed) -> Hashable:
+    return b.backend, b.device_index, b.dtype.name, b.shape, b.trans_b
+
+
 def _probe_packed(b: Packed) -> tuple[Hashable, int]:
-    address = _PROBES[type(b.contents)](b.contents)[1]
-    return (b.backend, b.device_index, b.dtype.name, b.shape, b.trans_b), address
+    return _kind_of(b), _PROBES[type(b.contents)](b.contents)[1]
 
 
 class _Probes(dict[type, Callable[[Any], tuple[Hashable, int]]]):

@@ -8,12 +8,10 @@ import numpy as np
 from tilewright.dispatch.arrays import is_tensor, view_of, view_on
 from tilewright.dispatch.staging import as_array, where
 from tilewright.dispatch.view import View
-from tilewright.kernel.calling import Scalar
+from tilewright.kernel.calling import FARTHEST_DIAGONAL, Scalar
 from tilewright.problem.dtypes import PRODUCT_FLOATS
 from tilewright.problem.errors import InputError
 from tilewright.problem.signature import Signature
-
-FARTHEST_DIAGONAL = 2**61  # Beyond every matrix, with room to add a row.
 
 
 def conversion(signature: Signature) -> tuple[type | None, Callable[..., complex | View]]:

@@ -8,7 +8,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from tilewright.kernel.calling import Array, Kernel, RowKernels
+from tilewright.kernel.calling import Array, CallReader, Kernel, RowKernels
 from tilewright.kernel.candidate import Candidate, settings_of
 from tilewright.kernel.device import Device
 from tilewright.kernel.exporting import CustomOperator, ExportJob, Files, FreeOperator
@@ -67,6 +67,10 @@ class Backend(ABC):
     def load_pass(self, own: Pass, device: Device) -> Kernel:
         """It reads its `cells` by role, and the parts of the scalars as `alpha`, `alpha_imag` and so on."""
         raise NotImplementedError
+
+    def call_reader(self) -> CallReader | None:
+        """For kernels so short that the time to read a call's arrays shows."""
+        return None
 
     def require_type(self, dtype: DType) -> None:
         """Of a product's factors, where its problem does not tell."""

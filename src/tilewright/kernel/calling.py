@@ -8,6 +8,7 @@ from tilewright.problem.dtypes import DType
 
 Array: TypeAlias = Any  # A NumPy array or a torch tensor.
 Scalar: TypeAlias = Any  # A number, or an array of one element.
+FARTHEST_DIAGONAL = 2**61  # Beyond every matrix, with room to add a row.
 
 
 class Held(NamedTuple):
@@ -24,6 +25,10 @@ Bindings: TypeAlias = dict[str, Any]
 Kernel: TypeAlias = Callable[[Bindings], None]
 # One candidate's kernel for any row count in a range, or None for a count at which it is illegal.
 RowKernels: TypeAlias = Callable[[int], Kernel | None]
+# Given a call's arrays, numbers and `out`, it fills the bindings, and gives a key for their layouts, flags
+# and types. It gives None unless the arrays are NumPy's, `out` overlaps no other, and each number is a
+# float, or an int within the farthest diagonal.
+CallReader: TypeAlias = Callable[[dict[str, Any], dict[str, Any], Array, Bindings], bytes | None]
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,8 +35,8 @@ def launch(a: Tensor, b: Tensor, *addends: Tensor, site: str, out: Tensor) -> No
         bindings[role] = address = addend.data_ptr()
         key += (addend.shape, addend.stride(), address % ALIGNMENT)
         has_memory = has_memory and address
-    if has_memory and (kernel := _noted.get(key)) is not None:
-        kernel(bindings)
+    if has_memory and (prepared := _noted.get(key)) is not None:
+        prepared.kernel(bindings)
     else:
         settings.run({"a": a, "b": b, **dict(zip(roles, addends, strict=True)), "out": out}, note=key)
 

@@ -78,7 +78,9 @@ class Settings(NamedTuple):
             dtype, shape = named_dtype(str(a.dtype).removeprefix("torch."), "a"), tuple(self.packed_shape)
             arrays["b"] = Packed(backend, a.device.index or 0, dtype, shape, self.trans_b, arrays["b"])
         options = ("Gemm", backend, False, self.trans_b, True, self.precision, True, self.activation)
-        return LAUNCHER.run(options, arrays, {"alpha": self.alpha, "beta": self.beta}, note=note)
+        return LAUNCHER.run(
+            options, arrays, {"alpha": float(self.alpha), "beta": float(self.beta)}, note=note
+        )
 
 
 def run_fused(a: Tensor, b: Tensor, bias: Tensor | None, *rest: Any) -> Any:

@@ -13,9 +13,14 @@ from tilewright.backends.cpu.gemm.arithmetic import Arithmetic
 from tilewright.backends.cpu.gemm.prepacking import prepack, unpacked
 from tilewright.backends.cpu.gemm.resizing import Resizer
 from tilewright.backends.cpu.runtime import host
-from tilewright.backends.cpu.runtime.binding import bind, borrow_openmp_team, runtime_routines
+from tilewright.backends.cpu.runtime.binding import (
+    bind,
+    borrow_openmp_team,
+    bound_call_reader,
+    runtime_routines,
+)
 from tilewright.kernel.backend import Backend
-from tilewright.kernel.calling import Array, Kernel, RowKernels
+from tilewright.kernel.calling import Array, CallReader, Kernel, RowKernels
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.problem.as_real import Pass
@@ -89,6 +94,9 @@ class CpuBackend(Backend):
 
     def load_pass(self, own: Pass, device: Device) -> Kernel:
         return bind(complex_pass.pass_program(own, isa_of(device), device.units), complex_pass.SCALARS)
+
+    def call_reader(self) -> CallReader:
+        return bound_call_reader(host.features()[0])
 
     def pack(self, b: Array, device: Device) -> Any:
         return prepack(isa_of(device), b, portable_isa(host.features()[0]))

@@ -20,7 +20,7 @@ from tilewright.dispatch.torch.grouped import SCALES, grouped
 from tilewright.dispatch.torch.products import TensorProduct, scaled
 from tilewright.dispatch.torch.quantised import QuantisedProduct
 from tilewright.dispatch.view import named_dtype
-from tilewright.kernel.calling import Packed
+from tilewright.kernel.calling import FARTHEST_DIAGONAL, Packed
 from tilewright.kernel.expanding import scaled_in_blocks
 from tilewright.problem.dtypes import FLOAT32, DType
 from tilewright.problem.errors import InputError
@@ -85,7 +85,7 @@ def _trilu(options: Options, arrays: dict[str, Any], numbers: dict[str, Any]) ->
     x, k = _dense(arrays["a"], "x"), numbers["diagonal"]
     if not isinstance(k, Tensor | torch.SymInt):
         whole: Any = k if isinstance(k, int) else scalars.diagonal(k, "k")
-        k = max(-scalars.FARTHEST_DIAGONAL, min(whole, scalars.FARTHEST_DIAGONAL))
+        k = max(-FARTHEST_DIAGONAL, min(whole, FARTHEST_DIAGONAL))
     if _any_foreign(x):
         return ops.foreign_trilu(x, k, options.upper)
     if isinstance(k, Tensor) or options.backend is not None:

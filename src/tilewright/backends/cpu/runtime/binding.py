@@ -15,22 +15,30 @@ from tilewright.backends.cpu.codegen import jit
 from tilewright.backends.cpu.codegen.isa import Isa, portable_isa
 from tilewright.backends.cpu.codegen.records import WORD, Record
 from tilewright.backends.cpu.codegen.routine import Routine
-from tilewright.backends.cpu.runtime import entry, pool, workspace
+from tilewright.backends.cpu.runtime import call_reader, entry, pool, workspace
 from tilewright.backends.cpu.runtime.program import CALL, Program
-from tilewright.kernel.calling import Kernel
+from tilewright.kernel.calling import CallReader, Kernel
 from tilewright.kernel.sizes import round_up
 from tilewright.problem.errors import UnsupportedError
 
 # Long enough to bridge the Python between two calls; waking a sleeper takes tens of microseconds.
 SPIN_SECONDS = 300e-6
-_METH_O = 8
+_METH_O, _METH_FASTCALL = 0x08, 0x80
 _new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
 )
 
 
 def runtime_routines(machine: str) -> list[Routine]:
-    kinds = (pool.Spin, pool.TakePart, pool.Worker, pool.RunJob, workspace.Run, entry.Entry)
+    kinds = (
+        pool.Spin,
+        pool.TakePart,
+        pool.Worker,
+        pool.RunJob,
+        workspace.Run,
+        entry.Entry,
+        call_reader.ReadCall,
+    )
     return [kind(portable_isa(machine)) for kind in kinds]
 
 
@@ -63,7 +71,20 @@ def _entry(isa: Isa) -> tuple[dict[str, int], int]:
     """What the owners of all kernels share, and the address of their PyMethodDef."""
     fields = {name: _address(name) for name in entry.PYTHON.split()}
     fields |= {"run": jit.address_of(workspace.Run(isa)), "services": _services(isa.machine)}
-    return fields, _lasting_words([_lasting(1), jit.address_of(entry.Entry(isa)), _METH_O, 0])
+    return fields, _definition(entry.Entry(isa), _METH_O)
+
+
+@cache
+def bound_call_reader(machine: str) -> CallReader:
+    fields = {name: _address(name) for name in call_reader.PYTHON.split()}
+    fields |= {name: id(value) for name, value in call_reader.OBJECTS.items()}
+    definition = _definition(call_reader.ReadCall(portable_isa(machine)), _METH_FASTCALL)
+    reader: CallReader = _new_function(definition, np.array(call_reader.OWNER.ordered(fields)), __name__)
+    return reader
+
+
+def _definition(routine: Routine, convention: int) -> int:
+    return _lasting_words([_lasting(1), jit.address_of(routine), convention, 0])
 
 
 def borrow_openmp_team(library: str, machine: str) -> None:
