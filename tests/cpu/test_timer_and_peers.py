@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_info
 from tilewright.backends.cpu.measure import timer
 from tilewright.backends.cpu.measure.timer import HostTimer, wait_until_idle
 from tilewright.backends.cpu.runtime.host import usable_processors
-from tilewright.kernel.measuring import OperandSet
+from tilewright.kernel.measuring import Entrant, OperandSet
 from tilewright.problem.case import Case
 from tilewright.problem.dtypes import DTYPES
 from tilewright.problem.signature import Layout, Signature
@@ -141,8 +141,31 @@ def test_only_a_beaten_peer_leaves_a_final_early(monkeypatch):
     unsteady = [[10.0 + number] for number in range(11)]
     ours, leader, beaten = (iter([[x * factor] for [x] in unsteady]) for factor in (3, 1, 2))
     monkeypatch.setattr(timer, "_turn", lambda calls, seconds: next(calls))
-    timings = HostTimer(HOST).time_final([ours], [beaten, leader])
+    timings = HostTimer(HOST).time_final([Entrant(ours)], [Entrant(beaten), Entrant(leader)])
     assert [timing.median_us for timing in timings] == [45, 22, 15]
+
+
+@pytest.mark.parametrize(
+    ("earlier", "turns", "median"),
+    [
+        ([2.00e6], [2.02e6], 2.01e6),
+        ([2.00e6, 2.02e6], [], 2.01e6),
+        ([3e6], [2.0e6, 2.2e6], 2.1e6),  # Setting up slowed the first.
+        ([2e6], [3.0e6, 2.2e6], 2.2e6),
+        ([0.4e6], [0.30e6, 0.302e6], 0.301e6),  # Too short to count.
+    ],
+)
+def test_a_long_call_that_was_looked_at_or_checked_counts_as_a_turn(monkeypatch, earlier, turns, median):
+    monkeypatch.setattr(timer, "_turn", lambda calls, seconds: [next(calls)])
+    (timing,) = HostTimer(HOST).time_final([Entrant(left := iter(turns), earlier)], [])
+    assert (timing.median_us, list(left)) == (median, [])
+
+
+def test_a_peer_is_spared_its_last_turn_only_if_it_cannot_be_the_fastest(monkeypatch):
+    monkeypatch.setattr(timer, "_turn", lambda calls, seconds: [next(calls)])
+    times = [(1.0e6, 1.4e6, 1.4e6), (1.3e6, 1.5e6, 1.2e6), (1.5e6, 1.7e6, 1.0e6)]
+    timings = HostTimer(HOST).time_final([], [Entrant(iter(own)) for own in times])
+    assert [timing.median_us for timing in timings] == [1.4e6, 1.3e6, 1.6e6]
 
 
 def test_a_turn_waits_for_other_threads_to_rest():

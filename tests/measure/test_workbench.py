@@ -15,6 +15,7 @@ from tilewright.problem.case import Case, Cycle
 from tilewright.problem.dtypes import FLOAT32
 from tilewright.problem.errors import UnsupportedError
 from tilewright.problem.signature import Layout, Signature
+from tilewright.reference import expected, factors
 from tilewright.reference.toolkit import HostToolkit
 
 SIGNATURE = Signature("Gemm", Layout.dense(FLOAT32, (5, 16)), Layout.dense(FLOAT32, (16, 7)))
@@ -224,3 +225,23 @@ def test_flushed_subnormals_count_against_a_kernel_only_if_another_keeps_them(cp
     trials = bench.compare([scripted("frugal"), scripted("slow")]).trials
     assert [trial.outcome for trial in trials] == outcomes
     assert [bool(trial.objection) for trial in trials] == [len(flushing) == 2] * 2
+
+
+def test_a_long_call_is_timed_by_the_run_that_checks_it(cpu, timer):
+    timer.long_call_us, times = 100.0, iter([700.0, 50.0])
+    timer.run_once = lambda call, times_us: times_us.append(next(times)) or call()
+    bench = Workbench(CASE, cpu.device)
+    assert (bench.trial(scripted("frugal"), None).timing.median_us, len(cpu.calls)) == (700, 1)
+    assert bench.trial(scripted("slow"), None).timing.median_us == 1
+
+
+@pytest.mark.parametrize(("fills", "products"), [({}, 1), (CASE.fills, 2)])
+def test_factors_that_a_case_leaves_open_are_multiplied_once(cpu, timer, monkeypatch, fills, products):
+    monkeypatch.setattr(cpu, "runs_on_host", True)
+    monkeypatch.setattr(factors, "_LEAST_FLOPS", 0)
+    made, product = [], factors.float_product
+    for module in (factors, expected):
+        monkeypatch.setattr(module, "float_product", lambda *given: made.append(1) or product(*given))
+    bench = Workbench(Case("scaled", SIGNATURE, fills, alpha=3.0), cpu.device)
+    assert (bench.check(scripted("frugal")).outcome, len(made)) == ("ok", products)
+    assert [bench.check(scripted(name)).outcome for name in ("vandal", "slow")] == ["wrong", "ok"]

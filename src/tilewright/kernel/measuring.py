@@ -1,11 +1,12 @@
 """What differs between back ends when measuring: the clock, the cache and the peers."""
 
 import gc
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from tilewright.kernel.calling import Array
 from tilewright.kernel.device import Device
@@ -58,8 +59,15 @@ class Probes(Protocol):
         """Over about `size` bytes."""
 
 
+class Entrant(NamedTuple):
+    calls: Sequence[Call]  # One for each set.
+    # Single calls that were just made for a look or a check. A timer may count long ones as turns.
+    earlier_us: Sequence[float] = ()
+
+
 class Timer(ABC):
     cache_bytes: int
+    long_call_us = math.inf  # One call that takes longer says as much as a trial or a turn.
 
     def sets_needed(self, set_bytes: int) -> int:
         """Timed calls rotate through so many operand sets that twice the cache passes between two uses."""
@@ -81,9 +89,13 @@ class Timer(ABC):
     def time_interleaved(self, contenders: Sequence[Sequence[Call]]) -> list[Timing]:
         """Time several contenders in turns, carefully enough to report."""
 
-    def time_final(self, ours: Sequence[Sequence[Call]], peers: Sequence[Sequence[Call]]) -> list[Timing]:
+    def time_final(self, ours: Sequence[Entrant], peers: Sequence[Entrant]) -> list[Timing]:
         """The same, where only the fastest of the peers matters."""
-        return self.time_interleaved([*ours, *peers])
+        return self.time_interleaved([entrant.calls for entrant in (*ours, *peers)])
+
+    def run_once(self, call: Call, times_us: list[float]) -> Any:
+        """The call's result. Its time is appended, by a timer that can tell it from one call."""
+        return call()
 
     def rough_us(self, calls: Sequence[Call]) -> float:
         """A first look at a peer, where timing slow ones with care is dear. With 0, none is dropped."""

@@ -3,14 +3,14 @@
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+
 from tilewright.backends import backend_named
 from tilewright.kernel.device import Device
 from tilewright.kernel.measuring import OperandSet, Timer
 from tilewright.problem.case import Case
 from tilewright.problem.errors import InputError
 from tilewright.problem.signature import Layout
-from tilewright.reference.sample import Sample
-from tilewright.reference.toolkit import HostToolkit
 
 MOST_START_UP_US = 2e6  # A lag under this may be a library's start or a disturbance, and gets a second look.
 _MARGIN = 4.0  # Wide, since packing B weighs more on a slice than it does on the whole.
@@ -18,17 +18,19 @@ _SHARE, _FEWEST_ROWS = 16, 64  # With fewer rows, libraries turn to other kernel
 _LEAST_FLOPS_PER_THREAD = 250e6
 
 
-def lagging_on_a_slice(case: Case, device: Device, timer: Timer) -> set[str]:
+def lagging_on_a_slice(case: Case, device: Device, timer: Timer, whole: OperandSet) -> set[str]:
     """The names of such peers."""
     if not backend_named(device.backend).runs_on_host or (part := _slice_of(case, device)) is None:
         return set()
-    sample, peers, times = Sample(HostToolkit(), part, random=False), timer.peers(part), dict[str, float]()
+    a = np.ascontiguousarray(whole.inputs["a"][..., : part.signature.a.shape[-2], :])
+    operands = OperandSet({**whole.inputs, "a": a}, np.empty(part.lowered.out.shape, whole.out.dtype))
+    peers, times = timer.peers(part), dict[str, float]()
     lagging = {peer.name for peer in peers}
     for _ in range(2):  # A library's start may spoil the first look.
         for peer in peers:
             with suppress(Exception):  # It meets the same error on the whole case, where that is noted.
                 if peer.name in lagging and times.get(peer.name, 0) < MOST_START_UP_US:
-                    times[peer.name] = timer.rough_us([peer.bind(OperandSet(sample.inputs, sample.out))])
+                    times[peer.name] = timer.rough_us([peer.bind(operands)])
         lagging = {name for name, time_us in times.items() if time_us > _MARGIN * min(times.values())}
     return lagging
 

@@ -1,52 +1,43 @@
 """One case on one device: its data, and the checking and timing of candidates and peers on that data."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
-from operator import itemgetter
 
 from tilewright.backends import backend_named
 from tilewright.dispatch.dispatcher import Dispatcher
 from tilewright.kernel.calling import Array
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
-from tilewright.kernel.measuring import Call, OperandSet, Peer, Timer
+from tilewright.kernel.measuring import Call, Entrant, OperandSet, Peer, Timer
 from tilewright.kernel.trial import Timing, Trial
 from tilewright.measure.calls import bind, with_packed_b
 from tilewright.measure.comparison import Comparison, PeerResult
 from tilewright.measure.footprint import bytes_needed, set_bytes
-from tilewright.measure.slices import MOST_START_UP_US, lagging_on_a_slice
+from tilewright.measure.peer_heat import Contender, PeerHeat
 from tilewright.measure.worker_process import describe_error
 from tilewright.problem.case import Case
 from tilewright.problem.errors import UnsupportedError
 from tilewright.problem.signature import Role
-from tilewright.reference.sample import Sample, Scalars, scalars_of
+from tilewright.reference.factors import SharedFactors
+from tilewright.reference.sample import Sample, Scalars, scalars_of, shared_factors
 from tilewright.reference.storage import guard_bytes
 from tilewright.reference.toolkit import HostToolkit, Toolkit
 
 __all__ = ["DeviceLost", "Workbench", "bytes_needed", "toolkit_for"]
 
 _FLUSHED = "the device flushes subnormal numbers to zero, which explains the difference"
-_PEER_MARGIN = 1.5  # A peer that is so much slower than a correct one is not timed again.
 
 
 class DeviceLost(Exception):
     """An error has left this process unable to use the device."""
 
 
-@dataclass(frozen=True)
-class _Contender:
-    who: Candidate | Peer
-    calls: list[Call]
-    error: float | None
-
-
 class _Data:
     """A sample, with the operand sets that timed calls rotate through. The first is the sample's own."""
 
-    def __init__(self, toolkit: Toolkit, case: Case, device: Device, random: bool) -> None:
-        self.sample = Sample(toolkit, case, random=random)
+    def __init__(self, sample: Sample, case: Case, device: Device) -> None:
+        self.sample = sample
         self.sets: list[OperandSet] = []
         self.arguments: list[Mapping[Role, Array]] = []  # Each set's inputs, with B packed if the case asks.
         self._signature, self._packer = case.signature, Dispatcher(device=device)
@@ -77,24 +68,28 @@ class Workbench:
             backend_named(device.backend).require_type(case.signature.a.dtype)
         self._toolkit = toolkit_for(device)
         self._samples: dict[bool, _Data] = {}  # By whether the data is random.
+        self._factors: SharedFactors | None = None
         self._dispatchers: dict[Candidate, Dispatcher] = {}
         self._tried: set[Candidate] = set()  # Those whose trial here passed on the random data.
         self._data(random=True)
 
-    def check(self, candidate: Candidate) -> Trial:
+    def check(self, candidate: Candidate, times_us: list[float] | None = None) -> Trial:
         """On random data, then on the case's own, whose error is the one reported."""
         if candidate not in self._tried and (trial := self._check(candidate, random=True)).outcome != "ok":
             return trial
-        return self._check(candidate, random=False)
+        return self._check(candidate, random=False, times_us=times_us)
 
     def trial(self, candidate: Candidate, leader_us: float | None) -> Trial:
-        timer = self._timer
-        trial = self._check(candidate, random=True)
+        timer, times_us = self._timer, list[float]()
+        trial = self._check(candidate, random=True, times_us=times_us)
         if trial.outcome != "ok":
             return trial
         self._tried.add(candidate)
         # Random groups are very uneven, and would favour other kernels than the case's own.
-        calls = self._calls(candidate, self._rotating(random=not self._case.signature.offsets))
+        random = not self._case.signature.offsets
+        if random and times_us and times_us[0] > timer.long_call_us:
+            return replace(trial, timing=Timing.of(times_us[:1]))
+        calls = self._calls(candidate, self._rotating(random))
         try:
             return replace(trial, timing=timer.time_trial(calls, leader_us))
         except Exception as error:
@@ -102,7 +97,8 @@ class Workbench:
 
     def compare(self, candidates: Sequence[Candidate]) -> Comparison:
         timer = self._timer
-        trials = {candidate: self.check(candidate) for candidate in dict.fromkeys(candidates)}
+        checks_us = {candidate: list[float]() for candidate in candidates}
+        trials = {candidate: self.check(candidate, times_us) for candidate, times_us in checks_us.items()}
         flushing = [trial for trial in trials.values() if (trial.objection or "").startswith(_FLUSHED)]
         if len(flushing) < sum(trial.outcome == "ok" for trial in trials.values()):
             # Another kernel keeps them, so the device is not to blame.
@@ -110,11 +106,14 @@ class Workbench:
             trials |= {t.candidate: Trial(t.candidate, "wrong", reason, error=t.error) for t in flushing}
         data, notes = self._rotating(random=False), list[str]()
         contenders = [
-            _Contender(candidate, self._calls(candidate, data), trial.error)
+            Contender(candidate, Entrant(self._calls(candidate, data), checks_us[candidate]), trial.error)
             for candidate, trial in trials.items()
             if trial.outcome == "ok"
         ]
-        for peer, entered in self._leading_peers(data):
+        heat = PeerHeat(
+            self._case, self._device, timer, data.sample, data.sets, self._toolkit, self._survived
+        )
+        for peer, entered in heat.leaders():
             if isinstance(entered, str):
                 notes.append(f"{peer.name} is left out: {entered}")
             else:
@@ -133,11 +132,12 @@ class Workbench:
                     notes.append(f"{peer.name} is left out: {reason}")
         fastest = min(peers, key=lambda peer: peer.timing.median_us, default=None)
         fits_cache = timer.fits_cache(set_bytes(self._case))
-        caveat = timer.clock_caveat([contender.calls for contender in contenders])
+        caveat = timer.clock_caveat([contender.entrant.calls for contender in contenders])
         return Comparison(tuple(trials[c] for c in candidates), fastest, fits_cache, tuple(notes), caveat)
 
     def close(self) -> None:
         self._samples.clear()
+        self._factors = None
         self._dispatchers.clear()
         vars(self).pop("_timer", None)
 
@@ -149,7 +149,10 @@ class Workbench:
 
     def _data(self, random: bool) -> _Data:
         if random not in self._samples:
-            self._samples[random] = _Data(self._toolkit, self._case, self._device, random)
+            if not self._samples and backend_named(self._device.backend).runs_on_host:
+                self._factors = shared_factors(self._toolkit, self._case)
+            sample = Sample(self._toolkit, self._case, random=random, factors=self._factors)
+            self._samples[random] = _Data(sample, self._case, self._device)
         return self._samples[random]
 
     def _rotating(self, random: bool) -> _Data:
@@ -165,13 +168,18 @@ class Workbench:
             self._dispatchers[candidate] = Dispatcher(candidate, self._device)
         return self._dispatchers[candidate]
 
-    def _check(self, candidate: Candidate, random: bool) -> Trial:
+    def _check(self, candidate: Candidate, random: bool, times_us: list[float] | None = None) -> Trial:
+        """The calls' times go to any `times_us`."""
         data, dispatcher, signature = self._data(random), self._dispatcher(candidate), self._case.signature
         inputs, out = data.arguments[0], data.sample.out
 
         def run(scalars: Scalars) -> None:
             self._poison_workspace(candidate)
-            bind(dispatcher, signature, inputs, out, scalars)()
+            call = bind(dispatcher, signature, inputs, out, scalars)
+            if times_us is None:
+                call()
+            else:
+                self._timer.run_once(call, times_us)
 
         try:
             verdict = data.sample.check(run)
@@ -185,6 +193,8 @@ class Workbench:
             return Trial(candidate, "failed", self._survived(error))
         # A wrong kernel may have written to the inputs or the reference, and must not fail the next one.
         del self._samples[random]
+        if self._factors is not None:
+            self._samples, self._factors = {}, None
         where = "random data" if random else "the case's own data"
         return Trial(candidate, "wrong", f"on {where}: {verdict.fault}", error=verdict.error)
 
@@ -201,62 +211,22 @@ class Workbench:
             for inputs, operands in zip(data.arguments, data.sets, strict=True)
         ]
 
-    def _leading_peers(self, data: _Data) -> Iterator[tuple[Peer, _Contender | str]]:
-        """Each that could be the fastest correct one: ready to be timed, or the reason that it is not."""
-        peers = self._timer.peers(self._case)
-        lagging = lagging_on_a_slice(self._case, self._device, self._timer) if len(peers) > 1 else set()
-        for tier in (False, True):
-            outcomes = list(self._leaders([x for x in peers if (x.name in lagging) == tier], data))
-            yield from outcomes
-            if any(isinstance(entered, _Contender) for _, entered in outcomes):
-                return
-
-    def _leaders(self, peers: Sequence[Peer], data: _Data) -> Iterator[tuple[Peer, _Contender | str]]:
-        heat = []
-        for peer in peers:
-            try:
-                calls = [peer.bind(operands) for operands in data.sets]
-                heat.append((self._timer.rough_us(calls) if len(peers) > 1 else 0.0, peer, calls))
-            except Exception as error:
-                yield peer, self._survived(error)
-        limit_us = math.inf
-        for rough_us, peer, calls in sorted(heat, key=itemgetter(0)):
-            if limit_us < rough_us < limit_us + MOST_START_UP_US:
-                try:
-                    rough_us = self._timer.rough_us(calls)
-                except Exception as error:
-                    yield peer, self._survived(error)
-            if rough_us <= limit_us:
-                yield peer, (entered := self._enter(peer, calls, data))
-                limit_us = limit_us if isinstance(entered, str) else min(limit_us, _PEER_MARGIN * rough_us)
-
-    def _enter(self, peer: Peer, calls: list[Call], data: _Data) -> _Contender | str:
-        try:
-            if peer.caveat is not None:
-                calls[0]()
-                self._toolkit.synchronize()
-                return _Contender(peer, calls, None)
-            verdict = data.sample.check_peer(calls[0])
-        except Exception as error:
-            return self._survived(error)
-        if verdict.fault:
-            return f"its result is wrong: {verdict.fault}"
-        return _Contender(peer, calls, verdict.error)
-
-    def _time(self, contenders: list[_Contender]) -> list[Timing | str]:
+    def _time(self, contenders: list[Contender]) -> list[Timing | str]:
         """Each one's timing, or the reason that it has none."""
         failures: dict[int, str] = {}
-        ours, peers = ([c.calls for c in contenders if isinstance(c.who, kind)] for kind in (Candidate, Peer))
+        ours, peers = (
+            [c.entrant for c in contenders if isinstance(c.who, kind)] for kind in (Candidate, Peer)
+        )
         try:
             return list(self._timer.time_final(ours, peers)) if contenders else []
         except Exception as error:
             self._survived(error)
         for index, contender in enumerate(contenders):
             try:
-                self._timer.time_trial(contender.calls, None)
+                self._timer.time_trial(contender.entrant.calls, None)
             except Exception as error:
                 failures[index] = self._survived(error)
-        sound = [contender.calls for index, contender in enumerate(contenders) if index not in failures]
+        sound = [c.entrant.calls for index, c in enumerate(contenders) if index not in failures]
         timings = iter(self._timer.time_interleaved(sound) if sound else ())
         return [failures[index] if index in failures else next(timings) for index in range(len(contenders))]
 

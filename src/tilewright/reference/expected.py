@@ -96,6 +96,7 @@ class ExpectedFloats(Expected):
         alpha: complex,
         beta: complex,
         random: bool,
+        products: tuple[Array, Array] | None = None,
     ) -> None:
         super().__init__(toolkit, signature)
         self._parts = 1 + self._layout.dtype.is_complex  # Each is judged alone.
@@ -126,7 +127,7 @@ class ExpectedFloats(Expected):
         underflow += _TO_INTEGER.get(dtype.name, 0)
 
         self._across_step = _across_step(toolkit, signature, inputs, alpha, beta, share)
-        values, magnitude = values_and_magnitude(toolkit, signature, inputs, alpha, beta)
+        values, magnitude = values_and_magnitude(toolkit, signature, inputs, alpha, beta, products=products)
         values = _saturated(values, dtype)
         self._values, self._tolerance = values, magnitude  # The magnitude becomes the tolerance in place.
         self._chunks = toolkit.chunks(len(values))
@@ -211,14 +212,17 @@ def values_and_magnitude(
     alpha: complex,
     beta: complex,
     part: Expr | None = None,
+    products: tuple[Array, Array] | None = None,
 ) -> tuple[Array, Array]:
     """The result, and the sum of its terms' sizes, such as |alpha|·|A|·|B| + |beta|·|C|. Both are flat.
 
-    A complex element counts as its two parts.
+    A complex element counts as its two parts. Any `products` are A·B and |A|·|B|, and are overwritten.
     """
     scalars, tree, dtype = {"alpha": alpha, "beta": beta}, part or signature.epilogue, widest(signature)
-    values = Epilogue(toolkit, float_product(toolkit, signature, inputs), inputs, scalars, dtype).visit(tree)
-    magnitude = magnitude_product(toolkit, signature, inputs, abs(alpha))
+    sums = products[0] if products else float_product(toolkit, signature, inputs)
+    values = Epilogue(toolkit, sums, inputs, scalars, dtype).visit(tree)
+    del sums
+    magnitude = products[1] if products else magnitude_product(toolkit, signature, inputs, abs(alpha))
     sizes = Epilogue(toolkit, magnitude, inputs, scalars, dtype, sizes=True).visit(tree).ravel()
     if signature.a.dtype.is_complex:
         return toolkit.reinterpret(values.ravel(), "float64"), toolkit.xp.stack([sizes, sizes], 1).ravel()

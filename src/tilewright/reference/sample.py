@@ -17,6 +17,7 @@ from tilewright.reference.expected import (
     Verdict,
     values_and_magnitude,
 )
+from tilewright.reference.factors import FACTORS, SharedFactors, may_share_factors
 from tilewright.reference.fills import any_bits, filled
 from tilewright.reference.flushing import flushing_explains
 from tilewright.reference.operators import Inputs, depth, integer_product, output_layout, triangle
@@ -45,13 +46,20 @@ def scalars_of(case: Case) -> Scalars:
 class Sample:
     """Random data of both signs, or else the case's own."""
 
-    def __init__(self, toolkit: Toolkit, case: Case, *, random: bool) -> None:
+    def __init__(
+        self, toolkit: Toolkit, case: Case, *, random: bool, factors: SharedFactors | None = None
+    ) -> None:
         self._toolkit, self._case, self._signature = toolkit, case, case.signature
         with np.errstate(all="ignore"):
-            self._inputs = {role: _input(toolkit, case, role, random) for role in case.signature.inputs}
+            given = factors.stored if factors else {}
+            self._inputs = {
+                r: given.get(r) or _input(toolkit, case, r, random) for r in case.signature.inputs
+            }
             self.inputs: Mapping[Role, Array] = {role: stored.array for role, stored in self._inputs.items()}
             every = _revealing_scalars(case) if random else [scalars_of(case)]
-            self._expected = {x: expected_of(toolkit, case.signature, self.inputs, x, random) for x in every}
+            self._expected = {
+                x: expected_of(toolkit, case.signature, self.inputs, x, random, factors) for x in every
+            }
         self._out = Storage(toolkit, output_layout(case.signature), OUTPUT_POISON)
         self.out = self._out.array
 
@@ -119,6 +127,13 @@ class Sample:
             return expected.judge(result, measures, lenient)
 
 
+def shared_factors(toolkit: Toolkit, case: Case) -> SharedFactors | None:
+    if not may_share_factors(case):
+        return None
+    with np.errstate(all="ignore"):
+        return SharedFactors(toolkit, case, {role: _input(toolkit, case, role, False) for role in FACTORS})
+
+
 def _input(toolkit: Toolkit, case: Case, role: Role, random: bool) -> Storage:
     layout = case.signature.inputs[role]
     dtype, count = layout.dtype, prod(distinct_shape(layout))
@@ -166,11 +181,17 @@ def _cuts(signature: Signature, diagonal: int) -> bool:
 
 
 def expected_of(
-    toolkit: Toolkit, signature: Signature, inputs: Inputs, scalars: Scalars, random: bool
+    toolkit: Toolkit,
+    signature: Signature,
+    inputs: Inputs,
+    scalars: Scalars,
+    random: bool,
+    factors: SharedFactors | None = None,
 ) -> Expected:
     if signature.op == "Trilu":
         return ExpectedBits(toolkit, signature, triangle(toolkit, signature, inputs, scalars.diagonal))
     if signature.is_integer:
         result = integer_product(toolkit, signature, inputs, int(scalars.alpha.real), int(scalars.beta.real))
         return ExpectedBits(toolkit, signature, result)
-    return ExpectedFloats(toolkit, signature, inputs, scalars.alpha, scalars.beta, random)
+    products = factors.products() if factors else None
+    return ExpectedFloats(toolkit, signature, inputs, scalars.alpha, scalars.beta, random, products)

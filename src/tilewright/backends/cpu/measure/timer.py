@@ -8,12 +8,13 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from statistics import median, median_high
+from typing import Any
 
 from threadpoolctl import threadpool_limits
 
 from tilewright.backends.cpu.measure.peers import host_peers
 from tilewright.kernel.device import Device
-from tilewright.kernel.measuring import Call, Peer, Timer, collector_paused, in_turns
+from tilewright.kernel.measuring import Call, Entrant, Peer, Timer, collector_paused, in_turns
 from tilewright.kernel.trial import Timing
 from tilewright.problem.case import Case
 
@@ -35,6 +36,8 @@ Turns = Sequence[Sequence[float]]  # The samples of each of one contender's turn
 
 
 class HostTimer(Timer):
+    long_call_us = SET_UP_S * 1e6
+
     def __init__(self, device: Device) -> None:
         self._device, self.cache_bytes = device, device.cache_bytes[-1]
 
@@ -54,27 +57,41 @@ class HostTimer(Timer):
         return Timing.of(samples)
 
     def time_interleaved(self, contenders: Sequence[Sequence[Call]]) -> list[Timing]:
-        return self.time_final(contenders, [])
+        return self.time_final([Entrant(calls) for calls in contenders], [])
 
-    def time_final(self, ours: Sequence[Sequence[Call]], peers: Sequence[Sequence[Call]]) -> list[Timing]:
-        contenders = [*ours, *peers]
-        turns: list[list[list[float]]] = [[] for _ in contenders]
-        running = list(range(len(contenders)))
+    def time_final(self, ours: Sequence[Entrant], peers: Sequence[Entrant]) -> list[Timing]:
+        entrants = [*ours, *peers]
+        turns = [[[x] for x in entrant.earlier_us if x > self.long_call_us] for entrant in entrants]
+        began_cold, running = list(map(bool, turns)), list(range(len(entrants)))
+
+        def unbeaten() -> list[int]:
+            beaten = {len(ours) + index for index in _beaten(turns[len(ours) :])}
+            return [index for index in running if index not in beaten]
+
         with threadpool_limits(self._device.units, "blas"), collector_paused():
             for round_number in range(MOST_ROUNDS):
-                is_last = round_number + 1 == FEWEST_ROUNDS and _have_run_enough(turns)
+                if round_number + 1 == FEWEST_ROUNDS and _have_run_enough(turns):
+                    # This is the last round, and the median of three turns lies between any two of them.
+                    running = [index for index in unbeaten() if not _is_steady(turns[index])]
                 for index in map(running.__getitem__, in_turns(len(running), round_number)):
-                    # The median of three turns lies between any two of them.
-                    if not (is_last and _is_steady(turns[index])):
+                    if len(turns[index]) <= round_number:
                         wait_until_idle()
-                        turns[index].append(_turn(contenders[index], TURN_S))
+                        turns[index].append(_turn(entrants[index].calls, TURN_S))
                 if round_number + 1 >= FEWEST_ROUNDS:
-                    beaten = {len(ours) + index for index in _beaten(turns[len(ours) :])}
-                    running = [index for index in running if index not in beaten]
+                    running = unbeaten()
                     left = [turns[index] for index in running]
                     if all(map(_is_steady, left)) or _have_run_enough(left):
                         break
-        return [Timing.of(list(chain(*own))) for own in turns]
+        kept = (_once_warm(own) if cold else own for own, cold in zip(turns, began_cold, strict=True))
+        return [Timing.of(list(chain(*own))) for own in kept]
+
+    def run_once(self, call: Call, times_us: list[float]) -> Any:
+        with threadpool_limits(self._device.units, "blas"), collector_paused():
+            wait_until_idle()
+            start = time.perf_counter()
+            result = call()
+            times_us.append((time.perf_counter() - start) * 1e6)
+        return result
 
     def rough_us(self, calls: Sequence[Call]) -> float:
         with threadpool_limits(self._device.units, "blas"), collector_paused():
@@ -95,7 +112,13 @@ def _is_steady(turns: Turns) -> bool:
 def _beaten(peers: Sequence[Turns]) -> list[int]:
     """Those whose best turn is slower than another's usual one."""
     medians = [list(map(median, turns)) for turns in peers]
-    return [index for index, own in enumerate(medians) if min(own) > STEADY * min(map(median, medians))]
+    return [index for index, own in enumerate(medians) if min(own) > STEADY * min(map(median_high, medians))]
+
+
+def _once_warm(turns: Turns) -> Turns:
+    """Without a first one that setting up may have slowed."""
+    first, *later = map(median, turns)
+    return turns[1:] if first > STEADY * max(later) else turns
 
 
 def _have_run_enough(contenders: Sequence[Turns]) -> bool:
