@@ -114,7 +114,7 @@ def test_pytorch_is_a_peer_where_it_is_installed(signature, ways):
 
 
 def test_contenders_take_turns_at_the_same_thread_count(monkeypatch):
-    monkeypatch.setattr("tilewright.backends.cpu.measure.timer.STEADY", 0)  # So that no round is spared.
+    monkeypatch.setattr(timer, "_is_steady", lambda turns: False)  # So that no round is spared.
     log, threads = [], set()
 
     def peer():
@@ -137,12 +137,14 @@ def test_a_long_call_is_spared_a_turn_that_could_not_move_its_median(monkeypatch
     assert [timing.median_us for timing in HostTimer(HOST).time_interleaved(turns)] == [1.01e6, 2e6]
 
 
-def test_only_a_beaten_peer_leaves_a_final_early(monkeypatch):
-    unsteady = [[10.0 + number] for number in range(11)]
-    ours, leader, beaten = (iter([[x * factor] for [x] in unsteady]) for factor in (3, 1, 2))
+def test_only_one_that_is_beaten_on_its_own_side_leaves_a_final_early(monkeypatch):
+    def unsteady(factor):
+        return iter([[(10.0 + number) * factor] for number in range(11)])
+
     monkeypatch.setattr(timer, "_turn", lambda calls, seconds: next(calls))
-    timings = HostTimer(HOST).time_final([Entrant(ours)], [Entrant(beaten), Entrant(leader)])
-    assert [timing.median_us for timing in timings] == [45, 22, 15]
+    ours, peers = ([Entrant(unsteady(factor)) for factor in side] for side in ((3, 5), (2, 1)))
+    assert [timing.median_us for timing in HostTimer(HOST).time_final(ours, peers)] == [45, 55, 22, 15]
+    assert [x.median_us for x in HostTimer(HOST).time_interleaved([unsteady(2), unsteady(1)])] == [30, 15]
 
 
 @pytest.mark.parametrize(
@@ -152,7 +154,7 @@ def test_only_a_beaten_peer_leaves_a_final_early(monkeypatch):
         ([2.00e6, 2.02e6], [], 2.01e6),
         ([3e6], [2.0e6, 2.2e6], 2.1e6),  # Setting up slowed the first.
         ([2e6], [3.0e6, 2.2e6], 2.2e6),
-        ([0.4e6], [0.30e6, 0.302e6], 0.301e6),  # Too short to count.
+        ([0.04e6], [0.30e6, 0.302e6], 0.301e6),  # Too short to count.
     ],
 )
 def test_a_long_call_that_was_looked_at_or_checked_counts_as_a_turn(monkeypatch, earlier, turns, median):

@@ -138,7 +138,7 @@ def test_only_a_correct_peer_rules_out_those_far_behind_it(cpu, timer):
     rough = {"far behind": 80.0, "near": 45.0, "wrong": 1.0, "leader": 40.0}
     timer.offered = [peer(name, scale=1 + (name in ("wrong", "far behind"))) for name in rough]
     looks, timed, interleaved = iter([*rough.values(), 70.0]), [], timer.time_interleaved
-    timer.rough_us = lambda calls: next(looks)
+    timer.rough_us = lambda calls, patient: next(looks)
     timer.time_interleaved = lambda contenders: timed.append(len(contenders)) or interleaved(contenders)
     comparison = Workbench(CASE, cpu.device).compare([scripted("frugal")])
     assert (comparison.peer.name, timed) == ("leader", [3])
@@ -146,8 +146,8 @@ def test_only_a_correct_peer_rules_out_those_far_behind_it(cpu, timer):
 
 
 def test_a_peer_that_starts_slowly_gets_a_second_look(cpu, timer):
-    timer.offered, looks = [peer("slower"), peer("late starter")], iter([50.0, 6e5, 30.0])
-    timer.rough_us = lambda calls: next(looks)
+    timer.offered, looks = [peer("slower"), peer("late starter")], iter([50.0, 6e5])
+    timer.rough_us = lambda calls, patient: 30.0 if patient else next(looks)
     timer.time_interleaved = lambda contenders: [
         Timing.of([x]) for x in (20.0, 50.0, 30.0)[: len(contenders)]
     ]
@@ -156,7 +156,7 @@ def test_a_peer_that_starts_slowly_gets_a_second_look(cpu, timer):
 
 def test_a_lag_of_many_seconds_is_not_paid_twice(cpu, timer):
     timer.offered, looks = [peer("leader"), peer("no fast path")], [0.0, 3e7, 50.0]
-    timer.rough_us = lambda calls: looks.pop()
+    timer.rough_us = lambda calls, patient: looks.pop()
     assert (Workbench(CASE, cpu.device).compare([scripted("frugal")]).peer.name, looks) == ("leader", [0.0])
 
 
@@ -168,7 +168,7 @@ def test_a_peer_far_behind_on_a_slice_runs_whole_only_if_no_other_is_right(
     monkeypatch.setattr(cpu, "runs_on_host", True)
     slow, rows, looks = peer("no fast path"), [], iter([10.0, 900.0, 800.0])
     watched = replace(slow, bind=lambda operands: rows.append(len(operands.out)) or slow.bind(operands))
-    timer.offered, timer.rough_us = [peer("quick", scale), watched], lambda calls: next(looks)
+    timer.offered, timer.rough_us = [peer("quick", scale), watched], lambda calls, patient: next(looks)
     case = Case("tall", replace(SIGNATURE, a=Layout.dense(FLOAT32, (2048, 16))))
     assert Workbench(case, cpu.device).compare([scripted("frugal")]).peer.name == reported
     assert set(rows) == ({128} if reported == "quick" else {128, 2048})

@@ -63,6 +63,15 @@ def test_stale_times_are_measured_again_starting_from_the_old_winner(tmp_path, c
     assert changed.subjects("trial")[8:] == ["1", "8"]
 
 
+@pytest.mark.parametrize(("tiles", "winner"), [(3, 1), (4, 4)])
+def test_a_long_call_needs_a_clear_lead_over_the_default_to_reach_the_final(
+    tmp_path, monkeypatch, tiles, winner
+):
+    monkeypatch.setattr("tilewright.tuning.tune._LONG_US", 50)
+    (row,) = Plant(tmp_path, tiles=tiles).run("tune", [CASE]).cases
+    assert (row.trials, row.config) == (tiles, {"tile": winner})
+
+
 def test_a_winner_that_is_no_longer_legal_is_replaced(tmp_path):
     Plant(tmp_path).run("tune", [CASE])
     narrower = Plant(tmp_path, tiles=3)

@@ -67,7 +67,7 @@ class Entrant(NamedTuple):
 
 class Timer(ABC):
     cache_bytes: int
-    long_call_us = math.inf  # One call that takes longer says as much as a trial or a turn.
+    long_call_us = math.inf  # One call that takes longer says as much as a trial, even if it is the first.
 
     def sets_needed(self, set_bytes: int) -> int:
         """Timed calls rotate through so many operand sets that twice the cache passes between two uses."""
@@ -90,15 +90,18 @@ class Timer(ABC):
         """Time several contenders in turns, carefully enough to report."""
 
     def time_final(self, ours: Sequence[Entrant], peers: Sequence[Entrant]) -> list[Timing]:
-        """The same, where only the fastest of the peers matters."""
+        """The same, where the fastest of each side matters most."""
         return self.time_interleaved([entrant.calls for entrant in (*ours, *peers)])
 
     def run_once(self, call: Call, times_us: list[float]) -> Any:
         """The call's result. Its time is appended, by a timer that can tell it from one call."""
         return call()
 
-    def rough_us(self, calls: Sequence[Call]) -> float:
-        """A first look at a peer, where timing slow ones with care is dear. With 0, none is dropped."""
+    def rough_us(self, calls: Sequence[Call], patient: bool) -> float:
+        """A look at a peer, where timing slow ones with care is dear. With 0, none is dropped.
+
+        A patient look outlasts a library's start.
+        """
         return 0.0
 
     def clock_caveat(self, contenders: Sequence[Sequence[Call]]) -> str | None:

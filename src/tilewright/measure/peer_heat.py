@@ -50,14 +50,16 @@ class PeerHeat:
         for peer in peers:
             try:
                 calls = [peer.bind(operands) for operands in self.sets]
-                heat.append((self.timer.rough_us(calls) if len(peers) > 1 else 0.0, peer, calls))
+                heat.append(
+                    (self.timer.rough_us(calls, patient=False) if len(peers) > 1 else 0.0, peer, calls)
+                )
             except Exception as error:
                 yield peer, self.survived(error)
         limit_us = math.inf
         for rough_us, peer, calls in sorted(heat, key=itemgetter(0)):
             if limit_us < rough_us < limit_us + MOST_START_UP_US:
                 try:
-                    rough_us = self.timer.rough_us(calls)
+                    rough_us = self.timer.rough_us(calls, patient=True)
                 except Exception as error:
                     yield peer, self.survived(error)
             if rough_us <= limit_us:

@@ -26,11 +26,11 @@ def lagging_on_a_slice(case: Case, device: Device, timer: Timer, whole: OperandS
     operands = OperandSet({**whole.inputs, "a": a}, np.empty(part.lowered.out.shape, whole.out.dtype))
     peers, times = timer.peers(part), dict[str, float]()
     lagging = {peer.name for peer in peers}
-    for _ in range(2):  # A library's start may spoil the first look.
+    for patient in (False, True):  # A library's start may spoil the first look.
         for peer in peers:
             with suppress(Exception):  # It meets the same error on the whole case, where that is noted.
                 if peer.name in lagging and times.get(peer.name, 0) < MOST_START_UP_US:
-                    times[peer.name] = timer.rough_us([peer.bind(operands)])
+                    times[peer.name] = timer.rough_us([peer.bind(operands)], patient)
         lagging = {name for name, time_us in times.items() if time_us > _MARGIN * min(times.values())}
     return lagging
 

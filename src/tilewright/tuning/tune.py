@@ -20,6 +20,7 @@ _log = logging.getLogger(__name__)
 
 _FINALISTS = 3
 _LONG_US = 100_000  # A trial of such a call says as much as a turn of the final does.
+_LONG_LEAD = 1.03  # Over the default, for which a long call is worth a place in the final.
 _FINALIST_MARGIN = 1.15  # Times the best time of the search.
 
 
@@ -142,7 +143,7 @@ class TuneJob(Job):
 
     def _decide(self, default: Candidate, hints: Sequence[Candidate]) -> Steps:
         """The finalists meet the peer on every case's own data, again if the search's leader drops out."""
-        while finalists := self._finalists([default, *hints]):
+        while finalists := self._finalists(default, hints):
             compiled = yield Needs(finalists)
             self.preload(finalists)
             comparisons = {
@@ -154,8 +155,7 @@ class TuneJob(Job):
                     if trial.outcome != "ok" and not self._is_out(trial.candidate):
                         self._record(trial)
             sound = [candidate for candidate in finalists if not self._is_out(candidate)]
-            leaders = fastest_first(self._trials)
-            if not sound or (leaders and leaders[0][0] not in sound):
+            if not sound or not set(self._leaders(default)[:1]) <= set(sound):
                 continue
 
             times = {candidate: [_time_us(heat[candidate]) for heat in heats.values()] for candidate in sound}
@@ -170,13 +170,19 @@ class TuneJob(Job):
         for place in list(self.cases):
             self.settle(place, self._trials[default])
 
-    def _finalists(self, always: Sequence[Candidate]) -> list[Candidate]:
-        times = fastest_first(self._trials)
-        most = 1 if times and times[0][1] > _LONG_US else _FINALISTS
-        leaders = [c for c, time_us in times[:most] if time_us <= _FINALIST_MARGIN * times[0][1]]
+    def _finalists(self, default: Candidate, hints: Sequence[Candidate]) -> list[Candidate]:
+        times, finalists = fastest_first(self._trials), [default, *hints, *self._leaders(default)]
         for belongs in (self.space.names, self.space.defaults.__contains__):
-            leaders += islice((candidate for candidate, _ in times if belongs(candidate)), 1)
-        return [candidate for candidate in dict.fromkeys([*always, *leaders]) if not self._is_out(candidate)]
+            finalists += islice((candidate for candidate, _ in times if belongs(candidate)), 1)
+        return [candidate for candidate in dict.fromkeys(finalists) if not self._is_out(candidate)]
+
+    def _leaders(self, default: Candidate) -> list[Candidate]:
+        if not (times := fastest_first(self._trials)):
+            return []
+        best, best_us = times[0]
+        if best_us > _LONG_US:
+            return [best if dict(times).get(default, math.inf) > _LONG_LEAD * best_us else default]
+        return [c for c, time_us in times[:_FINALISTS] if time_us <= _FINALIST_MARGIN * best_us]
 
     def _is_out(self, candidate: Candidate) -> bool:
         return candidate in self._trials and self._trials[candidate].outcome != "ok"

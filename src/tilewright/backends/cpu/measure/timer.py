@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import accumulate, chain, pairwise
 from pathlib import Path
 from statistics import median, median_high
 from typing import Any
@@ -22,11 +22,12 @@ TURN_S = 0.015
 WARM_UP_S = 0.004  # For threads to wake, and for caches to fill.
 LONG_CALL_S = 0.05  # So long that a cold start does not show.
 # A library's first calls plan its memory and start its threads. That is over after so many, or so long.
-FIRST_LOOKS, SET_UP_S = 5, 0.5
+PATIENT_LOOKS, SET_UP_S = 5, 0.5
+QUICK_LOOKS = 2
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 11
 ENOUGH_S = 0.4  # Of calls by the fastest contender.
 STEADY = 1.03  # Further rounds tell nothing new where half of each contender's are so near its best.
-FAR_BEHIND = 1.5
+FAR_BEHIND = 1.2  # A candidate whose best call is so much slower than the leader will not reach the final.
 IDLE_PATIENCE_S = 1.0  # A thread of the caller's own may never rest.
 
 _THREADS = Path("/proc/self/task")
@@ -53,19 +54,23 @@ class HostTimer(Timer):
             samples = _turn(calls, TURN_S / 5)
             far_behind = leader_us is not None and min(samples) > FAR_BEHIND * leader_us
             if not far_behind and sum(samples) < 2e6 * LONG_CALL_S:
-                samples += _turn(calls, 2 * TURN_S)
+                samples += _calls_for(calls, TURN_S)
         return Timing.of(samples)
 
     def time_interleaved(self, contenders: Sequence[Sequence[Call]]) -> list[Timing]:
-        return self.time_final([Entrant(calls) for calls in contenders], [])
+        return self._time_teams(*([Entrant(calls)] for calls in contenders))
 
     def time_final(self, ours: Sequence[Entrant], peers: Sequence[Entrant]) -> list[Timing]:
-        entrants = [*ours, *peers]
-        turns = [[[x] for x in entrant.earlier_us if x > self.long_call_us] for entrant in entrants]
+        return self._time_teams(ours, peers)
+
+    def _time_teams(self, *teams: Sequence[Entrant]) -> list[Timing]:
+        """One that is beaten within its own team leaves early."""
+        entrants, spans = list(chain(*teams)), list(pairwise(accumulate(map(len, teams), initial=0)))
+        turns = [[[x] for x in entrant.earlier_us if x > LONG_CALL_S * 1e6] for entrant in entrants]
         began_cold, running = list(map(bool, turns)), list(range(len(entrants)))
 
         def unbeaten() -> list[int]:
-            beaten = {len(ours) + index for index in _beaten(turns[len(ours) :])}
+            beaten = {first + index for first, end in spans for index in _beaten(turns[first:end])}
             return [index for index in running if index not in beaten]
 
         with threadpool_limits(self._device.units, "blas"), collector_paused():
@@ -93,11 +98,11 @@ class HostTimer(Timer):
             times_us.append((time.perf_counter() - start) * 1e6)
         return result
 
-    def rough_us(self, calls: Sequence[Call]) -> float:
+    def rough_us(self, calls: Sequence[Call], patient: bool) -> float:
         with threadpool_limits(self._device.units, "blas"), collector_paused():
             wait_until_idle()
             samples = list[float]()
-            for _ in range(FIRST_LOOKS):
+            for _ in range(PATIENT_LOOKS if patient else QUICK_LOOKS):
                 if sum(samples) < SET_UP_S * 1e6:
                     samples += _calls_for(calls, TURN_S / 2)
                     spread_threads()
@@ -109,9 +114,9 @@ def _is_steady(turns: Turns) -> bool:
     return median_high(medians) <= STEADY * min(medians)
 
 
-def _beaten(peers: Sequence[Turns]) -> list[int]:
+def _beaten(team: Sequence[Turns]) -> list[int]:
     """Those whose best turn is slower than another's usual one."""
-    medians = [list(map(median, turns)) for turns in peers]
+    medians = [list(map(median, turns)) for turns in team]
     return [index for index, own in enumerate(medians) if min(own) > STEADY * min(map(median_high, medians))]
 
 
