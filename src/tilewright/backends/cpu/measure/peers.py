@@ -226,6 +226,8 @@ def _session(case: Case, threads: int, constants: Mapping[Role, Array]) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4
+    # Enough to bridge two calls. The next turn waits for these threads, which would spin ten times as long.
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "5000")
     return onnxruntime.InferenceSession(_model(case, constants), options, providers=["CPUExecutionProvider"])
 
 
