@@ -11,7 +11,7 @@ from tilewright.report.charts import FASTER, drawing
 DOCS = Path(__file__).parents[1] / "docs"
 PANELS = {
     "cuda.md": "NVIDIA H200, against cuBLAS and torch",
-    "cpu.md": "Two CPU cores, against NumPy, ONNX Runtime and PyTorch",
+    "cpu.md": "Two Xeon cores, against NumPy, ONNX Runtime and PyTorch",
 }
 ROW = re.compile(r"^\| ([^|]+) \| (\d+) \| ([\d.]+)× \| ([\d.]+)× \|", re.MULTILINE)
 
