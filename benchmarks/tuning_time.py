@@ -44,12 +44,14 @@ def main() -> None:
             replace(x, asked=AskedKernel("cpu", winners[x.name].family, winners[x.name].settings))
             for x in cases
         ]
-        shares = []
+        shares = {}
         for is_large, trials in LONGER_TRIALS.items():
             own = [x for x in asking if (x.problem.flops > LARGE_FLOPS) == is_large]
             options = RunOptions("cpu", trials=trials, library=Path(folder, "longer.sqlite"))
-            shares += [x.time_us / x.space_us for x in run_cases("tune", own, options).cases]
-    print(f"Of the longer search's speed: {geometric_mean(shares):.1%}, worst {min(shares):.1%}")
+            shares |= {x.name: x.time_us / x.space_us for x in run_cases("tune", own, options).cases}
+    print(f"Of the longer search's speed: {geometric_mean(shares.values()):.1%}. The worst:")
+    for name in sorted(shares, key=shares.get)[:3]:
+        print(f"  {name}: {shares[name]:.1%}")
 
 
 if __name__ == "__main__":

@@ -160,18 +160,25 @@ def test_a_lag_of_many_seconds_is_not_paid_twice(cpu, timer):
     assert (Workbench(CASE, cpu.device).compare([scripted("frugal")]).peer.name, looks) == ("leader", [0.0])
 
 
-@pytest.mark.parametrize(("scale", "reported"), [(1.0, "quick"), (2.0, "no fast path")])
-def test_a_peer_far_behind_on_a_slice_runs_whole_only_if_no_other_is_right(
-    cpu, timer, monkeypatch, scale, reported
+@pytest.mark.parametrize("wrong", range(3))
+def test_a_peer_far_behind_on_a_slice_runs_whole_only_if_no_faster_one_is_right(
+    cpu, timer, monkeypatch, wrong
 ):
     monkeypatch.setattr(slices, "_LEAST_FLOPS_PER_THREAD", 0)
     monkeypatch.setattr(cpu, "runs_on_host", True)
-    slow, rows, looks = peer("no fast path"), [], iter([10.0, 900.0, 800.0])
-    watched = replace(slow, bind=lambda operands: rows.append(len(operands.out)) or slow.bind(operands))
-    timer.offered, timer.rough_us = [peer("quick", scale), watched], lambda calls, patient: next(looks)
+    times, bound = {"quick": 10.0, "slow": 50.0, "no fast path": 900.0}, []
+    names = list(times)
+
+    def watched(name):
+        own = peer(name, scale=1 + (name in names[:wrong]))
+        return Peer(name, lambda operands: bound.append((name, len(operands.out))) or own.bind(operands))
+
+    timer.offered = [watched(name) for name in reversed(names)]
+    timer.rough_us = lambda calls, patient: times[bound[-1][0]]
     case = Case("tall", replace(SIGNATURE, a=Layout.dense(FLOAT32, (2048, 16))))
-    assert Workbench(case, cpu.device).compare([scripted("frugal")]).peer.name == reported
-    assert set(rows) == ({128} if reported == "quick" else {128, 2048})
+    assert Workbench(case, cpu.device).compare([scripted("frugal")]).peer.name == names[wrong]
+    assert {name for name, rows in bound if rows == 128} == set(names)
+    assert {name for name, rows in bound if rows != 128} == set(names[: wrong + 1])
 
 
 def test_a_peer_with_a_caveat_is_not_checked(cpu, timer):

@@ -9,7 +9,7 @@ from operator import itemgetter
 from tilewright.kernel.candidate import Candidate
 from tilewright.kernel.device import Device
 from tilewright.kernel.measuring import Call, Entrant, OperandSet, Peer, Timer
-from tilewright.measure.slices import MOST_START_UP_US, lagging_on_a_slice
+from tilewright.measure.slices import MOST_START_UP_US, peers_in_tiers
 from tilewright.problem.case import Case
 from tilewright.reference.sample import Sample
 from tilewright.reference.toolkit import Toolkit
@@ -36,11 +36,8 @@ class PeerHeat:
 
     def leaders(self) -> Iterator[tuple[Peer, Contender | str]]:
         """Each is ready to be timed, or has the reason that it is not."""
-        peers = self.timer.peers(self.case)
-        on_a_slice = partial(lagging_on_a_slice, self.case, self.device, self.timer, self.sets[0])
-        lagging = on_a_slice() if len(peers) > 1 else set()
-        for tier in (False, True):
-            outcomes = list(self._leaders_of([x for x in peers if (x.name in lagging) == tier]))
+        for tier in peers_in_tiers(self.case, self.device, self.timer, self.sets[0]):
+            outcomes = list(self._leaders_of(tier))
             yield from outcomes
             if any(isinstance(entered, Contender) for _, entered in outcomes):
                 return

@@ -1,5 +1,6 @@
 """A large product cut down to a few rows, on which a library with no fast path shows itself cheaply."""
 
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from tilewright.backends import backend_named
 from tilewright.kernel.device import Device
-from tilewright.kernel.measuring import OperandSet, Timer
+from tilewright.kernel.measuring import OperandSet, Peer, Timer
 from tilewright.problem.case import Case
 from tilewright.problem.errors import InputError
 from tilewright.problem.signature import Layout
@@ -18,21 +19,33 @@ _SHARE, _FEWEST_ROWS = 16, 64  # With fewer rows, libraries turn to other kernel
 _LEAST_FLOPS_PER_THREAD = 250e6
 
 
-def lagging_on_a_slice(case: Case, device: Device, timer: Timer, whole: OperandSet) -> set[str]:
-    """The names of such peers."""
+def peers_in_tiers(case: Case, device: Device, timer: Timer, whole: OperandSet) -> Iterator[list[Peer]]:
+    """Each tier is far behind the one before. The fastest may be wrong, so two tiers would not do."""
+    peers = timer.peers(case)
+    times = _times_on_a_slice(case, device, timer, whole) if len(peers) > 1 else {}
+    while peers:
+        lagging = _lagging({peer.name: times[peer.name] for peer in peers if peer.name in times})
+        yield [peer for peer in peers if peer.name not in lagging]
+        peers = [peer for peer in peers if peer.name in lagging]
+
+
+def _times_on_a_slice(case: Case, device: Device, timer: Timer, whole: OperandSet) -> dict[str, float]:
     if not backend_named(device.backend).runs_on_host or (part := _slice_of(case, device)) is None:
-        return set()
+        return {}
     a = np.ascontiguousarray(whole.inputs["a"][..., : part.signature.a.shape[-2], :])
     operands = OperandSet({**whole.inputs, "a": a}, np.empty(part.lowered.out.shape, whole.out.dtype))
     peers, times = timer.peers(part), dict[str, float]()
-    lagging = {peer.name for peer in peers}
     for patient in (False, True):  # A library's start may spoil the first look.
         for peer in peers:
             with suppress(Exception):  # It meets the same error on the whole case, where that is noted.
-                if peer.name in lagging and times.get(peer.name, 0) < MOST_START_UP_US:
+                if times.get(peer.name, 0) < MOST_START_UP_US:
                     times[peer.name] = timer.rough_us([peer.bind(operands)], patient)
-        lagging = {name for name, time_us in times.items() if time_us > _MARGIN * min(times.values())}
-    return lagging
+        peers = [peer for peer in peers if peer.name in _lagging(times)]
+    return times
+
+
+def _lagging(times: Mapping[str, float]) -> set[str]:
+    return {name for name, time_us in times.items() if time_us > _MARGIN * min(times.values())}
 
 
 def _slice_of(case: Case, device: Device) -> Case | None:
